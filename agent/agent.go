@@ -31,6 +31,8 @@ type Options struct {
 	StateDir  string
 	Driver    *Driver
 	Heartbeat time.Duration
+	// Reported, if set, is called after each report of the kubelet.
+	Reported func()
 }
 
 // Check says what is wrong with the options that come from flags.
@@ -109,7 +111,7 @@ func (a *agent) run(ctx context.Context) (err error) {
 	}
 	a.observe(ctx)
 	var exists atomic.Bool
-	a.reporter = &reporter.Reporter{Log: a.bus.Log, Source: source, Decorate: a.decorate, Noticed: func(_ string, gone bool) { exists.Store(!gone) }}
+	a.reporter = &reporter.Reporter{Log: a.bus.Log, Source: source, Decorate: a.decorate, Reported: a.Reported, Noticed: func(_ string, gone bool) { exists.Store(!gone) }}
 	if err := a.reporter.Watch(ctx, a.env.Kube, a.Node); err != nil {
 		return err
 	}
@@ -144,6 +146,7 @@ func (a *agent) pending() ([]*entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	commandsPending.Set(float64(len(pending)))
 	id := ""
 	for _, e := range pending {
 		if e.Command.Kind != events.CommandStage && id == "" {

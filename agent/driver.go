@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -71,6 +72,8 @@ func (d *Driver) program(node, stateDir string, cmd events.Command) (p program, 
 		}
 	case !slices.Contains(shape.Commands, cmd.Kind):
 		err = fmt.Errorf("the agent's configuration has no program for %s", cmd.Kind)
+	case cmd.Kind == events.CommandUpgradeControlPlane && shape.Combined && !cmd.Drained:
+		err = errors.New("this driver restarts the kubelet with the control plane, and the node was not drained")
 	case cmd.Kind == events.CommandReboot:
 		p.Args = d.Reboot.Command
 	case d.builtin != nil:

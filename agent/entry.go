@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/core/duty"
 )
 
 // The files in a command's folder.
@@ -47,13 +48,21 @@ func (e *entry) running() bool {
 	return errors.Is(err, syscall.EWOULDBLOCK)
 }
 
-// result returns the recorded result. The refusal of an earlier leader's copy is not this one's.
+// look reads the entry in the order in which its files come about, so that a program that is seen to have started and ended has left any result.
+func (e *entry) look() duty.Entry {
+	seen := duty.Entry{Command: e.Command, Started: e.started(), Running: e.running()}
+	var p program
+	_, _ = readFile(e.path(programFile), &p) // without it there is no telling of a reboot
+	seen.Boot, seen.Result = p.Boot, e.result()
+	return seen
+}
+
 func (e *entry) result() *events.CommandResult {
 	var result events.CommandResult
 	switch found, err := readFile(e.path(resultFile), &result); {
 	case err != nil:
 		return resultOf(e.Command, events.CommandUnknown, "its result was lost: "+err.Error())
-	case !found, result.Status == events.CommandRefused && result.Epoch < e.Command.Epoch:
+	case !found:
 		return nil
 	}
 	return &result
@@ -76,11 +85,4 @@ func (e *entry) withdraw() (inTime bool, err error) {
 		return false, nil
 	}
 	return true, os.RemoveAll(e.path(programFile))
-}
-
-// rebooted reports whether the program was a reboot, and the host has booted since it began.
-func (e *entry) rebooted(boot string) bool {
-	var p program
-	_, _ = readFile(e.path(programFile), &p) // without it there is no telling
-	return e.Command.Kind == events.CommandReboot && e.started() && p.Boot != "" && boot != "" && boot != p.Boot
 }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/refit-k8s/refit/agent/internal/host"
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/core/duty"
 )
 
 const (
@@ -87,8 +89,7 @@ func (j *journal) has(id string) bool {
 	return e != nil
 }
 
-// accept records a command. One that is known only has its result reported again,
-// unless it never began and now comes from a later leader, whose copy replaces it.
+// accept records a command, or has the result of one that it does not replace reported again.
 func (j *journal) accept(o order) error {
 	pending, err := j.pending()
 	if err != nil {
@@ -101,7 +102,7 @@ func (j *journal) accept(o order) error {
 	switch {
 	case err != nil:
 		return err
-	case e == nil || (!e.started() && o.Command.Epoch > e.Command.Epoch):
+	case e == nil || duty.Replaces(e.look(), o.Command):
 		o.Format, o.Accepted = journalFormat, time.Now().UTC()
 		e = &entry{order: o, dir: filepath.Join(j.dir, o.Command.ID)}
 		if err := errors.Join(os.MkdirAll(e.dir, 0o700), host.SyncDir(j.dir)); err != nil {
@@ -159,19 +160,16 @@ func (j *journal) pending() ([]*entry, error) {
 	return pending, nil
 }
 
-// admitEpoch refuses a command from a leader older than one that has already been obeyed.
-func (j *journal) admitEpoch(cmd events.Command) error {
-	var highest struct {
-		Log   string `json:"log"`
-		Epoch uint64 `json:"epoch"`
-	}
+// permit refuses a command that must not start, and otherwise remembers its leader.
+func (j *journal) permit(cmd events.Command, log string, n *cluster.Node) error {
+	var obeyed duty.Leader
 	path := filepath.Join(filepath.Dir(j.dir), "epoch.json")
-	if _, err := readFile(path, &highest); err != nil {
+	if _, err := readFile(path, &obeyed); err != nil {
 		return fmt.Errorf("%w: remove that file", err)
 	}
-	if highest.Log == cmd.Log && cmd.Epoch < highest.Epoch {
-		return fmt.Errorf("it is from the leader of epoch %d, who was deposed by that of epoch %d", cmd.Epoch, highest.Epoch)
+	obeyed, err := duty.Permit(cmd, log, n, obeyed, time.Now())
+	if err != nil {
+		return err
 	}
-	highest.Log, highest.Epoch = cmd.Log, cmd.Epoch
-	return writeFile(path, highest)
+	return writeFile(path, obeyed)
 }

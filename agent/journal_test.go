@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/cluster"
 )
 
 func must(t *testing.T, err error) {
@@ -64,10 +65,13 @@ func TestOnlyOldReportedAndExpiredCommandsAreForgotten(t *testing.T) {
 
 func TestEpochsAreComparedWithinOneLog(t *testing.T) {
 	j := newJournal(t)
-	must(t, j.admitEpoch(events.Command{Log: "a", Epoch: 9}))
-	must(t, j.admitEpoch(events.Command{Log: "a", Epoch: 9}))
-	if err := j.admitEpoch(events.Command{Log: "a", Epoch: 8}); err == nil || !strings.Contains(err.Error(), "deposed") {
+	permit := func(log string, epoch uint64) error {
+		return j.permit(events.Command{Kind: events.CommandStage, Log: log, Epoch: epoch, Expires: time.Now().Add(time.Hour)}, log, &cluster.Node{})
+	}
+	must(t, permit("a", 9))
+	must(t, permit("a", 9))
+	if err := permit("a", 8); err == nil || !strings.Contains(err.Error(), "deposed") {
 		t.Errorf("got %v", err)
 	}
-	must(t, j.admitEpoch(events.Command{Log: "b", Epoch: 1}))
+	must(t, permit("b", 1))
 }

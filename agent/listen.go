@@ -14,6 +14,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/bus"
+	"github.com/refit-k8s/refit/internal/core/duty"
 )
 
 // listen takes commands from the node's own subjects. It uses no consumer, which a large cluster could not afford
@@ -112,7 +113,7 @@ func (a *agent) confirmEmpty(ctx context.Context, o order) error {
 }
 
 func resultOf(cmd events.Command, status events.CommandStatus, reason string) *events.CommandResult {
-	return &events.CommandResult{Command: cmd.ID, Kind: cmd.Kind, Epoch: cmd.Epoch, Status: status, Reason: reason, Finished: time.Now().UTC()}
+	return duty.Result(cmd, status, reason, time.Now())
 }
 
 func refusal(cmd events.Command, why error) *events.CommandResult {

@@ -37,6 +37,7 @@ func (a *agent) observeSentinel(ctx context.Context) (changed bool) {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot tell whether a reboot is pending: check sentinelCommand")
 		return false
 	}
+	rebootPending.Set(map[bool]float64{true: 1}[pending])
 	return a.seen.rebootPending.Swap(pending) != pending
 }
 

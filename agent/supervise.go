@@ -124,7 +124,7 @@ func (e *entry) runJob(h host.Host) error {
 		return errors.Join(err, fmt.Errorf("%s holds no job", e.dir))
 	}
 	if err := p.Job.Run(context.Background(), h, os.Stdout); err != nil {
-		return errors.Join(errors.New("failed"), writeFile(e.path(failureFile), fmt.Sprintf("%.2000s", strings.ReplaceAll(err.Error(), "\n", "; "))))
+		return errors.Join(err, writeFile(e.path(failureFile), fmt.Sprintf("%.2000s", strings.ReplaceAll(err.Error(), "\n", "; "))))
 	}
 	return nil
 }

@@ -3,9 +3,7 @@
 package agent
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +15,7 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/core/duty"
 )
 
 const (
@@ -51,13 +50,6 @@ func (a *agent) finish(ctx context.Context, e *entry) error {
 	if err != nil {
 		return err
 	}
-	// A reboot may end its own supervisor.
-	if (result == nil || result.Status == events.CommandUnknown) && e.rebooted(a.Driver.bootID()) {
-		result = resultOf(e.Command, events.CommandSucceeded, "the host has booted since")
-	}
-	if result == nil {
-		result = resultOf(e.Command, events.CommandUnknown, "the work was interrupted, and how far it got is not known")
-	}
 	if err := e.record(result); err != nil {
 		return err
 	}
@@ -66,43 +58,34 @@ func (a *agent) finish(ctx context.Context, e *entry) error {
 	if err := a.answer(ctx, e.order, result); err != nil {
 		return err
 	}
+	commandsEnded.WithLabelValues(string(result.Kind), string(result.Status)).Inc()
 	a.observe(ctx)
 	return a.journal.reported(e)
 }
 
-// outcome starts the command's program unless an earlier run did, and waits for it.
+// outcome starts the command's program unless an earlier run did, and waits for its result.
 func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, error) {
-	for inTime := false; !inTime; {
-		result, err := a.await(ctx, e)
-		if err != nil || result != nil || (e.started() && !e.running()) {
-			return cmp.Or(result, e.result()), err
-		}
-		if inTime, err = e.withdraw(); err != nil {
-			return nil, err
-		}
-	}
-	if refused, err := a.begin(ctx, e); err != nil || refused != nil {
-		return refused, err
-	}
-	return a.await(ctx, e)
-}
-
-// await waits while the command's program runs, and returns its result if there is one.
-func (a *agent) await(ctx context.Context, e *entry) (*events.CommandResult, error) {
-	said, next := "", time.Now().Add(progressEvery)
+	begun, said, next := false, "", time.Now().Add(progressEvery)
 	for {
-		running := e.running()
-		if result := e.result(); result != nil || !running {
-			return result, nil
-		}
-		if time.Now().After(next) {
+		seen := e.look()
+		seen.Started = seen.Started || begun
+		step, result := seen.Next(a.Driver.bootID(), time.Now())
+		var err error
+		switch {
+		case step == duty.Start:
+			if begun, err = e.withdraw(); begun && err == nil {
+				result, err = a.begin(ctx, e)
+			}
+		case step == duty.Wait && time.Now().After(next):
 			next = time.Now().Add(progressEvery)
 			if output := e.output(); output != said && a.answer(ctx, e.order, &events.CommandProgress{Command: e.Command.ID, Output: output}) == nil {
 				said = output
 			}
+		case step == duty.Wait:
+			err = bus.Sleep(ctx, lookEvery)
 		}
-		if err := bus.Sleep(ctx, lookEvery); err != nil {
-			return nil, err
+		if result != nil || err != nil {
+			return result, err
 		}
 	}
 }
@@ -143,19 +126,13 @@ func (a *agent) handOver(ctx context.Context, e *entry, p program) error {
 
 // fence is the last look before host work. While the API server is down it waits, until the command expires.
 func (a *agent) fence(ctx context.Context, cmd events.Command) error {
-	if cmd.Log != a.bus.ID() {
-		return errors.New("it belongs to another log")
-	}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		node, err := a.env.Kube.CoreV1().Nodes().Get(attempt, a.Node, metav1.GetOptions{})
 		cancel()
 		switch {
 		case err == nil:
-			if err := cluster.Fence(cmd, cluster.Trim(node).Node, time.Now()); err != nil {
-				return err
-			}
-			return a.journal.admitEpoch(cmd)
+			return a.journal.permit(cmd, a.bus.ID(), cluster.Trim(node).Node)
 		case apierrors.IsNotFound(err) || time.Now().After(cmd.Expires):
 			return fmt.Errorf("the Node cannot be read: %w", err)
 		}

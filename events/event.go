@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 )
 
@@ -20,8 +23,12 @@ const (
 	typePrefix  = "dev.refit."
 )
 
-// ErrUnknownType marks an event of a type that this release does not have.
-var ErrUnknownType = errors.New("unknown event type")
+var (
+	// ErrUnknownType marks an event of a type that this release does not have.
+	ErrUnknownType = errors.New("unknown event type")
+	// ErrNewerSchema marks an event whose schema version is above [SchemaVersion].
+	ErrNewerSchema = errors.New("upgrade Refit")
+)
 
 // Event is one observation, decision or command.
 type Event struct {
@@ -62,6 +69,9 @@ func indexPayloads(all ...Payload) map[string]reflect.Type {
 	}
 	return index
 }
+
+// Types lists the CloudEvent types that this release has, in order.
+func Types() []string { return slices.Sorted(maps.Keys(payloads)) }
 
 // New returns an event with a fresh id and the present time.
 func New(source string, data Payload) Event {
@@ -109,7 +119,7 @@ func (e *Event) UnmarshalJSON(text []byte) error {
 		return fmt.Errorf("the event has %d bytes, and the limit is %d", len(text), MaxSize)
 	}
 	var env envelope
-	if err := json.Unmarshal(text, &env); err != nil {
+	if err := jsonv2.Unmarshal(text, &env); err != nil {
 		return err
 	}
 	payload, known := payloads[env.Type]
@@ -117,12 +127,12 @@ func (e *Event) UnmarshalJSON(text []byte) error {
 	case env.SpecVersion != specVersion || env.ID == "" || env.Source == "" || len(env.Data) == 0 || string(env.Data) == "null":
 		return errors.New("not a CloudEvent 1.0 with an id, a source and data")
 	case env.SchemaVersion > SchemaVersion:
-		return fmt.Errorf("the event has schema version %d, and this release reads up to %d: upgrade Refit", env.SchemaVersion, SchemaVersion)
+		return fmt.Errorf("the event has schema version %d, and this release reads up to %d: %w", env.SchemaVersion, SchemaVersion, ErrNewerSchema)
 	case !known:
 		return fmt.Errorf("%w %q", ErrUnknownType, env.Type)
 	}
 	data := reflect.New(payload).Interface().(Payload)
-	if err := json.Unmarshal(env.Data, data); err != nil {
+	if err := jsonv2.Unmarshal(env.Data, data); err != nil {
 		return fmt.Errorf("reading the data of a %s event: %w", env.Type, err)
 	}
 	*e = Event{ID: env.ID, Source: env.Source, Time: env.Time, Node: env.Subject, Rollout: env.Rollout, Cause: env.Cause, Data: data}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,10 +26,13 @@ const (
 )
 
 const (
-	defaultRetention = 90 * 24 * time.Hour
-	logIDKey         = "refit.dev/log-id"
+	// formatKey holds the version of the streams' and buckets' layout.
+	formatKey, format = "refit.dev/format", 1
+	logIDKey          = "refit.dev/log-id"
 	// maxMessage leaves room for the headers, which a stream counts too.
 	maxMessage = MaxSize + 4<<10
+	// maxResult has room for the UIDs of 1,500 pods.
+	maxResult = 64 << 10
 )
 
 // ErrNoLog means that the NATS server has no Refit streams.
@@ -44,11 +48,9 @@ type Log struct {
 type SetupOptions struct {
 	// Replicas defaults to 1.
 	Replicas int
-	// Retention is how long events and journals are kept. It defaults to 90 days.
-	Retention time.Duration
 }
 
-// Setup creates the streams that are missing, and opens the log. It leaves
+// Setup creates the streams that are missing, and opens the log. They drop nothing by age: the orchestrator does. It leaves
 // existing streams as they are, so any number of processes may call it at any time.
 // In a NATS cluster it can fail while another process's new stream has no leader yet: call it again.
 func Setup(ctx context.Context, nc *nats.Conn, opts SetupOptions) (*Log, error) {
@@ -56,18 +58,15 @@ func Setup(ctx context.Context, nc *nats.Conn, opts SetupOptions) (*Log, error) 
 	if err != nil {
 		return nil, err
 	}
-	if opts.Retention == 0 {
-		opts.Retention = defaultRetention
-	}
 	// The log's own stream comes last: whoever finds it finds them all.
 	for _, config := range []jetstream.StreamConfig{
 		{Name: StreamStatus, Subjects: []string{"refit.status.>", "refit.cluster.>"}, MaxMsgsPerSubject: 1, MaxMsgSize: maxMessage},
-		{Name: StreamResults, Subjects: []string{"refit.result.>"}, MaxAge: opts.Retention, MaxMsgsPerSubject: 1000, MaxMsgSize: maxMessage},
-		{Name: StreamJournal, Subjects: []string{"refit.journal.>"}, MaxAge: opts.Retention},
-		{Name: StreamRejected, Subjects: []string{"refit.rejected.>"}, MaxAge: opts.Retention, MaxMsgs: 10_000, MaxBytes: 64 << 20},
-		{Name: StreamLog, Subjects: []string{"refit.log.>", "refit.command.>"}, MaxAge: opts.Retention, MaxMsgSize: maxMessage,
+		{Name: StreamResults, Subjects: []string{"refit.result.>"}, MaxMsgsPerSubject: 1000, MaxMsgSize: maxResult},
+		{Name: StreamJournal, Subjects: []string{"refit.journal.>"}},
+		{Name: StreamRejected, Subjects: []string{"refit.rejected.>"}, MaxAge: 90 * 24 * time.Hour, MaxMsgs: 10_000, MaxBytes: 64 << 20},
+		{Name: StreamLog, Subjects: []string{"refit.log.>", "refit.command.>"}, MaxMsgSize: maxMessage,
 			AllowDirect: true, // so that an agent's right to read can be confined to its own subjects
-			Metadata:    map[string]string{logIDKey: NewID()}},
+			Metadata:    map[string]string{logIDKey: NewID(), formatKey: strconv.Itoa(format)}},
 	} {
 		config.Replicas = max(opts.Replicas, 1)
 		if _, err := js.CreateStream(ctx, config); err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
@@ -90,7 +89,11 @@ func Open(ctx context.Context, nc *nats.Conn) (*Log, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening stream %s (is JetStream enabled?): %w", StreamLog, err)
 	}
-	return &Log{js: js, id: stream.CachedInfo().Config.Metadata[logIDKey]}, nil
+	metadata := stream.CachedInfo().Config.Metadata
+	if found, _ := strconv.Atoi(metadata[formatKey]); found > format {
+		return nil, fmt.Errorf("the streams have format %d, and this release reads up to %d: upgrade Refit", found, format)
+	}
+	return &Log{js: js, id: metadata[logIDKey]}, nil
 }
 
 // ID tells this log from any other, including one made after this one's data was lost.

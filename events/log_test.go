@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -117,13 +116,13 @@ func TestSetupIsSafeToRepeat(t *testing.T) {
 	f.must(group.Wait())
 	f.log = f.setup(events.SetupOptions{})
 	f.publish(note("kept"))
-	f.log = f.setup(events.SetupOptions{Retention: time.Hour})
+	f.log = f.setup(events.SetupOptions{Replicas: 1})
 	if ids = slices.Compact(ids); len(ids) != 1 || ids[0] == "" || ids[0] != f.log.ID() {
 		t.Errorf("want one id, got %q and %q", ids, f.log.ID())
 	}
 	stream, err := f.js.Stream(f.ctx, events.StreamLog)
 	f.must(err)
-	if got, age := reasons(f.replay(events.Query{})), stream.CachedInfo().Config.MaxAge; got != "kept" || age != 90*24*time.Hour {
+	if got, age := reasons(f.replay(events.Query{})), stream.CachedInfo().Config.MaxAge; got != "kept" || age != 0 {
 		t.Errorf("the log holds %q for %s", got, age)
 	}
 	f.must(f.js.DeleteStream(f.ctx, events.StreamLog))
@@ -214,7 +213,7 @@ func TestAnUnreadableMessageIsSetAsideAndBlocksNobody(t *testing.T) {
 	f.must(err)
 	edited := func(old, with string) string { return strings.Replace(string(good), old, with, 1) }
 	bad := []struct{ message, cause string }{
-		{"", "unexpected end"},
+		{"", "unexpected EOF"},
 		{"\xff not JSON", "invalid character"},
 		{`{"hello": 1}`, "not a CloudEvent"},
 		{edited(`"data":`, `"data":null,"other":`), "not a CloudEvent"},

@@ -1,13 +1,11 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/refit-k8s/refit/internal/tail"
 )
@@ -24,10 +22,7 @@ type Query struct {
 }
 
 func (q Query) selection() tail.Selection {
-	if q.Stream == "" {
-		q.Stream = StreamLog
-	}
-	return tail.Selection(q)
+	return tail.Selection{Stream: cmp.Or(q.Stream, StreamLog), Subjects: q.Subjects, Sequence: q.Sequence, Since: q.Since}
 }
 
 // Handler receives events. An error stops the reading, and is returned by the call that was reading.
@@ -35,27 +30,27 @@ type Handler func(Event) error
 
 // Replay hands over the events that are stored now, and returns.
 func (l *Log) Replay(ctx context.Context, q Query, handle Handler) error {
-	return tail.Stored(ctx, l.js, q.selection(), l.decoding(ctx, handle))
+	return tail.Stored(ctx, l.js, q.selection(), l.decoding(handle))
 }
 
 // Follow hands over the stored events, calls caughtUp if it is not nil, and
 // goes on with new events until the context ends. It leaves nothing on the server.
 func (l *Log) Follow(ctx context.Context, q Query, handle Handler, caughtUp func()) error {
-	return tail.Follow(ctx, l.js, q.selection(), l.decoding(ctx, handle), caughtUp)
+	return tail.Follow(ctx, l.js, q.selection(), l.decoding(handle), caughtUp)
 }
 
 // Consume is like Follow, but the server remembers under the given name how far
 // it has come. An event is acknowledged when its handler returns nil, and is
 // otherwise the first that the next call receives. The name's first use sets its subjects and where it starts.
 func (l *Log) Consume(ctx context.Context, name string, q Query, handle Handler) error {
-	return tail.Durable(ctx, l.js, name, q.selection(), l.decoding(ctx, handle))
+	return tail.Durable(ctx, l.js, name, q.selection(), l.decoding(handle))
 }
 
-func (l *Log) decoding(ctx context.Context, handle Handler) tail.Handler {
+func (l *Log) decoding(handle Handler) tail.Handler {
 	return func(m tail.Message) error {
 		e, err := Decode(m.Subject, m.Data)
 		if err != nil {
-			l.setAside(ctx, m, err)
+			tail.SetAside(l.js, m, err)
 			return nil
 		}
 		e.Stream, e.Sequence = m.Stream, m.Sequence
@@ -71,20 +66,6 @@ type Rejected struct {
 	Cause    string `json:"cause"`
 	// Head is the start of the message.
 	Head string `json:"head"`
-}
-
-// setAside does its best: a reader without the right to publish still goes on.
-func (l *Log) setAside(ctx context.Context, m tail.Message, cause error) {
-	const head = 2 << 10
-	note, _ := json.Marshal(Rejected{
-		Stream: m.Stream, Sequence: m.Sequence, Subject: m.Subject,
-		Cause: fmt.Sprintf("%.*s", head, cause), Head: string(m.Data[:min(head, len(m.Data))]),
-	})
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	// One subject per message, written once, however many readers trip over it.
-	subject := fmt.Sprintf("refit.rejected.%s.%d", m.Stream, m.Sequence)
-	_, _ = l.js.Publish(ctx, subject, note, jetstream.WithExpectLastSequencePerSubject(0))
 }
 
 // Rejected lists the messages that have been set aside.

@@ -76,6 +76,7 @@ const Unmanaged = "unmanaged"
 // PodStatus is one page of a node's pods. It replaces all earlier reports of the
 // pods on that page: those for which [PodPage] gives Page.
 type PodStatus struct {
+	NodeUID  string   `json:"nodeUID"`
 	Reporter Reporter `json:"reporter"`
 	Page     int      `json:"page"`
 	Pages    int      `json:"pages"`
@@ -83,7 +84,7 @@ type PodStatus struct {
 }
 
 // MaxPodPages is the most pages that a node's pods are spread over.
-const MaxPodPages = 64
+const MaxPodPages = 16
 
 // PodPage returns the page on which a pod is reported: the sum of its UID's bytes, modulo pages.
 func PodPage(uid string, pages int) int {

@@ -81,7 +81,7 @@ func newHost(t *testing.T) *host {
 	t.Parallel()
 	h := &host{T: t, ctx: natstest.Context(t), dir: t.TempDir(), server: natstest.Start(t), api: apitest.Start(t)}
 	var err error
-	h.bus, err = bus.Setup(h.ctx, h.server.Connect(), events.SetupOptions{})
+	h.bus, err = bus.Setup(h.ctx, h.server.Connect(), bus.Options{})
 	h.must(err)
 	h.write("script", script)
 	h.write("installed", "Kubernetes v1.33.4")

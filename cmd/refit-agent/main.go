@@ -5,7 +5,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
+	"sync/atomic"
 	"time"
 
 	"github.com/refit-k8s/refit/agent"
@@ -28,7 +30,16 @@ func main() {
 		options.Driver, err = agent.LoadDriver(*path, *hostRoot)
 		return err
 	}
-	process.Main(process.Program{Name: "refit-agent", Node: &options.Node, Prepare: prepare, Run: func(ctx context.Context, env service.Env) error {
+	// Whoever waits for the agent's pod can then count on the services knowing of it.
+	var reported atomic.Bool
+	options.Reported = func() { reported.Store(true) }
+	ready := func() error {
+		if !reported.Load() {
+			return errors.New("it has yet to report on its node")
+		}
+		return nil
+	}
+	process.Main(process.Program{Name: "refit-agent", Node: &options.Node, Prepare: prepare, Ready: ready, Run: func(ctx context.Context, env service.Env) error {
 		return agent.Run(ctx, env, options)
 	}})
 }

@@ -12,6 +12,9 @@ import (
 	"syscall"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/refit-k8s/refit/internal/access"
 	"github.com/refit-k8s/refit/internal/health"
@@ -38,6 +41,11 @@ func main() {
 	flag.StringVar(&s.Host, "host", "127.0.0.1", "the address to listen on")
 	flag.IntVar(&s.Port, "port", 4222, "the port for clients")
 	flag.IntVar(&s.RoutePort, "route-port", 6222, "the port for peers")
+	flag.Func("max-store", "the most to store, such as 8Gi (default: three quarters of the free space)", func(text string) error {
+		size, err := resource.ParseQuantity(text)
+		s.MaxStore = size.Value()
+		return err
+	})
 	flag.Func("peer", "the host:port of a server of the cluster, once for each, this one too", func(peer string) error {
 		s.Peers = append(s.Peers, peer)
 		return nil
@@ -114,7 +122,7 @@ func serve(credentials, address string, s natsd.Settings) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// Ready means that this replica has caught up on every stream. Its budget then lets the next one go.
-	err = health.Serve(ctx, address, func() error {
+	err = health.Serve(ctx, "refit-nats", address, func() error {
 		if status := nats.Healthz(nil); status.Error != "" {
 			return errors.New(status.Error)
 		}
@@ -123,10 +131,24 @@ func serve(credentials, address string, s natsd.Settings) error {
 	if err != nil {
 		return err
 	}
+	exposeStore(nats)
 	nats.ConfigureLogger()
 	nats.Start()
 	<-ctx.Done()
 	nats.Shutdown() // it first hands on the streams that it leads
 	nats.WaitForShutdown()
 	return nil
+}
+
+func exposeStore(nats *server.Server) {
+	gauge := func(name, help string, read func(*server.JSInfo) float64) {
+		promauto.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+			if info, err := nats.Jsz(nil); err == nil {
+				return read(info)
+			}
+			return 0
+		})
+	}
+	gauge("refit_store_bytes", "What this server's copy of the streams takes.", func(i *server.JSInfo) float64 { return float64(i.Store) })
+	gauge("refit_store_limit_bytes", "The size at which this server stores no more.", func(i *server.JSInfo) float64 { return float64(i.Config.MaxStore) })
 }

@@ -11,9 +11,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/refit-k8s/refit/internal/bus"
@@ -32,7 +34,7 @@ type session struct {
 
 var errNoLog = errors.New("no rollout has run from here: name an installed Refit with --nats, or check --state-dir")
 
-func (a *app) client() (*kube.Client, error) {
+func (a *app) newClient() (*kube.Client, error) {
 	raw, err := a.kube.ToRawKubeConfigLoader().RawConfig()
 	config, configErr := a.kube.ToRESTConfig()
 	// With no kubeconfig, the library would fall back on a local port that may be anybody's.
@@ -153,26 +155,40 @@ func holding(open []*view.Rollout, node string) *view.Rollout {
 	return nil
 }
 
-// pick returns the id of the named rollout, or else of the latest: an open one first, and one that was refused last.
-func (s *session) pick(ctx context.Context, id string) (string, error) {
+// pick returns the named rollout, or else the latest: an open one first, and one that was refused last. With none, it has no id.
+func (s *session) pick(ctx context.Context, id string) (bus.Rollout, error) {
 	all, err := s.Rollouts(ctx)
 	if err != nil {
-		return "", err
+		return bus.Rollout{}, err
+	}
+	preferences := []func(bus.Rollout) bool{
+		func(r bus.Rollout) bool { return !r.Finished }, func(r bus.Rollout) bool { return r.Started }, func(bus.Rollout) bool { return true },
 	}
 	if id != "" {
-		if !slices.ContainsFunc(all, func(r bus.Rollout) bool { return r.ID == id }) {
-			return "", usage(fmt.Errorf("the log has no rollout %q: see refit events --all", id))
-		}
-		return id, nil
+		preferences = []func(bus.Rollout) bool{func(r bus.Rollout) bool { return strings.EqualFold(r.ID, strings.TrimSpace(id)) }}
+		err = usage(fmt.Errorf("the log has no rollout %q, or keeps it no longer: see refit events --all --type rollout.started", id))
 	}
-	for _, wanted := range []func(bus.Rollout) bool{
-		func(r bus.Rollout) bool { return !r.Finished }, func(r bus.Rollout) bool { return r.Started }, func(bus.Rollout) bool { return true },
-	} {
+	for _, wanted := range preferences {
 		for _, r := range slices.Backward(all) {
 			if wanted(r) {
-				return r.ID, nil
+				return r, nil
 			}
 		}
 	}
-	return "", nil
+	return bus.Rollout{}, err
+}
+
+// whileOpen runs readers side by side, until one fails or finds what it wants, or an embedded run ends and takes its log with it.
+func (s *session) whileOpen(ctx context.Context, readers ...func(context.Context) error) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, reading := errgroup.WithContext(ctx)
+	for _, read := range readers {
+		group.Go(func() error { return read(reading) })
+	}
+	go func() { s.AwaitClosed(ctx); stop() }()
+	if err := group.Wait(); !s.Conn.IsClosed() && !errors.Is(err, errFound) {
+		return err
+	}
+	return nil
 }

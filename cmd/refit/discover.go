@@ -19,10 +19,14 @@ type route struct {
 	found bool
 }
 
+// offline is the annotation of a command that touches no network.
+const offline = "offline"
+
 // discover settles whether the command uses an installed Refit: the one named, or else the one in the kubeconfig's cluster.
 func (a *app) discover(cmd *cobra.Command) error {
+	_, isOffline := cmd.Annotations[offline]
 	switch files := cmd.Flags().Lookup("filename"); {
-	case cmd.RunE == nil || cmd.Parent() != cmd.Root() || (files != nil && files.Changed):
+	case isOffline || cmd.RunE == nil || cmd.Parent() != cmd.Root() || (files != nil && files.Changed):
 		return nil
 	case a.nats != "":
 		return usage(a.loadCredentials())

@@ -23,7 +23,7 @@ func (a *app) force() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "force NODE --pod NAMESPACE/NAME", Short: "Show what deleting one pod past its budget costs, ask, and do it on record", Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			node := nodeNames(args)[0]
+			node := nodeName(args[0])
 			d, ctx, err := a.reach(cmd.Context(), false)
 			if err != nil {
 				return err

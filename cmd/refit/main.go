@@ -8,11 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/release"
 )
@@ -52,6 +54,8 @@ type app struct {
 	output      string
 	verbose     bool
 	noLock      bool
+	// client is made once, after the flags are read.
+	client func() (*kube.Client, error)
 	// ran says that the command line was accepted, so that an error is not one of usage.
 	ran bool
 }
@@ -60,6 +64,7 @@ func main() { os.Exit(run()) }
 
 func run() int {
 	a := &app{kube: genericclioptions.NewConfigFlags(true)}
+	a.client = sync.OnceValues(a.newClient)
 	err := a.root().ExecuteContext(context.Background())
 	exit := exitError{exitFailed, err}
 	switch {
@@ -95,8 +100,9 @@ func (a *app) root() *cobra.Command {
 	flags.StringVarP(&a.output, "output", "o", "", "print the result as json or yaml")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also print the log of the embedded services and of the Kubernetes client")
 	flags.BoolVar(&a.noLock, "no-lock", false, "run embedded and without the cluster's lock, if you lack the right to its Lease")
-	root.AddCommand(a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force(), a.events(), a.export())
+	root.AddCommand(a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force(), a.events(), a.export(), a.replay(), a.console())
 	root.AddCommand(a.steering()...)
+	a.addCompletions(root)
 	return root
 }
 

@@ -154,14 +154,21 @@ func actions(names []string) (tasks []events.Task) {
 	return tasks
 }
 
-// nodeNames takes names as kubectl does, with or without "node/". No node's name has a capital letter.
+// nodeName takes a name as kubectl does, with or without "node/". No node's name has a capital letter.
+func nodeName(arg string) string {
+	name := strings.ToLower(strings.TrimSpace(arg))
+	for _, prefix := range []string{"node/", "nodes/", "no/"} {
+		name = strings.TrimPrefix(name, prefix)
+	}
+	return name
+}
+
 func nodeNames(args []string) (names []string) {
 	for _, arg := range args {
-		name := strings.ToLower(strings.TrimSpace(arg))
-		for _, prefix := range []string{"node/", "nodes/", "no/"} {
-			name = strings.TrimPrefix(name, prefix)
-		}
-		names = append(names, name)
+		names = append(names, nodeName(arg))
 	}
 	return names
 }
+
+// optional returns a command's one argument, or "".
+func optional(args []string) string { return strings.Join(args, "") }

@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,12 +25,14 @@ type statusResult struct {
 	Rollout *view.Rollout  `json:"rollout"`
 	// Dormant says that the rollout is open, and that no process is running it.
 	Dormant bool `json:"dormant,omitempty"`
+	// Left tells of the marks on the cluster's objects while no rollout is open, as after the loss of the log.
+	Left []string `json:"left,omitempty"`
 }
 
 func (a *app) status() *cobra.Command {
 	var keepFollowing bool
 	cmd := &cobra.Command{
-		Use: "status [ROLLOUT]", Short: "Show where the cluster and the latest rollout stand", Args: cobra.MaximumNArgs(1),
+		Use: "status [ROLLOUT]", Short: "Show where the cluster and the latest rollout stand", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRollouts,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			s, err := a.open(ctx)
@@ -40,8 +44,11 @@ func (a *app) status() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			result, err := a.statusOf(ctx, s, append(args, "")[0])
+			result, err := a.statusOf(ctx, s, optional(args))
 			r := result.Rollout
+			if r == nil || r.Result != nil {
+				result.Left = a.leftovers(ctx)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -79,15 +86,41 @@ func (a *app) statusOf(ctx context.Context, s *session, id string) (result statu
 			return result, err
 		}
 	}
-	if id, err = s.pick(ctx, id); err != nil || id == "" {
+	r, err := s.pick(ctx, id)
+	if r.ID == "" {
 		return result, err
 	}
-	result.Rollout, err = view.Load(ctx, s.Log, id)
+	result.Rollout, err = view.Load(ctx, s.Log, r.ID)
 	result.Dormant = s.server != nil && result.Rollout.Result == nil
 	return result, err
 }
 
+// leftovers does its best: the log can be read with no cluster.
+func (a *app) leftovers(ctx context.Context) (left []string) {
+	client, err := a.client()
+	if err != nil {
+		return nil
+	}
+	marked, _ := client.Marked(ctx)
+	for _, c := range marked {
+		switch {
+		case c.Workload != nil:
+			left = append(left, fmt.Sprintf("Deployment %s/%s has an extra replica from rollout %s. The next rollout takes it back.", c.Workload.Namespace, c.Workload.Name, c.Workload.Scale.SurgedBy))
+		case c.Node.Hold.Mark.Work:
+			left = append(left, fmt.Sprintf("%s has work that is not verified, from rollout %s. It stays as it is until refit release %[1]s.", c.Node.Name, c.Node.Hold.Mark.Rollout))
+		default:
+			left = append(left, fmt.Sprintf("%s is cordoned or marked by rollout %s, with no work begun. The next rollout undoes that.", c.Node.Name, c.Node.Hold.Mark.Rollout))
+		}
+	}
+	return left
+}
+
 func (r statusResult) write(p *report.Page) {
+	defer func() {
+		if len(r.Left) > 0 {
+			p.Line("\n%s", strings.Join(r.Left, "\n"))
+		}
+	}()
 	if r.Stale {
 		p.Line("No skew service is running, so the versions may be out of date.")
 	}

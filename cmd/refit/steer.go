@@ -35,7 +35,7 @@ func (a *app) verb(verb events.Verb, short string) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&wait, "follow", false, "follow the rollout afterwards")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		node := append(nodeNames(args), "")[0]
+		node := nodeName(optional(args))
 		d, ctx, err := a.reach(cmd.Context(), verb == events.VerbAbort)
 		if err != nil {
 			return err

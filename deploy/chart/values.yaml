@@ -19,7 +19,12 @@ services:
   replicas: 0
   # upstream, openshift, or empty for the platform's own.
   policy: ""
+  # How long a leader may go unheard before a standby takes over. Raise it on slow machines.
+  lease: 3s
+  # A finished rollout is dropped past any of these. An open one never is.
   retention: 2160h
+  keepRollouts: 1000
+  keepSize: 4Gi
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 1Gi}
@@ -38,6 +43,18 @@ nats:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
+
+webhook:
+  # A Secret whose key "url" holds a Slack webhook, or the like: see docs/monitoring.md.
+  secret: ""
+  # How its messages name this cluster.
+  clusterName: ""
+
+monitoring:
+  # Adds a PodMonitor and the alert rules, for the Prometheus Operator.
+  enabled: false
+  # What your Prometheus selects those by.
+  labels: {}
 
 credentials:
   # Turn off to bring your own Secrets, made with refit-nats init. Tools that only render the chart must.

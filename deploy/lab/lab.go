@@ -35,6 +35,8 @@ type Options struct {
 	Bin string
 	// NoAgent names the nodes whose agent is not started.
 	NoAgent []string
+	// Standbys gives each service a second process.
+	Standbys bool
 	// Args holds extra arguments by process name. Those under Agents go to every agent.
 	Args map[string][]string
 	// Progress, if set, gets a line for each slow step.

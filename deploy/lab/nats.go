@@ -1,11 +1,13 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,6 +24,10 @@ import (
 // NATS is a real nats-server configured as the chart's is, inside the lab's process. It keeps
 // its port and its data when it is stopped and started again.
 type NATS struct {
+	// Servers are, by name, the processes that have taken its place, if any have.
+	Servers      map[string]*process.Process
+	urls, probes []string
+
 	port        int
 	store, log  string
 	dir         string
@@ -52,7 +58,9 @@ func (l *Lab) startNATS(context.Context) error {
 }
 
 // URL is what clients connect to.
-func (n *NATS) URL() string { return "nats://" + process.Loopback(n.port) }
+func (n *NATS) URL() string {
+	return cmp.Or(strings.Join(n.urls, ","), "nats://"+process.Loopback(n.port))
+}
 
 // Credentials is a role's folder, for --credentials.
 func (n *NATS) Credentials(role access.Role) string { return filepath.Join(n.dir, string(role)) }
@@ -100,11 +108,20 @@ func (n *NATS) Start() error {
 func (n *NATS) Stop() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	for _, p := range n.Servers {
+		p.Kill()
+	}
 	if n.server != nil {
 		n.server.Shutdown()
 		n.server.WaitForShutdown()
 		n.server = nil
 	}
+}
+
+// Wipe restarts the server with none of its data.
+func (n *NATS) Wipe() error {
+	n.Stop()
+	return errors.Join(os.RemoveAll(n.store), n.Start())
 }
 
 // survivable keeps a fatal error in the server from ending the lab's process without clean-up.

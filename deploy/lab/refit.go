@@ -24,6 +24,9 @@ const (
 // Agent is the process name of a node's agent.
 func Agent(node string) string { return Agents + "-" + node }
 
+// Standby is the name of a service's second process. Either may lead.
+func Standby(service string) string { return service + "-standby" }
+
 // Process returns one of Refit's processes, or nil. Nothing restarts it but its
 // Start. The agent of a node in Options.NoAgent exists, and has not been started.
 func (l *Lab) Process(name string) *process.Process {
@@ -32,10 +35,10 @@ func (l *Lab) Process(name string) *process.Process {
 	return l.processes[name]
 }
 
-// InstallRefit starts Refit in a lab that has none, with the Bin, NoAgent and Args of options.
+// InstallRefit starts Refit in a lab that has none, with the Bin, NoAgent, Standbys and Args of options.
 // No other method may run meanwhile.
 func (l *Lab) InstallRefit(ctx context.Context, options Options) error {
-	l.options.Bin, l.options.NoAgent, l.options.Args = options.Bin, options.NoAgent, options.Args
+	l.options.Bin, l.options.NoAgent, l.options.Standbys, l.options.Args = options.Bin, options.NoAgent, options.Standbys, options.Args
 	return l.startRefit(ctx)
 }
 
@@ -47,8 +50,7 @@ func (l *Lab) RemoveRefit() error {
 	}
 	clear(l.processes)
 	l.options.Bin = ""
-	l.NATS.Stop()
-	return errors.Join(os.RemoveAll(l.NATS.store), l.NATS.Start())
+	return l.NATS.Wipe()
 }
 
 func (l *Lab) startRefit(ctx context.Context) (err error) {
@@ -67,7 +69,11 @@ func (l *Lab) startRefit(ctx context.Context) (err error) {
 		return err
 	}
 	for _, service := range []string{Skew, Drain, Orchestrator} {
-		if err := l.define(service, service, []string{"--credentials", l.NATS.Credentials(access.Services)}).Start(); err != nil {
+		args := []string{"--credentials", l.NATS.Credentials(access.Services)}
+		if err = l.define(service, service, args).Start(); err == nil && l.options.Standbys {
+			err = l.define(Standby(service), service, args).Start()
+		}
+		if err != nil {
 			return err
 		}
 	}

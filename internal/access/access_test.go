@@ -49,7 +49,7 @@ func newSite(t *testing.T) *site {
 	t.Cleanup(func() { running.Shutdown(); running.WaitForShutdown() })
 	s.url = running.ClientURL()
 	nc := s.as(access.Services)
-	s.services, err = bus.Setup(s.ctx, nc, events.SetupOptions{})
+	s.services, err = bus.Setup(s.ctx, nc, bus.Options{})
 	s.must(err)
 	before := nc.NumSubscriptions()
 	go func() { _ = s.all[access.Services].AdmitAgents(s.ctx, nc, s.identify) }()

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/nats-io/jwt/v2"
@@ -35,11 +36,16 @@ func agentInbox(node string) string { return "_AGENT." + events.NodeToken(node) 
 func agentRights(node string) jwt.Permissions {
 	token := events.NodeToken(node)
 	commands := "refit.command." + token + ".*"
+	says := []string{
+		"refit.status." + token + ".kubelet", "refit.result." + token + ".progress", "refit.result." + token + ".finished",
+		"$JS.API.STREAM.INFO." + events.StreamLog, "$JS.API.DIRECT.GET." + events.StreamLog + "." + commands, ticketSubject,
+	}
+	// The streams' limits are per subject, so a wildcard would let one agent fill the store.
+	for page := range events.MaxPodPages {
+		says = append(says, "refit.status."+token+".pods."+strconv.Itoa(page))
+	}
 	return jwt.Permissions{
-		Pub: jwt.Permission{Allow: []string{
-			"refit.status." + token + ".kubelet", "refit.status." + token + ".pods.*", "refit.result." + token + ".progress", "refit.result." + token + ".finished",
-			"$JS.API.STREAM.INFO." + events.StreamLog, "$JS.API.DIRECT.GET." + events.StreamLog + "." + commands, ticketSubject,
-		}},
+		Pub:  jwt.Permission{Allow: says},
 		Sub:  jwt.Permission{Allow: []string{commands, "refit.ping." + token, agentInbox(node) + ".>"}},
 		Resp: &jwt.ResponsePermission{MaxMsgs: 1},
 	}

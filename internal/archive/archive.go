@@ -1,93 +1,91 @@
-// Package archive gathers one rollout's whole record, and saves it as a file of JSON lines.
+// Package archive is one rollout's whole record: read from the streams, written as a file of JSON lines, and read back.
+// Every way streams, since the record of a large rollout runs to gigabytes.
 package archive
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
-	"slices"
-
-	"github.com/nats-io/nats.go/jetstream"
+	"strings"
+	"time"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/journal"
 )
 
-// Format is the version of the file that this release writes.
+// Format is the version of the file that this release writes, and the newest that it reads.
 const Format = 1
 
 // Services are those that keep journals.
 var Services = []string{"orchestrator", "drain", "skew"}
 
-// Archive is one rollout's record.
-type Archive struct {
-	Rollout string
-	Log     string
-	// Events are its requests, decisions, commands and results, by time.
-	Events []events.Event
-	// Journals are by service. Each needs nothing else to replay.
-	Journals map[string][]journal.Entry
+// Header is a file's first line.
+type Header struct {
+	Format  int    `json:"refitLog"`
+	Rollout string `json:"rollout"`
+	Log     string `json:"log"`
+	// Release is that of the program that wrote the file.
+	Release string `json:"release,omitempty"`
 }
 
-// Gather reads a rollout's record from the streams.
-func Gather(ctx context.Context, js jetstream.JetStream, log *events.Log, rollout string) (*Archive, error) {
-	a := &Archive{Rollout: rollout, Log: log.ID(), Journals: map[string][]journal.Entry{}}
-	keep := func(e events.Event) error {
-		if e.Rollout == rollout {
-			a.Events = append(a.Events, e)
-		}
-		return nil
-	}
-	if err := log.Replay(ctx, events.Query{Subjects: []string{"refit.log." + rollout + ".>", "refit.command.>"}}, keep); err != nil {
-		return nil, err
-	}
-	if err := log.Replay(ctx, events.Query{Stream: events.StreamResults}, keep); err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(a.Events, func(x, y events.Event) int { return x.Time.Compare(y.Time) })
-	for _, service := range Services {
-		err := journal.Of(js, service, rollout).Read(ctx, func(entry journal.Entry) error {
-			a.Journals[service] = append(a.Journals[service], entry)
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return a, nil
-}
-
-// line is one line of the file: the header, an event, a journal entry, or the end.
-type line struct {
-	Format  int            `json:"refitLog,omitempty"`
-	Rollout string         `json:"rollout,omitempty"`
-	Log     string         `json:"log,omitempty"`
+// Record is an event, or an entry of a service's journal.
+type Record struct {
+	// At is when NATS stored it. Senders' own clocks may differ.
+	At      time.Time      `json:"at"`
 	Event   *events.Event  `json:"event,omitempty"`
 	Service string         `json:"service,omitempty"`
 	Entry   *journal.Entry `json:"entry,omitempty"`
-	// End closes the file, so that one that was cut off can be told from a whole one.
-	End bool `json:"end,omitempty"`
+
+	// stored is the message as NATS has it, with any fields that this release does not know.
+	stored []byte
 }
 
-// Save writes the archive.
-func (a *Archive) Save(w io.Writer) error {
-	lines := []line{{Format: Format, Rollout: a.Rollout, Log: a.Log}}
-	for at := range a.Events {
-		lines = append(lines, line{Event: &a.Events[at]})
+// line is any line of a file but the first.
+type line struct {
+	// N counts the lines from 1, so that one that is lost or repeated shows.
+	N int `json:"n"`
+	Record
+	// End closes the file, so that one that was cut off can be told from a whole one.
+	End     bool     `json:"end,omitempty"`
+	Dropped []string `json:"dropped,omitempty"`
+}
+
+// Archive is a record that is small enough to hold.
+type Archive struct {
+	Rollout  string
+	Events   []events.Event
+	Journals map[string][]journal.Entry
+}
+
+// Add takes in the next record.
+func (a *Archive) Add(r Record) error {
+	if a.Journals == nil {
+		a.Journals = map[string][]journal.Entry{}
 	}
-	for _, service := range Services {
-		for at := range a.Journals[service] {
-			lines = append(lines, line{Service: service, Entry: &a.Journals[service][at]})
-		}
+	if r.Event != nil {
+		a.Events = append(a.Events, *r.Event)
+	} else if r.Entry != nil {
+		a.Journals[r.Service] = append(a.Journals[r.Service], *r.Entry)
 	}
-	buffered := bufio.NewWriter(w)
-	encoder := json.NewEncoder(buffered)
-	for _, l := range append(lines, line{End: true}) {
-		if err := encoder.Encode(l); err != nil {
-			return fmt.Errorf("saving the log of rollout %s: %w", a.Rollout, err)
-		}
+	return nil
+}
+
+// Gather reads a rollout's record from the streams.
+func Gather(ctx context.Context, b *bus.Bus, r bus.Rollout) (*Archive, error) {
+	a := &Archive{Rollout: r.ID}
+	return a, NewSource(r, "*").Stored(ctx, b.JS, a.Add)
+}
+
+// Load reads a file, which must be whole.
+func Load(file io.Reader) (*Archive, error) {
+	r, err := Open(file)
+	if err != nil {
+		return nil, err
 	}
-	return buffered.Flush()
+	a := &Archive{Rollout: r.Rollout}
+	if err = r.Each(a.Add); err == nil && !r.Whole() {
+		err = errors.New(strings.Join(r.Notes(), " "))
+	}
+	return a, err
 }

@@ -28,6 +28,8 @@ type Bus struct {
 	JS   jetstream.JetStream
 	// SigningKey may be set before the bus is used.
 	SigningKey ed25519.PrivateKey
+
+	lease time.Duration
 }
 
 // Dial connects, or fails within seconds. Once connected, it reconnects for as long as it takes.
@@ -65,16 +67,24 @@ func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
 	return &Bus{Log: log, Conn: nc, JS: js}, err
 }
 
+// Options are the services' say in how the log is set up.
+type Options struct {
+	// Replicas applies to the streams that have to be created. It defaults to 1.
+	Replicas int
+	// Lease defaults to [DefaultLease].
+	Lease time.Duration
+}
+
 // Setup creates whatever is missing, and opens the log.
-func Setup(ctx context.Context, nc *nats.Conn, options events.SetupOptions) (*Bus, error) {
-	if _, err := events.Setup(ctx, nc, options); err != nil {
+func Setup(ctx context.Context, nc *nats.Conn, options Options) (*Bus, error) {
+	if _, err := events.Setup(ctx, nc, events.SetupOptions{Replicas: options.Replicas}); err != nil {
 		return nil, err
 	}
 	b, err := Open(ctx, nc)
 	if err != nil {
 		return nil, err
 	}
-	return b, b.setupLeases(ctx, options.Replicas)
+	return b, b.setupLeases(ctx, options)
 }
 
 // AwaitClosed returns when the connection is closed for good, or the context ends.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -25,9 +26,9 @@ func must(t *testing.T, err error) {
 func start(t *testing.T) (context.Context, *Bus) {
 	t.Parallel()
 	ctx, nc := natstest.Context(t), natstest.Start(t).Connect()
-	_, err := Setup(ctx, nc, events.SetupOptions{})
+	_, err := Setup(ctx, nc, Options{})
 	must(t, err)
-	b, err := Setup(ctx, nc, events.SetupOptions{})
+	b, err := Setup(ctx, nc, Options{})
 	must(t, err)
 	return ctx, b
 }
@@ -99,13 +100,20 @@ func TestRolloutsSaysHowFarEachGot(t *testing.T) {
 		{Rollout: "b", Data: &events.RolloutStarted{Spec: pinned}},
 		{Rollout: "b", Data: &events.RolloutRequested{}},
 		{Rollout: "a", Data: &events.RolloutFinished{}},
-		{Rollout: "never-requested", Data: &events.RolloutFinished{}},
+		{Rollout: "request-dropped", Data: &events.RolloutFinished{}},
 	} {
 		e.ID, e.Source = events.NewID(), "test"
 		must(t, b.Publish(ctx, e))
 	}
 	got, err := b.Rollouts(ctx)
-	if want := []Rollout{{ID: "b", Spec: pinned, Sequence: 1, Started: true}, {ID: "a", Spec: asked, Sequence: 2, Finished: true}}; err != nil || !reflect.DeepEqual(got, want) {
+	for at, r := range got {
+		if r.Began.IsZero() || r.Ended.IsZero() == r.Finished {
+			t.Errorf("%s is from %s to %s", r.ID, r.Began, r.Ended)
+		}
+		got[at].Began, got[at].Ended = time.Time{}, time.Time{}
+	}
+	want := []Rollout{{ID: "b", Spec: pinned, Sequence: 1, Started: true}, {ID: "a", Spec: asked, Sequence: 2, Finished: true}, {ID: "request-dropped", Sequence: 6, Finished: true}}
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

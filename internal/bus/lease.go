@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,23 +9,33 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/refit-k8s/refit/internal/tail"
 )
 
 const (
 	leaseBucket = "REFIT_LEASES"
-	// leaseTTL is the bucket's, since a key's own would be dropped by an update.
-	leaseTTL     = 3 * time.Second
-	leaseRenewal = leaseTTL / 6
+	// DefaultLease is how long a leader may go unheard before a standby takes over.
+	DefaultLease = 3 * time.Second
 	leasePoll    = 200 * time.Millisecond
 )
 
 // ErrDeposed ends a term whose lease has run out.
 var ErrDeposed = errors.New("the leader's lease ran out")
 
-func (b *Bus) setupLeases(ctx context.Context, replicas int) error {
-	_, err := b.JS.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: leaseBucket, TTL: leaseTTL, Replicas: max(replicas, 1)})
-	if err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
-		return fmt.Errorf("creating bucket %s: %w", leaseBucket, err)
+// setupLeases gives the bucket the lease's length, since a key's own would be dropped by an update.
+func (b *Bus) setupLeases(ctx context.Context, options Options) error {
+	config := jetstream.KeyValueConfig{Bucket: leaseBucket, TTL: cmp.Or(options.Lease, DefaultLease), Replicas: max(options.Replicas, 1)}
+	_, err := b.JS.CreateKeyValue(ctx, config)
+	if errors.Is(err, jetstream.ErrBucketExists) {
+		var stream jetstream.Stream
+		if stream, err = b.JS.Stream(ctx, "KV_"+leaseBucket); err == nil && stream.CachedInfo().Config.MaxAge != config.TTL {
+			config.Replicas = stream.CachedInfo().Config.Replicas
+			_, err = b.JS.UpdateKeyValue(ctx, config)
+		}
+	}
+	if b.lease = config.TTL; err != nil {
+		return fmt.Errorf("setting up bucket %s: %w", leaseBucket, err)
 	}
 	return nil
 }
@@ -36,32 +47,27 @@ type Term struct {
 
 	leases   jetstream.KeyValue
 	service  string
+	length   time.Duration
 	revision uint64
 	until    atomic.Pointer[time.Time]
 }
 
-// Lead waits until this process leads a service.
+// Lead waits until this process leads a service. The bus must come from [Setup].
 func (b *Bus) Lead(ctx context.Context, service string) (*Term, error) {
 	leases, err := b.JS.KeyValue(ctx, leaseBucket)
 	for err == nil {
 		asked := time.Now()
 		var revision uint64
 		if revision, err = leases.Create(ctx, service, nil); err == nil {
-			t := &Term{Epoch: revision, leases: leases, service: service, revision: revision}
-			t.until.Store(new(asked.Add(leaseTTL)))
+			t := &Term{Epoch: revision, leases: leases, service: service, length: b.lease, revision: revision}
+			t.until.Store(new(asked.Add(t.length)))
 			return t, nil
 		}
-		if outraced(err) {
+		if tail.Outraced(err) {
 			err = Sleep(ctx, leasePoll)
 		}
 	}
 	return nil, fmt.Errorf("taking the lead of %s: %w", service, err)
-}
-
-// outraced reports whether a compare-and-set lost. A replicated bucket has a code of its own for that.
-func outraced(err error) bool {
-	var api *jetstream.APIError
-	return errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
 
 // Leading reports whether the lease still holds, by this process's own clock.
@@ -71,21 +77,21 @@ func (t *Term) Leading() bool { return time.Now().Before(*t.until.Load()) }
 func (t *Term) Keep(ctx context.Context) error {
 	// A renewal is not cut short with the context, or the revision to hand on would be in doubt.
 	detached := context.WithoutCancel(ctx)
-	for Sleep(ctx, leaseRenewal) == nil {
+	for Sleep(ctx, t.length/6) == nil {
 		asked := time.Now()
 		attempt, cancel := context.WithDeadline(detached, *t.until.Load())
 		revision, err := t.leases.Update(attempt, t.service, nil, t.revision)
 		cancel()
 		if err == nil {
 			t.revision = revision
-			t.until.Store(new(asked.Add(leaseTTL)))
-		} else if outraced(err) || !t.Leading() {
+			t.until.Store(new(asked.Add(t.length)))
+		} else if tail.Outraced(err) || !t.Leading() {
 			t.until.Store(new(time.Time{}))
 			return ErrDeposed
 		}
 	}
 	t.until.Store(new(time.Time{}))
-	attempt, cancel := context.WithTimeout(detached, leaseRenewal)
+	attempt, cancel := context.WithTimeout(detached, t.length/6)
 	defer cancel()
 	_ = t.leases.Delete(attempt, t.service, jetstream.LastRevision(t.revision)) // failing that, it expires
 	return ctx.Err()

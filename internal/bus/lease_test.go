@@ -3,10 +3,8 @@ package bus
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
-
-	"github.com/nats-io/nats.go/jetstream"
+	"time"
 )
 
 func lead(ctx context.Context, t *testing.T, b *Bus, service string) *Term {
@@ -59,10 +57,13 @@ func TestALeaderRenewsUntilItIsDeposed(t *testing.T) {
 	}
 }
 
-func TestALostRaceIsKnownByEitherCode(t *testing.T) {
-	for code, want := range map[jetstream.ErrorCode]bool{10071: true, 10164: true, jetstream.JSErrCodeStreamNotFound: false} {
-		if outraced(fmt.Errorf("nats: %w", &jetstream.APIError{ErrorCode: code})) != want {
-			t.Errorf("code %d: want %t", code, want)
-		}
+func TestTheLeaseCanBeLengthenedLater(t *testing.T) {
+	ctx, b := start(t)
+	b, err := Setup(ctx, b.Conn, Options{Lease: time.Minute})
+	must(t, err)
+	stream, err := b.JS.Stream(ctx, "KV_"+leaseBucket)
+	must(t, err)
+	if left := time.Until(*lead(ctx, t, b, "drain").until.Load()); stream.CachedInfo().Config.MaxAge != time.Minute || left <= DefaultLease {
+		t.Errorf("the bucket keeps a lease for %s, and the leader counts on %s", stream.CachedInfo().Config.MaxAge, left)
 	}
 }

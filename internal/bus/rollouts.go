@@ -2,39 +2,45 @@ package bus
 
 import (
 	"context"
-	"slices"
+	"time"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/tail"
 )
 
 // Rollout is a request in the log, and how far it got.
 type Rollout struct {
-	ID       string
-	Spec     events.Spec
-	Sequence uint64
-	Started  bool
-	Finished bool
+	ID   string
+	Spec events.Spec
+	// Sequence and Began say where and when its first event was stored, and Ended when its last was.
+	Sequence     uint64
+	Began, Ended time.Time
+	Started      bool
+	Finished     bool
 }
 
-// Rollouts lists every rollout that was requested, oldest first.
+// Rollouts lists the rollouts in the log, oldest first.
 func (b *Bus) Rollouts(ctx context.Context) ([]Rollout, error) {
 	var all []Rollout
+	index := map[string]int{}
 	subjects := []string{"refit.log.*._.rollout.requested", "refit.log.*._.rollout.started", "refit.log.*._.rollout.finished"}
-	err := b.Replay(ctx, events.Query{Subjects: subjects}, func(e events.Event) error {
-		at := slices.IndexFunc(all, func(r Rollout) bool { return r.ID == e.Rollout })
-		switch data := e.Data.(type) {
+	err := tail.Stored(ctx, b.JS, tail.Selection{Stream: events.StreamLog, Subjects: subjects}, func(m tail.Message) error {
+		e, err := events.Decode(m.Subject, m.Data)
+		if err != nil || e.Rollout == "" {
+			return nil // whoever reads the log sets it aside
+		}
+		if _, known := index[e.Rollout]; !known {
+			index[e.Rollout], all = len(all), append(all, Rollout{ID: e.Rollout, Sequence: m.Sequence, Began: m.Time})
+		}
+		switch r := &all[index[e.Rollout]]; data := e.Data.(type) {
 		case *events.RolloutRequested:
-			if at < 0 && e.Rollout != "" {
-				all = append(all, Rollout{ID: e.Rollout, Spec: data.Spec, Sequence: e.Sequence})
+			if r.Sequence == m.Sequence {
+				r.Spec = data.Spec
 			}
 		case *events.RolloutStarted:
-			if at >= 0 {
-				all[at].Started, all[at].Spec = true, data.Spec
-			}
+			r.Started, r.Spec = true, data.Spec
 		case *events.RolloutFinished:
-			if at >= 0 {
-				all[at].Finished = true
-			}
+			r.Finished, r.Ended = true, m.Time
 		}
 		return nil
 	})

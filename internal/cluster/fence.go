@@ -23,6 +23,9 @@ func Fence(cmd events.Command, n *Node, now time.Time) error {
 		return fmt.Errorf("the mark on %s does not name it", n.Name)
 	case cmd.Kind.ForAgent() && mark.Epoch != cmd.Epoch:
 		return fmt.Errorf("it is from the leader of epoch %d, and the node is marked by that of epoch %d", cmd.Epoch, mark.Epoch)
+	// Or the boot that has come between would be taken for this one's.
+	case cmd.Kind == events.CommandReboot && mark.Rebooted != "" && n.BootID != "" && n.BootID != mark.Rebooted:
+		return fmt.Errorf("%s has booted since the command was sent", n.Name)
 	case needsDrain && !n.Hold.Cordoned:
 		return fmt.Errorf("%s is no longer cordoned", n.Name)
 	case needsDrain && mark.Undrained:

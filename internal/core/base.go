@@ -26,6 +26,8 @@ type Base struct {
 	cause    string
 	wake     time.Time
 	out      Output
+	// heard holds the id of every event taken in.
+	heard map[string]bool
 }
 
 // NewBase returns the base of the named service's core. A core that is given a
@@ -70,6 +72,19 @@ func (b *Base) Begin(in Input) bool {
 // OnlyChanges reports whether the input holds nothing but changes to the world.
 func (in Input) OnlyChanges() bool {
 	return in.Lead == nil && !in.Synced && !in.Timer && len(in.Events) == 0 && len(in.Outcomes) == 0
+}
+
+// Unheard returns the events that are no copies of earlier ones. NATS stores an id again once two minutes have passed.
+func (b *Base) Unheard(all []events.Event) (unheard []events.Event) {
+	if b.heard == nil {
+		b.heard = map[string]bool{}
+	}
+	for _, e := range all {
+		if !b.heard[e.ID] {
+			b.heard[e.ID], unheard = true, append(unheard, e)
+		}
+	}
+	return unheard
 }
 
 // End returns the step's decisions.

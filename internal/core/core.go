@@ -12,6 +12,10 @@ import (
 	"github.com/refit-k8s/refit/internal/cluster"
 )
 
+// Version names the cores' behaviour. It goes up with every change that has them decide otherwise on
+// the same inputs, wording included: a log of another version cannot be compared decision by decision.
+const Version = 1
+
 // Core decides for one service in one rollout.
 type Core interface {
 	Step(Input) Output
@@ -59,6 +63,21 @@ type Effect struct {
 	Remove *RemovePod   `json:"remove,omitempty"`
 	List   *ListPods    `json:"list,omitempty"`
 	Query  *events.Gate `json:"query,omitempty"`
+}
+
+// Kind names the field that is set.
+func (e Effect) Kind() string {
+	switch {
+	case e.Hold != nil:
+		return "hold"
+	case e.Scale != nil:
+		return "scale"
+	case e.Remove != nil:
+		return "remove"
+	case e.List != nil:
+		return "list"
+	}
+	return "query"
 }
 
 // SetHold changes a node's hold, if it still is From.

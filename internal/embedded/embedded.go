@@ -19,10 +19,10 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/archive"
 	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/kube"
+	"github.com/refit-k8s/refit/internal/retention"
 	"github.com/refit-k8s/refit/internal/service"
 	"github.com/refit-k8s/refit/services/drain"
 	"github.com/refit-k8s/refit/services/orchestrator"
@@ -80,7 +80,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(nc.Close)
-	s.Bus, err = bus.Setup(ctx, nc, events.SetupOptions{})
+	s.Bus, err = bus.Setup(ctx, nc, bus.Options{})
 	return err
 }
 
@@ -110,7 +110,7 @@ func (s *Server) Serve(ctx context.Context, client *kube.Client) error {
 	var running sync.WaitGroup
 	running.Go(func() { skew.Run(ctx, env, skew.Options{}) })
 	running.Go(func() { drain.Run(ctx, env) })
-	running.Go(func() { orchestrator.Run(ctx, env, "") })
+	running.Go(func() { orchestrator.Run(ctx, env, orchestrator.Options{Retention: retention.Default}) })
 	s.onClose(func() { stop(); running.Wait() })
 	return s.listen()
 }

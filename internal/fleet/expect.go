@@ -41,7 +41,7 @@ func (f *Fleet) hasControlPlane() bool {
 
 // Lagging returns the instances that do not run what the target expects of them.
 func (f *Fleet) Lagging(target version.Version) []Instance {
-	return filter(f.All(), func(i Instance) bool {
+	return f.where(func(i Instance) bool {
 		want := f.Expected(i, target)
 		return want.Known() && !i.Version.Reached(want)
 	})
@@ -49,7 +49,7 @@ func (f *Fleet) Lagging(target version.Version) []Instance {
 
 // partOf returns the instances on a node that a step for the part moves.
 func (f *Fleet) partOf(node string, part events.Part) []Instance {
-	return filter(f.All(), func(i Instance) bool { return i.Node == node && i.movesWith(part) })
+	return f.where(func(i Instance) bool { return i.Node == node && i.movesWith(part) })
 }
 
 func (i Instance) movesWith(part events.Part) bool {
@@ -78,7 +78,7 @@ func Running(s *cluster.State, node string) []string {
 // that the part moves must run what the target, if there is one, expects.
 func Shortfall(s *cluster.State, node string, before []string, part events.Part, target version.Version) string {
 	f := SurveyNodes(s, node)
-	here := filter(f.All(), func(i Instance) bool { return i.Node == node && i.Component != events.KubeProxy })
+	here := f.where(func(i Instance) bool { return i.Node == node && i.Component != events.KubeProxy })
 	for _, name := range before {
 		if !slices.ContainsFunc(here, func(i Instance) bool { return i.Component == name }) {
 			return name + " to come back"

@@ -23,11 +23,11 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 		return deny(nil, "the version to move to is %s", to.String())
 	}
 	moves := func(i Instance) bool { return i.Node == node && i.movesWith(part) && i.Component != events.Etcd }
-	moving := filter(f.All(), moves)
+	moving := f.where(moves)
 	if newer := filter(moving, func(i Instance) bool { return to.Older(i.Version) }); len(newer) > 0 {
 		return deny(newer, "that would downgrade %s", Describe(newer))
 	}
-	if unknown := filter(f.All(), func(i Instance) bool { return !i.Version.Known() && !moves(i) && matters(i, part) }); len(unknown) > 0 {
+	if unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && matters(i, part) }); len(unknown) > 0 {
 		return deny(unknown, "the version of %s cannot be read", Describe(unknown))
 	}
 	if skips := filter(moving, func(i Instance) bool {
@@ -49,7 +49,7 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 	if part == events.PartControlPlane && !slices.ContainsFunc(servers, moves) {
 		servers = append(servers, Instance{Component: events.APIServer, Node: node, Version: to, Serves: to.Minor()})
 	}
-	worse := filter(f.All(), func(i Instance) bool {
+	worse := f.where(func(i Instance) bool {
 		before, after := skewOf(p, i, f.APIServers), skewOf(p, moved(i), servers)
 		return after.behind > before.behind || after.ahead > before.ahead
 	})

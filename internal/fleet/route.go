@@ -93,7 +93,7 @@ func (r *router) block(reason string, culprits []Instance, message, fix string) 
 }
 
 func (r *router) refuse() {
-	skewed := filter(r.All(), func(i Instance) bool { return i.Component == events.APIServer || i.Component == events.Kubelet })
+	skewed := r.where(func(i Instance) bool { return i.Component == events.APIServer || i.Component == events.Kubelet })
 	if unknown := filter(skewed, func(i Instance) bool { return !i.Version.Known() }); len(unknown) > 0 {
 		fix := "Check that it is running, or delete the node if it is gone for good."
 		if r.Source == FromNowhere {

@@ -45,8 +45,7 @@ type Fleet struct {
 	Clients []Instance
 	Source  string
 
-	state    *cluster.State
-	versions map[string]version.Version
+	state *cluster.State
 	// ownControlPlane caches whether the control plane runs on the cluster's nodes.
 	ownControlPlane *bool
 }
@@ -56,7 +55,7 @@ func Survey(s *cluster.State) *Fleet { return SurveyNodes(s, s.NodeNames()...) }
 
 // SurveyNodes lists the API servers, and what else runs on the given nodes.
 func SurveyNodes(s *cluster.State, nodes ...string) *Fleet {
-	f := &Fleet{state: s, versions: map[string]version.Version{}}
+	f := &Fleet{state: s, Clients: make([]Instance, 0, 2*len(nodes))}
 	f.findAPIServers()
 	for _, name := range nodes {
 		n := s.Nodes[name]
@@ -87,11 +86,7 @@ func SurveyNodes(s *cluster.State, nodes ...string) *Fleet {
 }
 
 func (f *Fleet) instance(component, node, text string, ready bool) Instance {
-	v, seen := f.versions[text]
-	if !seen {
-		v = version.Read(text)
-		f.versions[text] = v
-	}
+	v := version.Read(text)
 	if component != events.Etcd && !v.Kubernetes() {
 		v = version.Version{}
 	}
@@ -164,14 +159,24 @@ func IsControlPlane(s *cluster.State, node string) bool {
 // All returns the API servers, then their clients.
 func (f *Fleet) All() []Instance { return slices.Concat(f.APIServers, f.Clients) }
 
+func (f *Fleet) where(keep func(Instance) bool) []Instance {
+	return append(filter(f.APIServers, keep), filter(f.Clients, keep)...)
+}
+
 // Of returns the instances of one component.
 func (f *Fleet) Of(component string) []Instance {
-	return filter(f.All(), func(i Instance) bool { return i.Component == component })
+	return f.where(func(i Instance) bool { return i.Component == component })
 }
 
 // Oldest returns the oldest Kubernetes release still running, which is unknown if any instance's is.
 func (f *Fleet) Oldest() version.Version {
-	return oldest(filter(f.All(), func(i Instance) bool { return i.Component != events.Etcd })).Release()
+	found := f.OldestAPIServer()
+	for at := range f.Clients {
+		if i := &f.Clients[at]; i.Component != events.Etcd && version.Compare(i.Version, found) < 0 {
+			found = i.Version
+		}
+	}
+	return found.Release()
 }
 
 // OldestAPIServer returns the version of the API server that is furthest behind.

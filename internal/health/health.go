@@ -8,11 +8,15 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/refit-k8s/refit/internal/release"
 )
 
 // Serve answers /healthz, /readyz and /metrics in the background until the context ends. With no address it does nothing.
-func Serve(ctx context.Context, address string, ready func() error) error {
+func Serve(ctx context.Context, program, address string, ready func() error) error {
 	if address == "" {
 		return nil
 	}
@@ -20,6 +24,10 @@ func Serve(ctx context.Context, address string, ready func() error) error {
 	if err != nil {
 		return fmt.Errorf("serving the probes (check --http): %w", err)
 	}
+	promauto.NewGauge(prometheus.GaugeOpts{
+		Name: "refit_build_info", Help: "1, with the program and its version.", ConstLabels: prometheus.Labels{"program": program, "version": release.Version()},
+	}).Set(1)
+	Flag("refit_ready", "1 while /readyz answers 200.", func() bool { return ready() == nil })
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.Handler())
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
@@ -32,4 +40,14 @@ func Serve(ctx context.Context, address string, ready func() error) error {
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	go func() { _ = server.Serve(listener) }() // a failure shows in the probes
 	return nil
+}
+
+// Flag adds a metric that is 1 while something holds, and otherwise 0. Call it once for a name.
+func Flag(name, help string, holds func() bool) {
+	promauto.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+		if holds() {
+			return 1
+		}
+		return 0
+	})
 }

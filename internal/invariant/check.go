@@ -11,16 +11,20 @@ import (
 
 // Check judges a timeline, in the order given.
 func Check(source Source, timeline []Moment) Result {
-	c := &checker{
-		source: source, state: cluster.New(), nodes: map[string]*node{}, inHand: map[string]string{}, down: map[string]time.Time{},
-		specs: map[string]events.Spec{}, open: map[string]bool{}, forced: map[string]bool{}, seenPods: map[string]bool{},
-		commands: map[string]*command{}, claims: map[string]string{},
-	}
+	c := newChecker(source)
 	for _, m := range timeline {
 		c.now = m.Time
 		m.Fact.apply(c)
 	}
 	return c.result
+}
+
+func newChecker(source Source) *checker {
+	return &checker{
+		source: source, state: cluster.New(), nodes: map[string]*node{}, inHand: map[string]string{}, down: map[string]time.Time{},
+		specs: map[string]events.Spec{}, open: map[string]bool{}, forced: map[string]bool{}, seenPods: map[string]bool{},
+		commands: map[string]*command{}, claims: map[string]string{},
+	}
 }
 
 type checker struct {
@@ -52,8 +56,8 @@ type node struct {
 	runs      Runs
 	etcdSick  bool
 	heartbeat time.Time
-	// cameBack is when it last became available, and uncordoned when it last lost a cordon.
-	cameBack, uncordoned time.Time
+	// joined is when it was first seen, cameBack when it last became available, and uncordoned when it last lost a cordon.
+	joined, cameBack, uncordoned time.Time
 
 	drained bool
 	// residents are the pods that it had when it was taken in hand.
@@ -111,6 +115,9 @@ func (f Observed) apply(c *checker) {
 
 func (c *checker) noteAvailability(old, now *cluster.Node) {
 	n := c.node(now.Name)
+	if old == nil {
+		n.joined = c.now
+	}
 	c.peak = max(c.peak, len(c.state.Nodes))
 	switch _, wasDown := c.down[now.Name]; {
 	case now.Unavailable() && !wasDown:

@@ -56,6 +56,9 @@ func (c *checker) instances() []instance {
 		}
 	}
 	for _, name := range c.state.NodeNames() {
+		if c.tooRecent(c.node(name).joined, fenceLag) {
+			continue
+		}
 		versions := c.versionsOn(name)
 		for _, component := range sortedKeys(versions) {
 			all = append(all, instance{name, component, versions[component]})

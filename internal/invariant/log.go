@@ -1,8 +1,6 @@
 package invariant
 
 import (
-	"time"
-
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/archive"
 	"github.com/refit-k8s/refit/internal/cluster"
@@ -14,23 +12,19 @@ import (
 func CheckLog(a *archive.Archive) Result {
 	var result Result
 	for _, service := range archive.Services {
-		r := &reader{
-			service: service, rollout: a.Rollout, state: cluster.New(),
-			phases: map[string]events.Phase{}, drains: map[string]string{}, listings: map[string][]string{},
-		}
+		j := NewJournal(service, a.Rollout)
 		for _, entry := range a.Journals[service] {
-			r.read(entry)
+			j.Read(entry)
 		}
-		result.Add(Check(FromJournal, r.timeline))
+		result.Add(j.Result())
 	}
 	return result
 }
 
-// reader turns one journal into a timeline.
-type reader struct {
+// Journal judges one service's journal, entry by entry.
+type Journal struct {
 	service, rollout string
-	timeline         []Moment
-	now              time.Time
+	checker          *checker
 	epoch            uint64
 	state            *cluster.State
 	said             Statements
@@ -41,14 +35,26 @@ type reader struct {
 	listings map[string][]string
 }
 
-func (r *reader) add(facts ...Fact) {
-	for _, f := range facts {
-		r.timeline = append(r.timeline, Moment{r.now, f})
+// NewJournal returns a judge of a journal that has yet to be read.
+func NewJournal(service, rollout string) *Journal {
+	return &Journal{
+		service: service, rollout: rollout, checker: newChecker(FromJournal), state: cluster.New(),
+		phases: map[string]events.Phase{}, drains: map[string]string{}, listings: map[string][]string{},
 	}
 }
 
-func (r *reader) read(entry journal.Entry) {
-	r.now = entry.Input.Time
+// Result is the verdict so far.
+func (r *Journal) Result() Result { return r.checker.result }
+
+func (r *Journal) add(facts ...Fact) {
+	for _, f := range facts {
+		f.apply(r.checker)
+	}
+}
+
+// Read judges the next entry.
+func (r *Journal) Read(entry journal.Entry) {
+	r.checker.now = entry.Input.Time
 	r.input(entry.Input)
 	// A step's writes follow from its events, and its last event from both.
 	finished := false
@@ -63,9 +69,12 @@ func (r *reader) read(entry journal.Entry) {
 	if finished {
 		r.add(Finished{r.rollout})
 	}
+	if entry.Closed && r.service == "drain" { // the others' view of the workloads may trail
+		r.add(Settled{r.rollout})
+	}
 }
 
-func (r *reader) input(in core.Input) {
+func (r *Journal) input(in core.Input) {
 	if in.Lead != nil {
 		r.epoch = in.Lead.Epoch
 	}
@@ -87,7 +96,7 @@ func (r *reader) input(in core.Input) {
 	}
 }
 
-func (r *reader) consumed(e events.Event) {
+func (r *Journal) consumed(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted, *events.Instruction:
 		r.add(r.said.Of(e)...)
@@ -99,14 +108,10 @@ func (r *reader) consumed(e events.Event) {
 		if r.drains[e.Node] == data.Drain {
 			r.add(Drained{e.Node, data.Outcome == events.Succeeded})
 		}
-	case *events.RolloutFinished:
-		if r.service == "drain" { // the others' view of the workloads may trail
-			r.add(Settled{r.rollout})
-		}
 	}
 }
 
-func (r *reader) result(name string, result *events.CommandResult) {
+func (r *Journal) result(name string, result *events.CommandResult) {
 	switch {
 	case result.Kind == events.CommandConfirmEmpty:
 		if result.Status == events.CommandSucceeded {
@@ -118,7 +123,7 @@ func (r *reader) result(name string, result *events.CommandResult) {
 	}
 }
 
-func (r *reader) decided(e events.Event) {
+func (r *Journal) decided(e events.Event) {
 	r.add(r.said.Of(e)...)
 	switch data := e.Data.(type) {
 	case *events.NodeChanged:
@@ -136,7 +141,7 @@ func (r *reader) decided(e events.Event) {
 	}
 }
 
-func (r *reader) entered(name string, change *events.NodeChanged) {
+func (r *Journal) entered(name string, change *events.NodeChanged) {
 	switch {
 	case change.Phase == events.PhaseStaged:
 		return
@@ -148,7 +153,7 @@ func (r *reader) entered(name string, change *events.NodeChanged) {
 	r.phases[name] = change.Phase
 }
 
-func (r *reader) sent(name string, cmd events.Command) {
+func (r *Journal) sent(name string, cmd events.Command) {
 	if cmd.Kind == events.CommandProbe || cmd.Kind == events.CommandConfirmEmpty {
 		return // these only read
 	}
@@ -156,12 +161,12 @@ func (r *reader) sent(name string, cmd events.Command) {
 	r.add(Began{Node: name, Command: cmd, Hook: hook, Combined: r.combined(name), Leader: r.epoch})
 }
 
-func (r *reader) combined(name string) bool {
+func (r *Journal) combined(name string) bool {
 	d := r.state.DriverOf(name)
 	return d != nil && d.Combined
 }
 
-func (r *reader) effect(e core.Effect) {
+func (r *Journal) effect(e core.Effect) {
 	switch {
 	case e.Hold != nil:
 		r.add(HoldWritten{e.Hold.Node, e.Hold.From, e.Hold.To})

@@ -9,8 +9,8 @@ import (
 	"github.com/refit-k8s/refit/internal/version"
 )
 
-// saw adds the facts in a change that the reader's state has just taken.
-func (r *reader) saw(change cluster.Change) {
+// saw adds the facts in a change that the judge's own state has just taken.
+func (r *Journal) saw(change cluster.Change) {
 	switch {
 	case change.Node != nil:
 		r.add(Observed{change})
@@ -28,7 +28,7 @@ func (r *reader) saw(change cluster.Change) {
 	}
 }
 
-func (r *reader) reported(name string) {
+func (r *Journal) reported(name string) {
 	report := cmp.Or(r.state.ReportOf(name), &cluster.Report{})
 	runs, healthy := Runs{Node: name, Versions: map[string]string{}}, true
 	if d := r.state.DriverOf(name); d != nil {

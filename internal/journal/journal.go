@@ -10,10 +10,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"reflect"
 	"strings"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/refit-k8s/refit/events"
@@ -29,7 +29,11 @@ var ErrFenced = errors.New("another leader has written to the journal")
 
 // Entry is one step of a core. The first entries of a term, up to the one whose input is Synced, are its snapshot.
 type Entry struct {
-	Format int         `json:"format"`
+	Format int `json:"format"`
+	// Step counts the entries from 1, so that one that is lost shows.
+	Step uint64 `json:"step"`
+	// Cores is the [core.Version] of the leader whose term the entry begins.
+	Cores  int         `json:"cores,omitempty"`
 	Input  core.Input  `json:"input"`
 	Output core.Output `json:"output,omitzero"`
 	// Cursor is the sequence of the last event consumed from each stream.
@@ -38,28 +42,44 @@ type Entry struct {
 	Closed bool `json:"closed,omitempty"`
 }
 
+// Numbered returns the entry as this release writes it at some step.
+func (e Entry) Numbered(step uint64) Entry {
+	if e.Format, e.Step = Format, step; e.Input.Lead != nil {
+		e.Cores = core.Version
+	}
+	return e
+}
+
 // Journal is one service's record of one rollout. It is not safe for concurrent use.
 type Journal struct {
 	js      jetstream.JetStream
 	subject string
-	last    uint64
+	// last is the stream sequence of the latest entry, and step its own number.
+	last, step uint64
 }
 
 // Of returns a journal, which may be empty. Read it before appending to it.
 func Of(js jetstream.JetStream, service, rollout string) *Journal {
-	return &Journal{js: js, subject: "refit.journal." + service + "." + rollout}
+	return &Journal{js: js, subject: Subject(service, rollout)}
 }
+
+// Subject is where a service's journal of a rollout is stored.
+func Subject(service, rollout string) string { return "refit.journal." + service + "." + rollout }
 
 // Read hands over every entry, in order.
 func (j *Journal) Read(ctx context.Context, each func(Entry) error) error {
+	var parts Joiner
 	return tail.Stored(ctx, j.js, tail.Selection{Stream: events.StreamJournal, Subjects: []string{j.subject}}, func(m tail.Message) error {
-		entry, err := Decode(m.Data)
+		j.last = m.Sequence
+		text, _ := parts.Join(m)
+		entry, err := Decode(text)
 		if err != nil {
 			return fmt.Errorf("reading entry %d of %s: %w", m.Sequence, j.subject, err)
 		}
-		if j.last = m.Sequence; entry.Format == 0 {
+		if entry.Format == 0 {
 			return nil
 		}
+		j.step = entry.Step
 		return each(entry)
 	})
 }
@@ -69,54 +89,79 @@ func Decode(text []byte) (entry Entry, _ error) {
 	if len(text) == 0 {
 		return entry, nil
 	}
-	err := json.Unmarshal(text, &entry)
+	err := jsonv2.Unmarshal(text, &entry)
 	if entry.Format > Format {
-		return Entry{}, fmt.Errorf("it has journal format %d, and this release reads up to %d: upgrade Refit", entry.Format, Format)
+		return entry, Newer(entry.Format)
 	}
 	return entry, err
 }
 
+// ErrNewer is wrapped by the error that [Newer] returns.
+var ErrNewer = errors.New("upgrade Refit")
+
+// Newer is the error for an entry of a format above this release's.
+func Newer(format int) error {
+	return fmt.Errorf("it has journal format %d, and this release reads up to %d: %w", format, Format, ErrNewer)
+}
+
+// Compare returns, as JSON, the first decision in which two outputs differ. One that an output lacks is "nothing".
+func Compare(a, b core.Output) (first, second string, differ bool) {
+	if first, second, differ = compare(a.Events, b.Events); differ {
+		return first, second, true
+	}
+	return compare(a.Effects, b.Effects)
+}
+
+func compare[T any](a, b []T) (first, second string, differ bool) {
+	show := func(list []T, at int) string {
+		if at >= len(list) {
+			return "nothing"
+		}
+		text, _ := json.Marshal(list[at]) // a decision that has no JSON is recorded nowhere
+		return string(text)
+	}
+	if reflect.DeepEqual(a, b) {
+		return "", "", false
+	}
+	for at := range max(len(a), len(b)) {
+		if first, second = show(a, at), show(b, at); first != second {
+			return first, second, true
+		}
+	}
+	return "", "", false
+}
+
 // Append adds an entry, unless the journal has grown since it was last read or written here.
 func (j *Journal) Append(ctx context.Context, entry Entry) error {
-	entry.Format = Format
+	entry = entry.Numbered(j.step + 1)
 	text, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
-	ack, err := j.js.Publish(ctx, j.subject, text, jetstream.WithExpectLastSequencePerSubject(j.last))
-	if api := (*jetstream.APIError)(nil); errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
-		return ErrFenced
+	for _, m := range split(j.subject, text) {
+		ack, err := j.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(j.last))
+		if tail.Outraced(err) {
+			return ErrFenced
+		}
+		if err != nil {
+			return fmt.Errorf("appending %d bytes to %s: %w", len(text), j.subject, err)
+		}
+		j.last = ack.Sequence
 	}
-	if err != nil {
-		return fmt.Errorf("appending %d bytes to %s: %w", len(text), j.subject, err)
-	}
-	j.last = ack.Sequence
+	j.step = entry.Step
 	return nil
 }
 
-// List returns the rollouts for which a service has a journal, in order, and which of those journals are closed.
-func List(ctx context.Context, js jetstream.JetStream, service string) (rollouts []string, closed map[string]bool, err error) {
-	prefix := "refit.journal." + service + "."
-	stream, err := js.Stream(ctx, events.StreamJournal)
-	if err != nil {
-		return nil, nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(prefix+"*"))
-	if err != nil {
-		return nil, nil, err
-	}
-	closed = map[string]bool{}
-	for _, subject := range slices.Sorted(maps.Keys(info.State.Subjects)) {
-		last, err := stream.GetLastMsgForSubject(ctx, subject)
-		if err != nil {
-			return nil, nil, err
+// List returns the rollouts for which a service has a journal, and says of each whether it is closed.
+func List(ctx context.Context, js jetstream.JetStream, service string) (map[string]bool, error) {
+	prefix, closed := Subject(service, ""), map[string]bool{}
+	err := tail.Stored(ctx, js, tail.Selection{Stream: events.StreamJournal, Subjects: []string{prefix + "*"}, Latest: true}, func(m tail.Message) error {
+		text, _ := new(Joiner).Join(m) // a closing entry has one part
+		entry, err := Decode(text)
+		if closed[strings.TrimPrefix(m.Subject, prefix)] = entry.Closed; err != nil {
+			return fmt.Errorf("reading the end of %s: %w", m.Subject, err)
 		}
-		entry, err := Decode(last.Data)
-		if err != nil {
-			return nil, nil, fmt.Errorf("reading the end of %s: %w", subject, err)
-		}
-		rollout := strings.TrimPrefix(subject, prefix)
-		rollouts, closed[rollout] = append(rollouts, rollout), entry.Closed
-	}
-	return rollouts, closed, nil
+		return nil
+	})
+	return closed, err
 }

@@ -1,8 +1,10 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -80,24 +82,49 @@ func TestJournalsAreIndependentAndListed(t *testing.T) {
 	must(t, first.Append(ctx, step("a")))
 	must(t, Of(js, "skew", "r-3").Append(ctx, step("y")))
 	must(t, first.Append(ctx, Entry{Closed: true}))
-	rollouts, closed, err := List(ctx, js, "drain")
-	if err != nil || !slices.Equal(rollouts, []string{"r-1", "r-2"}) || !closed["r-1"] || closed["r-2"] || read(ctx, t, first) != "a" {
-		t.Errorf("got %v, %v, %v", rollouts, closed, err)
+	closed, err := List(ctx, js, "drain")
+	if err != nil || !maps.Equal(closed, map[string]bool{"r-1": true, "r-2": false}) || read(ctx, t, first) != "a" {
+		t.Errorf("got %v, %v", closed, err)
 	}
 }
 
 // Unlike an event, an entry is never passed over: the state after it would be wrong.
 func TestAnUnreadableEntryStopsTheReading(t *testing.T) {
 	ctx, js := start(t)
-	for text, want := range map[string]string{`{"format":2,"input":[]}`: "journal format 2, and this release reads up to 1", `{"format":1,"inp`: "unexpected end"} {
+	for text, want := range map[string]string{`{"format":2,"input":[]}`: "journal format 2, and this release reads up to 1", `{"format":1,"inp`: "unexpected EOF"} {
 		service := events.NewID()
 		_, err := js.Publish(ctx, "refit.journal."+service+".r-1", []byte(text))
 		must(t, err)
-		_, _, listing := List(ctx, js, service)
+		_, listing := List(ctx, js, service)
 		for _, err := range []error{Of(js, service, "r-1").Read(ctx, nil), listing} {
 			if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), service) {
 				t.Errorf("want %q and the journal's name, got %v", want, err)
 			}
 		}
+	}
+}
+
+func TestAnEntryOfAnySizeIsStoredWholeOrNotAtAll(t *testing.T) {
+	ctx, js := start(t)
+	large := Entry{Input: core.Input{ID: strings.Repeat("x", 3<<20)}}
+	must(t, Of(js, "drain", "r").Append(ctx, large))
+	// A writer dies before its last part.
+	for _, m := range split(Subject("drain", "r"), bytes.Repeat([]byte("{"), 3*partSize))[:2] {
+		_, err := js.PublishMsg(ctx, m)
+		must(t, err)
+	}
+	var steps []uint64
+	for range 2 {
+		j := Of(js, "drain", "r")
+		must(t, j.Read(ctx, func(e Entry) error {
+			if steps = append(steps, e.Step); e.Input.ID != large.Input.ID {
+				t.Errorf("step %d has %d bytes", e.Step, len(e.Input.ID))
+			}
+			return nil
+		}))
+		must(t, j.Append(ctx, large))
+	}
+	if !slices.Equal(steps, []uint64{1, 1, 2}) {
+		t.Errorf("the two readings gave steps %v", steps)
 	}
 }

@@ -97,7 +97,7 @@ func impurities(file *ast.File) (found []string) {
 
 // The cores take their types from events, which also holds the log's client. So its names are judged, and not its imports.
 func TestTheCoresArePure(t *testing.T) {
-	for _, core := range []string{"skew", "drain", "rollout"} {
+	for _, core := range []string{"skew", "drain", "rollout", "duty"} {
 		for dir, files := range reach(t, "internal/core/"+core, "events") {
 			for name, file := range files {
 				if found := impurities(file); len(found) > 0 {

@@ -19,6 +19,8 @@ import (
 type Settings struct {
 	Name, Store, Host string
 	Port              int
+	// MaxStore is in bytes. With zero, the server goes by the free space.
+	MaxStore int64
 	// Peers are the host:port of every server of a cluster, which listen for each other on RoutePort.
 	Peers     []string
 	RoutePort int
@@ -47,6 +49,11 @@ func Options(c *access.Credentials, s Settings) (*server.Options, error) {
 	}
 	o.ServerName, o.Host, o.Port, o.NoSigs = s.Name, s.Host, s.Port, true
 	o.JetStream, o.StoreDir, o.SyncAlways = true, s.Store, true
+	if s.MaxStore > 0 {
+		o.JetStreamMaxStore = s.MaxStore
+	}
+	// The server would ping a client that is still waiting to be admitted, which the client takes for a fault.
+	o.DisableShortFirstPing = true
 	o.TLSConfig, o.TLSTimeout = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS13}, tlsTimeout
 	if len(s.Peers) == 0 {
 		return o, nil

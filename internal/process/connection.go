@@ -58,9 +58,14 @@ func (c *connection) open(ctx context.Context) error {
 		return err
 	}
 	var connected atomic.Pointer[nats.Conn]
-	err = health.Serve(ctx, c.http, func() error {
-		if nc := connected.Load(); nc == nil || !nc.IsConnected() {
+	isConnected := func() bool { return connected.Load() != nil && connected.Load().IsConnected() }
+	health.Flag("refit_nats_connected", "1 while this process is connected to NATS.", isConnected)
+	err = health.Serve(ctx, c.Name, c.http, func() error {
+		switch {
+		case !isConnected():
 			return errors.New("not connected to NATS")
+		case c.Ready != nil:
+			return c.Ready()
 		}
 		return nil
 	})

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 	"k8s.io/klog/v2"
 
+	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/release"
 	"github.com/refit-k8s/refit/internal/service"
 )
@@ -28,6 +29,8 @@ type Program struct {
 	// Prepare, if set, checks the program's own flags before anything is connected to.
 	Prepare func() error
 	Run     func(context.Context, service.Env) error
+	// Ready, if set, says why a program that is connected to NATS is not ready yet.
+	Ready func() error
 }
 
 // Main parses the flags, connects, and runs until a signal.
@@ -41,7 +44,7 @@ func Main(p Program) {
 	level := flag.String("log-level", "info", "debug, info, warn or error")
 	if p.Node == nil {
 		flag.IntVar(&c.env.Streams.Replicas, "replicas", 1, "the replicas of each stream that has to be created")
-		flag.DurationVar(&c.env.Streams.Retention, "retention", 90*24*time.Hour, "how long streams that have to be created keep their messages")
+		flag.DurationVar(&c.env.Streams.Lease, "lease", bus.DefaultLease, "how long a leader may go unheard before a standby takes over; the same for every service")
 	}
 	version := flag.Bool("version", false, "print the version, and exit")
 	if flag.Parse(); *version {
@@ -53,6 +56,8 @@ func Main(p Program) {
 	switch {
 	case c.nats == "" || flag.NArg() > 0:
 		err = errors.New("give the NATS server with --nats URL, and no other arguments: see --help")
+	case p.Node == nil && c.env.Streams.Lease < time.Second:
+		err = errors.New("give a --lease of at least 1s")
 	case *insecure == (c.credentials != ""):
 		err = errors.New("give --credentials DIR, which refit-nats init or the chart makes; or else --insecure")
 	case err == nil && p.Prepare != nil:

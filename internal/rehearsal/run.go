@@ -1,11 +1,11 @@
 package rehearsal
 
 import (
-	"container/heap"
 	"strconv"
 	"time"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/agenda"
 	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/core"
 	"github.com/refit-k8s/refit/internal/core/drain"
@@ -25,7 +25,7 @@ type run struct {
 	choice placement.Choice
 
 	now      time.Time
-	agenda   agenda
+	agenda   agenda.Agenda
 	ids      int
 	finished bool
 
@@ -124,10 +124,7 @@ func (r *run) apply(c cluster.Change) {
 // advanceClock moves to the next thing that is due, and reports whether there is one.
 // The cores' timers count only if they are soaks or retries: a deadline is what being stuck ends in.
 func (r *run) advanceClock() bool {
-	var next time.Time
-	if len(r.agenda) > 0 {
-		next = r.agenda[0].at
-	}
+	next := r.agenda.First()
 	horizon := r.now.Add(time.Duration(r.spec.VerifyTimeout) / 2)
 	if wake := r.orchestrator.Wake(); !wake.IsZero() && wake.Before(horizon) && (next.IsZero() || wake.Before(next)) {
 		next = wake
@@ -135,34 +132,11 @@ func (r *run) advanceClock() bool {
 	if next.IsZero() {
 		return false
 	}
-	for r.now = next; len(r.agenda) > 0 && !r.agenda[0].at.After(r.now); {
-		heap.Pop(&r.agenda).(appointment).do()
+	for r.now = next; !r.agenda.First().IsZero() && !r.agenda.First().After(r.now); {
+		_, do := r.agenda.Next()
+		do()
 	}
 	return true
 }
 
-func (r *run) after(d events.Duration, do func()) {
-	r.ids++
-	heap.Push(&r.agenda, appointment{r.now.Add(time.Duration(d)), r.ids, do})
-}
-
-type appointment struct {
-	at    time.Time
-	order int
-	do    func()
-}
-
-// agenda is a heap of what is to happen.
-type agenda []appointment
-
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a agenda) Less(i, j int) bool {
-	return a[i].at.Before(a[j].at) || (a[i].at.Equal(a[j].at) && a[i].order < a[j].order)
-}
-func (a *agenda) Push(item any) { *a = append(*a, item.(appointment)) }
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
-}
+func (r *run) after(d events.Duration, do func()) { r.agenda.Add(r.now.Add(time.Duration(d)), do) }

@@ -13,8 +13,8 @@ import (
 
 // Event adds one event as a line of progress, with its findings beneath.
 func (p *Page) Event(e events.Event) {
-	text, findings := describe(e)
-	p.Line("%s  %s%s", e.Time.Local().Format(time.TimeOnly), prefix(e.Node), text)
+	text, findings := Describe(e)
+	p.Line("%s  %s%s", e.Time.Local().Format(cmp.Or(p.Clock, time.TimeOnly)), prefix(e.Node), text)
 	var below Page
 	below.Findings(findings)
 	for line := range strings.Lines(below.String()) {
@@ -61,7 +61,8 @@ func notableChange(n *events.NodeChanged) bool {
 	return true
 }
 
-func describe(e events.Event) (string, []events.Finding) {
+// Describe tells an event in a line, and returns the findings that go beneath it.
+func Describe(e events.Event) (string, []events.Finding) {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested:
 		return fmt.Sprintf("%s requested by %s", data.Spec.Kind, data.User), nil
@@ -78,7 +79,7 @@ func describe(e events.Event) (string, []events.Finding) {
 	case *events.RolloutFinished:
 		return fmt.Sprintf("%s: %s", data.Outcome, data.Reason), data.Findings
 	case *events.NodeChanged:
-		return fmt.Sprintf("%s: %s", data.Phase, data.Reason), nil
+		return string(data.Phase) + ": " + data.Reason, nil
 	case *events.Instruction:
 		return strings.TrimSpace(fmt.Sprintf("%s asks to %s %s", data.User, data.Verb, data.Pod)), nil
 	case *events.InstructionAnswered:
@@ -89,6 +90,14 @@ func describe(e events.Event) (string, []events.Finding) {
 		return fmt.Sprintf("allowed=%t: %s", data.Allowed, data.Reason), data.Findings
 	case *events.VersionsChanged:
 		return describeVersions(data.ClusterStatus), nil
+	case *events.ClusterStatus:
+		return describeVersions(*data), nil
+	case *events.KubeletStatus:
+		return fmt.Sprintf("kubelet %s, ready=%t, says its %s", data.Version, data.Ready, data.Reporter), nil
+	case *events.PodStatus:
+		return fmt.Sprintf("%d pod(s) on page %d of %d, says its %s", len(data.Pods), data.Page+1, data.Pages, data.Reporter), nil
+	case *events.Pool:
+		return fmt.Sprintf("pool %s (%s): paused=%t, by %s", data.Name, data.Selector, data.Paused, data.User), nil
 	}
 	return describeWork(e)
 }

@@ -12,7 +12,11 @@ import (
 )
 
 // Page is text under construction.
-type Page struct{ text strings.Builder }
+type Page struct {
+	// Clock is the layout of an event's time. It defaults to the time of day.
+	Clock string
+	text  strings.Builder
+}
 
 // Line adds a line.
 func (p *Page) Line(format string, args ...any) {
@@ -60,17 +64,25 @@ func (p *Page) spell(findings []events.Finding, spelt int) {
 			}
 		}
 		for at, f := range said {
-			p.Line("  %s", f.Message)
-			for depth, link := range f.Chain {
-				p.Line("    %s└ %s", strings.Repeat("  ", min(depth, 2)), link)
+			if at < len(said)-1 && said[at+1].Fix == f.Fix {
+				f.Fix = ""
 			}
-			if at == len(said)-1 || said[at+1].Fix != f.Fix {
-				p.Line("    Fix: %s", f.Fix)
-			}
+			p.Cause(f.Message, f.Chain, f.Fix)
 		}
 		if len(rest) > 0 {
 			p.Line("  Likewise %s. -o json has them all.", fleet.List(rest))
 		}
+	}
+}
+
+// Cause adds a message, the chain that leads to its root cause, and its fix if it has one.
+func (p *Page) Cause(message string, chain []string, fix string) {
+	p.Line("  %s", message)
+	for depth, link := range chain {
+		p.Line("    %s└ %s", strings.Repeat("  ", min(depth, 2)), link)
+	}
+	if fix != "" {
+		p.Line("    Fix: %s", fix)
 	}
 }
 

@@ -31,6 +31,8 @@ type Reporter struct {
 	Source string
 	// Decorate, if set, adds what only the node's own agent knows.
 	Decorate func(*events.KubeletStatus)
+	// Reported, if set, is called when a kubelet's status has been stored.
+	Reported func()
 	// Noticed, if set, is told of each node that appears or is deleted.
 	Noticed func(node string, gone bool)
 
@@ -229,7 +231,7 @@ func (r *Reporter) publish(ctx context.Context, name string) error {
 	var changed []events.Payload
 	for page, pods := range now.pages {
 		if before == nil || len(before.pages) != len(now.pages) || !reflect.DeepEqual(before.pages[page], pods) {
-			changed = append(changed, &events.PodStatus{Reporter: now.kubelet.Reporter, Page: page, Pages: len(now.pages), Pods: pods})
+			changed = append(changed, &events.PodStatus{NodeUID: now.kubelet.NodeUID, Reporter: now.kubelet.Reporter, Page: page, Pages: len(now.pages), Pods: pods})
 		}
 	}
 	if before == nil || !reflect.DeepEqual(before.kubelet, now.kubelet) {
@@ -241,6 +243,9 @@ func (r *Reporter) publish(ctx context.Context, name string) error {
 		if err := r.Log.Publish(ctx, e); err != nil {
 			r.update(name, func(n *node) bool { n.said = nil; return true })
 			return err
+		}
+		if _, is := data.(*events.KubeletStatus); is && r.Reported != nil {
+			r.Reported()
 		}
 	}
 	return nil

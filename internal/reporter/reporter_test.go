@@ -37,7 +37,7 @@ func start(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{T: t, ctx: natstest.Context(t), api: apitest.Start(t)}
 	var err error
-	f.bus, err = bus.Setup(f.ctx, natstest.Start(t).Connect(), events.SetupOptions{})
+	f.bus, err = bus.Setup(f.ctx, natstest.Start(t).Connect(), bus.Options{})
 	f.must(err)
 	client, err := kube.New(&rest.Config{Host: f.api.URL})
 	f.must(err)

@@ -2,232 +2,159 @@ package service
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/engine"
 	"github.com/refit-k8s/refit/internal/journal"
+	"github.com/refit-k8s/refit/internal/tail"
+	"github.com/refit-k8s/refit/internal/view"
 )
 
-// batch bounds the changes in one journal entry, to keep it well under NATS's payload limit.
-const batch = 100
-
-// leader is the loop's own state for one term.
+// leader is one term's ports to NATS and the API server, and the loop that turns its engine.
 type leader struct {
 	Service
 	*Term
-	lease    *bus.Term
-	live     *cluster.State
-	machines []*machine
-	closed   map[string]bool
-	cursor   map[string]uint64
+	lease *bus.Term
 }
 
-// machine is a core with its journal. The standing one has neither rollout nor journal.
-type machine struct {
-	rollout string
-	core    core.Core
-	journal *journal.Journal
-	cursor  map[string]uint64
-	// current says that the core knows of this term, and may decide in it.
-	current bool
-}
-
-func (l *leader) newMachine(rollout string) *machine {
-	m := &machine{rollout: rollout, core: l.New(), cursor: maps.Clone(l.cursor)}
-	if rollout != "" {
-		m.journal = journal.Of(l.JS, l.Name, rollout)
+func (l *leader) run(ctx context.Context) error {
+	e := engine.New(l.Role, l, l.ID(), l.lease.Epoch)
+	began := time.Now()
+	if err := l.takeOver(ctx, e); err != nil {
+		return err
 	}
-	return m
-}
-
-func (l *leader) loop(ctx context.Context) error {
-	timer := time.NewTimer(time.Hour)
-	defer timer.Stop()
+	zerolog.Ctx(ctx).Info().Uint64("epoch", l.lease.Epoch).Dur("took", time.Since(began)).Msg("leading")
+	leading.WithLabelValues(l.Name).Set(1)
+	defer leading.WithLabelValues(l.Name).Set(0)
 	for {
-		next := time.Hour
-		for _, m := range l.machines {
-			if wake := m.core.Wake(); !wake.IsZero() {
-				next = min(next, time.Until(wake))
-			}
+		letters, oldest := l.inbox.take()
+		if err := e.Turn(ctx, letters); err != nil {
+			return err
 		}
-		timer.Reset(next)
+		if len(letters) > 0 {
+			decisionDelay.WithLabelValues(l.Name).Observe(time.Since(oldest).Seconds())
+		}
+		var due <-chan time.Time
+		if wake := e.Wake(); !wake.IsZero() {
+			due = time.After(time.Until(wake))
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-timer.C:
+		case <-due:
 		case <-l.inbox.ready:
 		}
-		if err := l.turn(ctx); err != nil {
-			return err
-		}
 	}
 }
 
-func (l *leader) turn(ctx context.Context) (err error) {
-	for _, letter := range l.inbox.take() {
-		switch {
-		case letter.event != nil:
-			err = l.route(ctx, *letter.event)
-		case letter.outcome == nil:
-			err = l.spread(ctx, l.absorb(letter.changes), nil)
-		case slices.Contains(l.machines, letter.to):
-			err = l.step(ctx, letter.to, core.Input{Outcomes: []core.Outcome{*letter.outcome}})
-		}
-		if err != nil {
-			return err
-		}
+func (l *leader) takeOver(ctx context.Context, e *engine.Engine) error {
+	if err := l.Start(ctx, l.Term); err != nil {
+		return err
 	}
-	for _, m := range slices.Clone(l.machines) {
-		if wake := m.core.Wake(); err == nil && !wake.IsZero() && !time.Now().Before(wake) {
-			err = l.step(ctx, m, core.Input{Timer: true})
-		}
+	if err := l.followStatus(ctx); err != nil {
+		return err
 	}
-	return err
+	past, err := l.past(ctx)
+	if err != nil {
+		return err
+	}
+	letters, _ := l.inbox.take()
+	cursors, err := e.Recover(ctx, letters, past)
+	if err != nil {
+		return err
+	}
+	l.Group.Go(func() error {
+		return l.Follow(ctx, events.Query{Subjects: []string{"refit.log.>"}, Sequence: cursors[events.StreamLog] + 1}, l.receive, nil)
+	})
+	l.Group.Go(func() error {
+		return l.FollowAgents(ctx, tail.Selection{Stream: events.StreamResults, Sequence: cursors[events.StreamResults] + 1}, l.receive, nil)
+	})
+	return nil
 }
 
-// absorb applies changes to the live picture, and returns those that made a difference.
-func (l *leader) absorb(changes []cluster.Change) (applied []cluster.Change) {
-	for _, change := range changes {
-		if !l.live.Apply(change) {
-			continue
-		}
-		applied = append(applied, change)
-		if change.Node != nil && change.Gone {
-			applied = append(applied, l.absorb(remains(l.live, change.Node.Name))...)
+func (l *leader) past(ctx context.Context) (past engine.Past, err error) {
+	past = engine.Past{Last: map[string]uint64{}, Unfinished: map[string]uint64{}}
+	if past.Closed, err = journal.List(ctx, l.JS, l.Name); err != nil {
+		return past, err
+	}
+	for _, stream := range []string{events.StreamLog, events.StreamResults} {
+		if past.Last[stream], err = l.LastSequence(ctx, stream); err != nil {
+			return past, err
 		}
 	}
-	return applied
+	rollouts, err := l.Rollouts(ctx)
+	for _, r := range rollouts {
+		if !r.Finished {
+			past.Unfinished[r.ID] = r.Sequence
+		}
+	}
+	return past, err
 }
 
-func (l *leader) spread(ctx context.Context, changes []cluster.Change, except *machine) error {
-	for some := range slices.Chunk(changes, batch) {
-		for _, m := range slices.Clone(l.machines) {
-			if m == except || !m.current {
-				continue
+func (l *leader) followStatus(ctx context.Context) error {
+	caughtUp := make(chan struct{})
+	l.Group.Go(func() error {
+		return l.FollowAgents(ctx, tail.Selection{Stream: events.StreamStatus, Subjects: l.Reads}, func(e events.Event) error {
+			if l.Heard != nil {
+				l.Heard(e)
 			}
-			if err := l.step(ctx, m, core.Input{Changes: some}); err != nil {
-				return err
-			}
-		}
+			l.inbox.add(engine.Letter{Status: &e})
+			return nil
+		}, func() { close(caughtUp) })
+	})
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-caughtUp:
+	}
+	if l.CaughtUp != nil {
+		l.CaughtUp()
 	}
 	return nil
 }
 
-func (l *leader) route(ctx context.Context, e events.Event) error {
-	at := slices.IndexFunc(l.machines, func(m *machine) bool { return m.rollout == e.Rollout })
-	if at < 0 && l.Opens(e) && !l.closed[e.Rollout] {
-		l.machines = slices.DeleteFunc(l.machines, func(m *machine) bool { return m.journal == nil })
-		at, l.machines = len(l.machines), append(l.machines, l.newMachine(e.Rollout))
-		l.machines[at].cursor[e.Stream] = e.Sequence - 1
-		if err := l.resync(ctx, l.machines[at]); err != nil {
-			return err
+func (l *leader) receive(e events.Event) error {
+	if l.Takes(e) {
+		if l.Before != nil {
+			l.Before(e)
 		}
-	}
-	l.cursor[e.Stream] = e.Sequence
-	if at < 0 || e.Sequence <= l.machines[at].cursor[e.Stream] {
-		return nil
-	}
-	m := l.machines[at]
-	_, finished := e.Data.(*events.RolloutFinished)
-	// The last event stays ahead of the cursor, so that a crash before the journal is closed meets it again.
-	if !finished {
-		m.cursor[e.Stream] = e.Sequence
-	}
-	if err := l.step(ctx, m, core.Input{Events: []events.Event{e}}); err != nil || !finished {
-		return err
-	}
-	if err := l.close(ctx, m); err != nil {
-		return err
-	}
-	return l.stand(ctx)
-}
-
-func (l *leader) close(ctx context.Context, m *machine) error {
-	l.machines, l.closed[m.rollout] = slices.DeleteFunc(l.machines, func(other *machine) bool { return other == m }), true
-	return m.journal.Append(ctx, journal.Entry{Input: stamp(core.Input{}), Closed: true})
-}
-
-func (l *leader) stand(ctx context.Context) error {
-	if !l.Standing || len(l.machines) > 0 {
-		return nil
-	}
-	l.machines = []*machine{l.newMachine("")}
-	return l.resync(ctx, l.machines[0])
-}
-
-// resync begins a machine's term, and records how the cluster differs from what its core last saw: at first, all of it.
-func (l *leader) resync(ctx context.Context, m *machine) error {
-	m.current = true
-	inputs := []core.Input{{Lead: &core.Lead{Rollout: m.rollout, Log: l.ID(), Epoch: l.lease.Epoch}}}
-	for some := range slices.Chunk(l.live.ChangesFrom(m.core.World()), batch) {
-		inputs = append(inputs, core.Input{Changes: some})
-	}
-	for _, in := range append(inputs, core.Input{Synced: true}) {
-		if err := l.step(ctx, m, in); err != nil {
-			return err
-		}
+		l.inbox.add(engine.Letter{Event: &e})
 	}
 	return nil
 }
 
-func stamp(in core.Input) core.Input {
-	in.Time, in.ID = time.Now().UTC(), events.NewID()
-	return in
-}
+// Stamp and the next three implement [engine.Ports].
+func (*leader) Stamp() (time.Time, string) { return time.Now().UTC(), events.NewID() }
 
-// step records, and then acts.
-func (l *leader) step(ctx context.Context, m *machine, in core.Input) error {
-	in = stamp(in)
-	out := m.core.Step(in)
-	if in.Changes = out.Applied; in.OnlyChanges() && len(in.Changes) == 0 {
-		return nil
+func (l *leader) Journal(rollout string) engine.Journal { return journal.Of(l.JS, l.Name, rollout) }
+
+func (l *leader) Publish(ctx context.Context, e events.Event) error {
+	if err := l.Bus.Publish(ctx, e); err != nil {
+		return err
 	}
-	if m.journal != nil {
-		if err := m.journal.Append(ctx, journal.Entry{Input: in, Output: out, Cursor: m.cursor}); err != nil {
-			return err
-		}
-	}
-	for _, effect := range out.Effects {
+	zerolog.Ctx(ctx).Debug().Str("type", e.Type()).Str("node", e.Node).Str("rollout", e.Rollout).Msg("decided")
+	decisions.WithLabelValues(l.Name, e.Type()).Inc()
+	if notice, worth := view.NoticeOf(e); worth && e.Node != "" {
 		l.Group.Go(func() error {
-			l.inbox.add(letter{outcome: new(l.Perform(ctx, effect, l.lease.Leading)), to: m})
+			if err := l.kube.Announce(ctx, e, notice.Reason, notice.Text, notice.Kind != view.Routine); err != nil {
+				zerolog.Ctx(ctx).Debug().Err(err).Msg("no Kubernetes Event was made")
+			}
 			return nil
 		})
 	}
-	if err := l.publish(ctx, out.Events); err != nil {
-		return err
-	}
-	return l.spread(ctx, l.absorb(peerChange(m)), m)
-}
-
-func (l *leader) publish(ctx context.Context, decided []events.Event) error {
-	for _, e := range decided {
-		if err := l.Publish(ctx, e); err != nil {
-			return err
-		}
-		zerolog.Ctx(ctx).Debug().Str("type", e.Type()).Str("node", e.Node).Str("rollout", e.Rollout).Msg("decided")
-		// The next standing core starts from this, and must not wait for it to come back from the stream.
-		if status, ok := e.Data.(*events.ClusterStatus); ok {
-			l.live.Apply(cluster.Change{Status: status})
-		}
-	}
 	return nil
 }
 
-// peerChange tells the other rollouts of an orchestrator where this one stands.
-func peerChange(m *machine) []cluster.Change {
-	rollout, ok := m.core.(interface{ Peer() *cluster.Peer })
-	if !ok {
+func (l *leader) Perform(ctx context.Context, rollout string, e core.Effect) {
+	l.Group.Go(func() error {
+		outcome := l.Service.Perform(ctx, e, l.lease.Leading)
+		effects.WithLabelValues(l.Name, e.Kind(), string(outcome.Answer)).Inc()
+		l.inbox.add(engine.Letter{Outcome: &outcome, Rollout: rollout})
 		return nil
-	}
-	if peer := rollout.Peer(); peer != nil {
-		return []cluster.Change{{Peer: peer}}
-	}
-	return []cluster.Change{{Peer: &cluster.Peer{ID: m.rollout}, Gone: true}}
+	})
 }

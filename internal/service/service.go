@@ -1,9 +1,7 @@
-// Package service is the shell around a core: it elects a leader, feeds the core, records
-// each step in the journal, and only then publishes the decisions and performs the effects.
+// Package service is the shell around an engine: it elects a leader, and gives the engine its ways to NATS and the API server.
 //
-// One goroutine owns every core and the live picture of the cluster. Watches,
-// consumers and effects reach it through an inbox. Any error ends the leader's term, and the
-// next term starts from the journals: there is one way to recover, and every restart exercises it.
+// One goroutine owns the engine. Watches, consumers and effects reach it through an inbox. Any error ends the
+// leader's term, and the next term starts from the journals: there is one way to recover, and every restart exercises it.
 package service
 
 import (
@@ -20,6 +18,7 @@ import (
 	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/engine"
 	"github.com/refit-k8s/refit/internal/kube"
 )
 
@@ -27,7 +26,7 @@ import (
 type Env struct {
 	NATS    *nats.Conn
 	Kube    *kube.Client
-	Streams events.SetupOptions
+	Streams bus.Options
 	// Credentials and the key that is in them are nil in a program that runs embedded or insecure.
 	Credentials  *access.Credentials
 	SigningKey   ed25519.PrivateKey
@@ -38,20 +37,13 @@ type Env struct {
 
 // Service is what sets one service apart from the others.
 type Service struct {
-	Name string
-	New  func() core.Core
-	// Opens picks the event at which a rollout gets a core, and Wants the later ones that the core needs.
-	Opens, Wants func(events.Event) bool
+	core.Role
 	// Reads are the subjects of the status stream that it consumes.
 	Reads []string
-	// Standing keeps a core running, with no journal, while no rollout has one.
-	Standing bool
 	// Start begins a term's watches, and returns when they have listed everything.
 	Start func(context.Context, *Term) error
 	// Perform carries out one effect.
 	Perform func(ctx context.Context, e core.Effect, leading func() bool) core.Outcome
-	// Diverged, if set, gives the event with which to give up a rollout whose journal this release would have decided otherwise.
-	Diverged func() events.Payload
 }
 
 // Term is what a service's own code gets of one leader's term.
@@ -66,21 +58,25 @@ type Term struct {
 	CaughtUp func()
 
 	inbox *inbox
+	kube  *kube.Client
 }
 
 // Put hands changes to the cores.
-func (t *Term) Put(changes ...cluster.Change) { t.inbox.add(letter{changes: changes}) }
+func (t *Term) Put(changes ...cluster.Change) { t.inbox.add(engine.Letter{Changes: changes}) }
 
 // Run stands by, leads, and stands by again, until the context ends.
 func Run(ctx context.Context, env Env, s Service) {
 	const breather = 500 * time.Millisecond
 	log := zerolog.Ctx(ctx).With().Str("service", s.Name).Logger()
 	ctx = log.WithContext(ctx)
+	leading.WithLabelValues(s.Name).Set(0)
+	failures := termsFailed.WithLabelValues(s.Name)
 	for {
 		err := lead(ctx, env, s)
 		if ctx.Err() != nil {
 			return
 		}
+		failures.Inc()
 		log.Warn().Err(err).Msg("not leading; trying again")
 		if bus.Sleep(ctx, breather) != nil {
 			return
@@ -100,13 +96,7 @@ func lead(ctx context.Context, env Env, s Service) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return lease.Keep(ctx) })
-	group.Go(func() error {
-		l := &leader{Service: s, Term: &Term{Bus: b, Group: group, inbox: newInbox()}, lease: lease, live: cluster.New(), cursor: map[string]uint64{}}
-		if err := l.takeOver(ctx); err != nil {
-			return err
-		}
-		zerolog.Ctx(ctx).Info().Uint64("epoch", lease.Epoch).Int("rollouts", len(l.machines)).Msg("leading")
-		return l.loop(ctx)
-	})
+	l := &leader{Service: s, Term: &Term{Bus: b, Group: group, inbox: newInbox(), kube: env.Kube}, lease: lease}
+	group.Go(func() error { return l.run(ctx) })
 	return group.Wait()
 }

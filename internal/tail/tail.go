@@ -3,8 +3,10 @@ package tail
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -14,13 +16,17 @@ type Selection struct {
 	Subjects []string
 	Sequence uint64
 	Since    time.Time
+	// Latest starts with the last message on each subject.
+	Latest bool
 }
 
 // Message is one stored message.
 type Message struct {
 	Stream   string
 	Sequence uint64
+	Time     time.Time
 	Subject  string
+	Header   nats.Header
 	Data     []byte
 }
 
@@ -65,6 +71,8 @@ func (s Selection) start() (jetstream.DeliverPolicy, uint64, *time.Time) {
 	switch {
 	case s.Sequence > 0:
 		return jetstream.DeliverByStartSequencePolicy, s.Sequence, nil
+	case s.Latest:
+		return jetstream.DeliverLastPerSubjectPolicy, 0, nil
 	case !s.Since.IsZero():
 		return jetstream.DeliverByStartTimePolicy, 0, &s.Since
 	}
@@ -76,5 +84,11 @@ func deliver(msg jetstream.Msg, handle Handler) (*jetstream.MsgMetadata, error) 
 	if err != nil {
 		return nil, err
 	}
-	return meta, handle(Message{Stream: meta.Stream, Sequence: meta.Sequence.Stream, Subject: msg.Subject(), Data: msg.Data()})
+	return meta, handle(Message{Stream: meta.Stream, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Subject: msg.Subject(), Header: msg.Headers(), Data: msg.Data()})
+}
+
+// Outraced reports whether a compare-and-set lost. A replicated stream has a code of its own for that.
+func Outraced(err error) bool {
+	var api *jetstream.APIError
+	return errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }

@@ -3,6 +3,7 @@ package tail
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -204,5 +205,13 @@ func TestDurableRefusesANameThatReadsOtherSubjects(t *testing.T) {
 	}
 	if err := read("s.0"); !strings.Contains(err.Error(), "use another name") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestALostRaceIsKnownByEitherCode(t *testing.T) {
+	for code, want := range map[jetstream.ErrorCode]bool{10071: true, 10164: true, jetstream.JSErrCodeStreamNotFound: false} {
+		if Outraced(fmt.Errorf("nats: %w", &jetstream.APIError{ErrorCode: code})) != want {
+			t.Errorf("code %d: want %t", code, want)
+		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/Masterminds/semver/v3"
 )
@@ -25,7 +27,8 @@ type Version struct {
 	release *semver.Version // without any vendor suffix, which semver would take for a prerelease
 	exact   bool
 	vendor  string
-	text    string
+	// text is as it was given, and bare without the suffix.
+	text, bare string
 }
 
 // Parse reads "1.34", "v1.34.3", " V1.34.3 ", "v1.30.13-eks-e269113" and their like.
@@ -41,15 +44,33 @@ func Parse(text string) (Version, error) {
 		return Version{}, fmt.Errorf("%.60q is not a version: write it like 1.34 or 1.34.3", text)
 	}
 	prerelease := strings.TrimSuffix(m[4]+"."+m[5], ".") // RKE2 and k3s write rc1 for rc.1
-	return Version{
+	v := Version{
 		release: semver.New(number(m[1]), number(m[2]), number(m[3]), prerelease, ""),
 		exact:   m[3] != "", vendor: m[6], text: strings.TrimLeft(text, "vV"),
-	}, nil
+	}
+	if v.bare = v.release.String(); !v.exact {
+		v.bare = fmt.Sprintf("%d.%d", v.release.Major(), v.release.Minor())
+	}
+	return v, nil
 }
+
+// A cluster has a few versions, which are read for each of its nodes many times a second.
+var (
+	remembered      sync.Map
+	rememberedCount atomic.Int64
+)
+
+const maxRemembered = 1000
 
 // Read is Parse for what a cluster reports, where an unreadable version is a fact rather than an error.
 func Read(text string) Version {
+	if v, known := remembered.Load(text); known {
+		return v.(Version)
+	}
 	v, _ := Parse(text)
+	if len(text) <= maxLength && rememberedCount.Add(1) <= maxRemembered {
+		remembered.Store(strings.Clone(text), v)
+	}
 	return v
 }
 
@@ -88,14 +109,7 @@ func (v Version) String() string {
 
 // Release returns the version without its vendor's suffix.
 func (v Version) Release() Version {
-	switch {
-	case !v.Known():
-		return v
-	case !v.exact:
-		v.text = fmt.Sprintf("%d.%d", v.release.Major(), v.release.Minor())
-	default:
-		v.vendor, v.text = "", v.release.String()
-	}
+	v.vendor, v.text = "", v.bare
 	return v
 }
 
@@ -107,6 +121,9 @@ func Compare(a, b Version) int {
 	}
 	if !a.exact || !b.exact {
 		return cmp.Or(cmp.Compare(a.release.Major(), b.release.Major()), cmp.Compare(a.Minor(), b.Minor()))
+	}
+	if a.text == b.text {
+		return 0
 	}
 	if order := a.release.Compare(b.release); order != 0 {
 		return order

@@ -26,6 +26,8 @@ type Rollout struct {
 	Nodes []*Node `json:"nodes"`
 	// Done counts the nodes of the present step that are through.
 	Done int `json:"done"`
+
+	byName map[string]*Node
 }
 
 // Node is where one node stands.
@@ -39,8 +41,11 @@ type Node struct {
 }
 
 // InHand reports whether the rollout is still dealing with the node.
-func (n *Node) InHand() bool {
-	return !slices.Contains([]events.Phase{events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver}, n.Phase)
+func (n *Node) InHand() bool { return InHand(n.Phase) }
+
+// InHand reports whether a node in some phase is being dealt with.
+func InHand(phase events.Phase) bool {
+	return !slices.Contains([]events.Phase{"", events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver}, phase)
 }
 
 // Query picks a rollout's events from the log.
@@ -58,17 +63,10 @@ func Load(ctx context.Context, log *events.Log, id string) (*Rollout, error) {
 }
 
 // New returns the view of a rollout before any event.
-func New(id string) *Rollout { return &Rollout{ID: id, Nodes: []*Node{}} }
+func New(id string) *Rollout { return &Rollout{ID: id, Nodes: []*Node{}, byName: map[string]*Node{}} }
 
 // Node returns a node that the rollout has touched, or nil.
-func (r *Rollout) Node(name string) *Node {
-	for _, n := range slices.Backward(r.Nodes) {
-		if n.Name == name {
-			return n
-		}
-	}
-	return nil
-}
+func (r *Rollout) Node(name string) *Node { return r.byName[name] }
 
 // AwaitsRelease reports whether the rollout is idle because a node is in its operator's hands.
 func (r *Rollout) AwaitsRelease() bool {
@@ -104,7 +102,7 @@ func (r *Rollout) applyToNode(e events.Event) {
 	if data, ok := e.Data.(*events.NodeChanged); ok {
 		if n == nil {
 			n = &Node{Name: e.Node}
-			r.Nodes = append(r.Nodes, n)
+			r.Nodes, r.byName[e.Node] = append(r.Nodes, n), n
 		}
 		if n.Phase != data.Phase {
 			n.Since = e.Time

@@ -4,49 +4,56 @@ package orchestrator
 import (
 	"context"
 
-	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/core"
 	"github.com/refit-k8s/refit/internal/core/rollout"
 	"github.com/refit-k8s/refit/internal/kube"
+	"github.com/refit-k8s/refit/internal/retention"
 	"github.com/refit-k8s/refit/internal/service"
 )
 
-// Run runs the service until the context ends. The namespace, if any, is that of the installation.
-func Run(ctx context.Context, env service.Env, namespace string) {
+// Options are the orchestrator's own settings.
+type Options struct {
+	// Namespace, if any, is that of the installation.
+	Namespace string
+	Retention retention.Policy
+	// Webhook may be nil.
+	Webhook *Webhook
+}
+
+// Run runs the service until the context ends.
+func Run(ctx context.Context, env service.Env, options Options) {
 	service.Run(ctx, env, service.Service{
-		Name: rollout.Name,
-		New:  func() core.Core { return rollout.New(nil) },
-		Opens: func(e events.Event) bool {
-			_, requested := e.Data.(*events.RolloutRequested)
-			return requested
-		},
-		Wants: rollout.Wants,
-		Start: func(ctx context.Context, t *service.Term) error {
-			if !env.Embedded {
-				lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: namespace, Holder: "an installed Refit: use it with --nats " + bus.Redact(env.NATS.ConnectedUrl())}
-				if namespace != "" {
-					lock.Holder = "the Refit that is installed in namespace " + namespace + ": to use it, ask to be bound to its role refit-operator"
-				}
-				if err := lock.Take(ctx); err != nil {
-					return err
-				}
-				t.Group.Go(func() error { return lock.Keep(ctx) })
-			}
-			platform, err := env.Kube.Feed(ctx, t.Put, append([]kube.Kind{kube.Nodes, kube.Unscheduled}, kube.Surroundings...)...)
-			t.Put(cluster.Change{Platform: platform})
-			return err
-		},
+		Role:  rollout.Role,
+		Start: func(ctx context.Context, t *service.Term) error { return start(ctx, t, env, options) },
 		Perform: func(ctx context.Context, e core.Effect, leading func() bool) core.Outcome {
 			if e.Query != nil {
 				return query(ctx, e)
 			}
 			return env.Kube.Perform(ctx, e, leading)
 		},
-		Diverged: func() events.Payload {
-			return &events.RolloutFinished{Outcome: events.Failed, Reason: "another release of Refit began this rollout, and this one cannot continue it: " +
-				"start it again, which takes over the nodes that it had in hand"}
-		},
 	})
+}
+
+func start(ctx context.Context, t *service.Term, env service.Env, options Options) error {
+	// What needs only NATS comes first: with a full store or no API server, it is what helps.
+	t.Group.Go(func() error { options.Retention.Keep(ctx, t.Bus); return nil })
+	if options.Webhook != nil {
+		t.Group.Go(func() error { options.Webhook.Run(ctx, t.Log); return nil })
+	}
+	if !env.Embedded {
+		t.Group.Go(func() error { return exposeRollouts(ctx, t.Bus) })
+		lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: options.Namespace, Holder: "an installed Refit: use it with --nats " + bus.Redact(env.NATS.ConnectedUrl())}
+		if options.Namespace != "" {
+			lock.Holder = "the Refit that is installed in namespace " + options.Namespace + ": to use it, ask to be bound to its role refit-operator"
+		}
+		if err := lock.Take(ctx); err != nil {
+			return err
+		}
+		t.Group.Go(func() error { return lock.Keep(ctx) })
+	}
+	platform, err := env.Kube.Feed(ctx, t.Put, append([]kube.Kind{kube.Nodes, kube.Unscheduled}, kube.Surroundings...)...)
+	t.Put(cluster.Change{Platform: platform})
+	return err
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core"
 	"github.com/refit-k8s/refit/internal/core/skew"
 	"github.com/refit-k8s/refit/internal/fleet"
 	"github.com/refit-k8s/refit/internal/kube"
@@ -32,15 +31,8 @@ type Options struct {
 // Run runs the service until the context ends.
 func Run(ctx context.Context, env service.Env, options Options) {
 	service.Run(ctx, env, service.Service{
-		Name:     skew.Name,
-		New:      func() core.Core { return skew.New() },
-		Reads:    []string{"refit.status.*.kubelet", "refit.cluster.status"},
-		Standing: true,
-		Opens: func(e events.Event) bool {
-			_, started := e.Data.(*events.RolloutStarted)
-			return started && skew.Wants(e)
-		},
-		Wants: skew.Wants,
+		Role:  skew.Role,
+		Reads: []string{"refit.status.*.kubelet", "refit.cluster.status"},
 		Start: func(ctx context.Context, t *service.Term) error { return start(ctx, t, env, options) },
 	})
 }

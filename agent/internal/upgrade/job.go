@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -139,6 +140,8 @@ func (w *work) runWith(ctx context.Context, env []string, args ...string) error 
 	return nil
 }
 
+var failedCheck = regexp.MustCompile(`\[ERROR [^\]]+\]: .*`)
+
 // lastLine remembers what a program said last, which is most often why it failed.
 type lastLine struct{ tail []byte }
 
@@ -152,6 +155,10 @@ func (l *lastLine) String() string {
 	text, _, _ := strings.Cut(string(l.tail), "To see the stack trace of this error") // kubeadm's last words
 	if text = strings.TrimSpace(text); text == "" {
 		return ""
+	}
+	// kubeadm's last line says only that its checks failed.
+	if checks := failedCheck.FindAllString(text, -1); len(checks) > 0 {
+		return fmt.Sprintf(" (%.900s)", strings.Join(checks, "; "))
 	}
 	return fmt.Sprintf(" (%.300s)", text[strings.LastIndex(text, "\n")+1:])
 }

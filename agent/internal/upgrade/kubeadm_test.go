@@ -180,3 +180,10 @@ func TestAVersionWithShellCharactersRunsNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestKubeadmsFailedChecksAreTheReason(t *testing.T) {
+	said := lastLine{[]byte("[preflight] Some fatal errors occurred:\n\t[ERROR A]: one\n\t[ERROR B]: two\nerror: preflight checks failed\n")}
+	if got := said.String(); got != " ([ERROR A]: one; [ERROR B]: two)" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -129,3 +129,18 @@ metadata: {name: refit-lock, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit-lock}
 subjects:
   - {kind: ServiceAccount, name: refit-orchestrator, namespace: {{ .Release.Namespace }}}
+---
+# Events on nodes are kept in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: refit-events, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: refit-events, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit-events}
+subjects:
+  - {kind: ServiceAccount, name: refit-drain, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: refit-orchestrator, namespace: {{ .Release.Namespace }}}

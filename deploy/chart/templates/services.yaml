@@ -2,6 +2,7 @@
 {{- $replicas := int .Values.services.replicas | default (ternary 1 2 (eq (include "refit.nodeCount" .) "1")) }}
 {{- range $part := list "skew" "drain" "orchestrator" }}
 {{- with $ }}
+{{- $webhook := and (eq $part "orchestrator") .Values.webhook.secret }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -35,11 +36,20 @@ spec:
             - {{ print "--nats=" (include "refit.natsURL" .) | quote }}
             - --credentials=/etc/refit-credentials
             - --replicas={{ include "refit.natsReplicas" . }}
-            - --retention={{ .Values.services.retention }}
+            - --lease={{ .Values.services.lease }}
             - --http=:8080
             - --log-level={{ .Values.logLevel }}
             {{- if ne $part "drain" }}
             - --namespace={{ .Release.Namespace }}
+            {{- end }}
+            {{- if eq $part "orchestrator" }}
+            - --retention={{ .Values.services.retention }}
+            - --keep-rollouts={{ int .Values.services.keepRollouts }}
+            - --keep-size={{ .Values.services.keepSize }}
+            {{- end }}
+            {{- if $webhook }}
+            - --webhook-file=/etc/refit-webhook/url
+            - {{ print "--cluster-name=" (replace "$" "$$" .Values.webhook.clusterName) | quote }}
             {{- end }}
             {{- if eq $part "skew" }}
             - --policy={{ .Values.services.policy }}
@@ -49,7 +59,14 @@ spec:
           {{- include "refit.probes" . | nindent 10 }}
           volumeMounts:
             - {name: credentials, mountPath: /etc/refit-credentials, readOnly: true}
+            {{- if $webhook }}
+            - {name: webhook, mountPath: /etc/refit-webhook, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $webhook }}
+        - name: webhook
+          secret: {secretName: {{ quote $webhook }}, defaultMode: 0440}
+        {{- end }}
         - name: credentials
           secret: {secretName: refit-services, defaultMode: 0440}
 ---

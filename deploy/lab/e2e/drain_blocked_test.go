@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -40,6 +41,10 @@ func (d *drainLab) wantOneBlocker(run *labtest.Run, evicted int, chain []string,
 	run.Exits(0, "no longer blocked by "+d.key("etcd"), "node/"+f.Node+" drained")
 	if _, refused := d.evictions(lab.RefitUser, ""); len(refused) > 0 {
 		d.T.Errorf("%d evictions were refused", len(refused))
+	}
+	report, _ := postmortem(d.Cluster)
+	for _, link := range chain {
+		wantWentWrong(d.Cluster, report, f.Node+`: BudgetExhausted.*`+regexp.QuoteMeta(link))
 	}
 }
 

@@ -41,6 +41,8 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 		announced.Release()
 		run.Exits(0)
 		wantClaim(c, metrics, hop.to, hop.to, host.Kubelet, hop.to, events.Available)
+		report, _ := postmortem(c)
+		wantWentWrong(c, report, `cp-1: VersionNotRunning.*`+hop.component+` to run.*\(it runs `+hop.runs+`\).*the cluster's version as `+from)
 		from = hop.to
 	}
 
@@ -63,6 +65,8 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 	proxy.Release()
 	run.Exits(0)
 	wantClaim(c, metrics, "1.34.3", "1.34.3", host.KubeProxy, "1.34.3", events.Available)
+	report, _ := postmortem(c)
+	wantWentWrong(c, report, `w-1: NodeFailed.*upgrade-kubelet 1.34.3.*the cluster's version as `+from)
 }
 
 // installWithMetrics returns the URL of the skew service's.

@@ -40,6 +40,8 @@ func TestNoNodeReturnsWhileItsKubeletIsUpgrading(t *testing.T) {
 	holds("w-1", newBeforeItsCommandEnds, func() { wantKubelets(c, "1.33.4", "w-1") })
 	first.Exits(0, "upgrade to 1.33.4 succeeded")
 	wantKubelets(c, "1.33.4")
+	report, _ := postmortem(c)
+	wantWentWrong(c, report, `cp-2: VersionNotRunning.*kubelet to run 1.33.4 \(it runs 1.32.3\)`, `w-1: VersionBeforeResult.*while upgrade-kubelet was still running`)
 
 	earlierResults := strike(c, "cp-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Slow})
 	ownResultTwice := strike(c, "cp-2", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})

@@ -1,12 +1,15 @@
 package labtest
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/refit-k8s/refit/deploy/lab"
 	"github.com/refit-k8s/refit/internal/access"
+	"github.com/refit-k8s/refit/internal/archive"
 	"github.com/refit-k8s/refit/internal/bus"
 )
 
@@ -16,10 +19,10 @@ func (c *Cluster) Install(noAgent ...string) *Cluster {
 	return c.InstallWith(lab.Options{NoAgent: noAgent})
 }
 
-// InstallWith is Install with the NoAgent and Args of options.
+// InstallWith is Install with the options that [lab.Lab.InstallRefit] takes.
 func (c *Cluster) InstallWith(options lab.Options) *Cluster {
 	c.T.Helper()
-	options.Bin, c.installed = bin, true
+	options.Bin, c.installed = cmp.Or(options.Bin, bin), true
 	c.Must(c.InstallRefit(c.T.Context(), options))
 	c.AwaitAgents()
 	return c
@@ -48,4 +51,30 @@ func (c *Cluster) withInstalled(ctx context.Context, use func(*bus.Bus) error) e
 		return err
 	}
 	return use(b)
+}
+
+// Bin is the folder of the programs under test.
+func Bin() string { return bin }
+
+// Remember keeps the installed Refit's records so far for the invariant checker, should the log lose them.
+func (c *Cluster) Remember() {
+	c.T.Helper()
+	c.Must(c.withInstalled(c.T.Context(), func(b *bus.Bus) error {
+		all, err := b.Rollouts(c.T.Context())
+		for _, r := range all {
+			if err == nil && !slices.ContainsFunc(c.remembered, func(a *archive.Archive) bool { return a.Rollout == r.ID }) {
+				var record *archive.Archive
+				record, err = archive.Gather(c.T.Context(), b, r)
+				c.remembered = append(c.remembered, record)
+			}
+		}
+		return err
+	}))
+}
+
+// LoseLog has NATS lose all its data, under a Refit that is running.
+func (c *Cluster) LoseLog() {
+	c.T.Helper()
+	c.Remember()
+	c.Must(c.NATS.Wipe())
 }

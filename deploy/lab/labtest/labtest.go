@@ -18,6 +18,7 @@ import (
 	"github.com/refit-k8s/refit/deploy/lab/scenario"
 	"github.com/refit-k8s/refit/deploy/lab/witness"
 	"github.com/refit-k8s/refit/deploy/lab/workload"
+	"github.com/refit-k8s/refit/internal/archive"
 )
 
 // Version is the shared control plane's. Its nodes may start older, and can be upgraded to it.
@@ -63,6 +64,7 @@ type Cluster struct {
 	state string
 	// installed says that the lab runs Refit, and charted that the chart does.
 	installed, charted bool
+	remembered         []*archive.Archive
 }
 
 // Shared gives the test its own nodes on a control plane that has no Node, as in a managed cluster.

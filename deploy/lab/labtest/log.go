@@ -112,6 +112,11 @@ func (c *Cluster) Verdict(ctx context.Context) (result invariant.Result, err err
 	if err != nil {
 		return result, err
 	}
+	for _, old := range c.remembered {
+		if !slices.ContainsFunc(records, func(a *archive.Archive) bool { return a.Rollout == old.Rollout }) {
+			records = append(records, old)
+		}
+	}
 	return c.Witness.Judge(ctx, records...)
 }
 
@@ -126,8 +131,10 @@ func (c *Cluster) checkInvariants() {
 
 func (c *Cluster) showLogs() {
 	for _, name := range []string{lab.Orchestrator, lab.Drain, lab.Skew} {
-		if p := c.Process(name); p != nil {
-			c.T.Logf("the end of %s's log:\n%s", name, p.LogTail(8))
+		for _, name := range []string{name, lab.Standby(name)} {
+			if p := c.Process(name); p != nil {
+				c.T.Logf("the end of %s's log:\n%s", name, p.LogTail(8))
+			}
 		}
 	}
 	logs, _ := filepath.Glob(filepath.Join(c.LogDir(), "pod-*.log"))

@@ -158,3 +158,16 @@ func spawn(spec Spec) (*child, error) {
 	}
 	return &child{process: cmd.Process, exited: exited}, nil
 }
+
+// Resident returns the bytes that the process has in memory, or 0 if it is not running.
+func (p *Process) Resident() float64 { return p.memory("VmRSS") }
+
+// Peak returns the most that Resident has been.
+func (p *Process) Peak() float64 { return p.memory("VmHWM") }
+
+func (p *Process) memory(field string) (bytes float64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, _ = fmt.Sscan(rest, &bytes)
+	return bytes * 1024
+}

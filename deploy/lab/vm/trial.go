@@ -59,7 +59,8 @@ func (t trial) rollout(ctx context.Context, args ...string) (before, after sight
 	return before, after, errors.Join(
 		same("Refit's own pods", after.refitPods, before.refitPods),
 		changed("the workload's pod", after.workloadPods, before.workloadPods),
-		inOrder(func() error { return t.refit(ctx, "export", "--out", record) }, func() error { return checkLog(record) }),
+		inOrder(func() error { return t.refit(ctx, "export", "--out", record) }, func() error { return checkLog(record) },
+			func() error { return t.refit(ctx, "replay", record, "--verify") }),
 	)
 }
 

@@ -16,6 +16,15 @@ import (
 // Name is the service's name in events and journals.
 const Name = "drain"
 
+// Role is the drain service's.
+var Role = core.Role{
+	Name: Name, New: func() core.Core { return New(nil) }, Wants: Wants,
+	Opens: func(e events.Event) bool {
+		_, started := e.Data.(*events.RolloutStarted)
+		return started
+	},
+}
+
 // Core is the drain core.
 type Core struct {
 	core.Base
@@ -36,6 +45,8 @@ type Core struct {
 	// forced holds the operators' unanswered instructions to delete a pod, by its UID.
 	forced map[string]events.Event
 	surges map[string]*surge
+	// undoing says that a surge is being taken back.
+	undoing bool
 }
 
 // drain is one attempt to empty one node.
@@ -73,7 +84,7 @@ func (c *Core) Step(in core.Input) core.Output {
 	if in.Synced {
 		c.recover()
 	}
-	for _, e := range in.Events {
+	for _, e := range c.Unheard(in.Events) {
 		c.consume(e)
 	}
 	for _, o := range in.Outcomes {
@@ -83,11 +94,14 @@ func (c *Core) Step(in core.Input) core.Output {
 		c.Because(d.cause)
 		c.advance(d, len(c.Applied())+len(in.Outcomes)+len(in.Events) > 0)
 	}
-	if c.restoreSurges() {
+	if c.undoing = !c.restoreSurges(); !c.undoing {
 		c.drains = slices.DeleteFunc(c.drains, c.finish)
 	}
 	return c.End()
 }
+
+// Undoing reports whether a drain or a surge has yet to end.
+func (c *Core) Undoing() bool { return len(c.drains) > 0 || c.undoing }
 
 // Rules returns the rollout's rules, once it has started.
 func (c *Core) Rules() *eviction.Rules { return c.rules }
@@ -124,6 +138,12 @@ func (c *Core) consume(e events.Event) {
 	case *events.DrainCancelled:
 		if d := c.drainOf(e.Node); d != nil && d.Drain == data.Drain {
 			d.end(events.Aborted, data.Reason)
+		}
+	case *events.RolloutFinished:
+		for _, d := range c.drains {
+			if d.ending == nil {
+				d.end(events.Aborted, "the rollout has ended")
+			}
 		}
 	case *events.CommandResult:
 		if d := c.drainOf(e.Node); d != nil && d.check.command == data.Command && data.Status == events.CommandSucceeded {

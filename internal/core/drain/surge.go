@@ -15,7 +15,9 @@ import (
 
 // surge is this rollout's dealings with one Deployment. Whether it is surged is read from the object.
 type surge struct {
-	budget   string
+	budget string
+	// adopted is the rollout whose surge this one has found, and takes back.
+	adopted  string
 	inFlight bool
 	retry    time.Time
 	backoff  time.Duration
@@ -27,7 +29,7 @@ type surge struct {
 func (c *Core) adoptSurges() {
 	for key, w := range c.State.Workloads {
 		if w.Scale.SurgedBy != "" && !c.spec.NoLock {
-			c.surges[key] = &surge{}
+			c.surges[key] = &surge{adopted: w.Scale.SurgedBy}
 		}
 	}
 }
@@ -93,7 +95,7 @@ func (c *Core) restoreSurges() (settled bool) {
 	settled = true
 	for _, key := range slices.Sorted(maps.Keys(c.surges)) {
 		s, w := c.surges[key], c.State.Workloads[key]
-		if w != nil && w.Scale.SurgedBy != "" && (w.Scale.Overridden() || !c.needs(w)) {
+		if w != nil && w.Scale.SurgedBy != "" && (w.Scale.SurgedBy == c.Rollout || w.Scale.SurgedBy == s.adopted) && (w.Scale.Overridden() || !c.needs(w)) {
 			c.scale(s, w, w.Scale.Undone())
 			settled = false
 		}

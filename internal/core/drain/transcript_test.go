@@ -133,7 +133,7 @@ func (s *transcript) change(changes ...cluster.Change) *transcript {
 }
 
 func (s *transcript) event(node string, data events.Payload) *transcript {
-	return s.step(core.Input{Events: []events.Event{{ID: "cause", Node: node, Data: data}}})
+	return s.step(core.Input{Events: []events.Event{{ID: events.NewID(), Node: node, Data: data}}})
 }
 
 func (s *transcript) drain(node string) *transcript {

@@ -108,7 +108,7 @@ func (c *Core) choose(t *trial) (*cluster.Node, events.RolloutWaiting) {
 		return why.Reason == ""
 	}
 	var contending []*cluster.Node
-	down, weighed := c.ledger(), 0
+	down, weighed := c.ledger(nil), 0
 	for name := range c.candidates(down) {
 		n := c.State.Nodes[name]
 		if n == nil {
@@ -117,7 +117,7 @@ func (c *Core) choose(t *trial) (*cluster.Node, events.RolloutWaiting) {
 			return c.choose(t)
 		}
 		switch why := c.objectTo(n, down); {
-		case !passes(why) && (why.Reason == "PoolPaused" || why.Reason == "PoolLimit"):
+		case !passes(why) && (why.Reason == "PoolPaused" || why.Reason == "PoolLimit" || why.Reason == "AgentSilent"):
 			continue
 		case why.Reason != "":
 		case t != nil && t.contends(name):
@@ -158,13 +158,15 @@ func (c *Core) candidates(down []string) iter.Seq[string] {
 
 // ledger lists the nodes that count against the limits: those in hand, and those down or
 // cordoned for any other reason. A plain drain, which leaves its cordons, counts only its own in progress.
-func (c *Core) ledger() []string {
+func (c *Core) ledger(counts func(int, *visit) bool) []string {
 	var down []string
 	if c.Spec.Kind != events.KindDrain {
 		down = c.State.Unavailable()
 	}
-	for _, v := range c.visits {
-		down = append(down, v.node)
+	for at, v := range c.visits {
+		if counts == nil || counts(at, v) {
+			down = append(down, v.node)
+		}
 	}
 	slices.Sort(down)
 	return slices.Compact(down)
@@ -178,26 +180,22 @@ func (c *Core) objectTo(n *cluster.Node, down []string) events.RolloutWaiting {
 	if c.isPeer(n.Hold.Mark.Rollout) {
 		return waitFor("AnotherRollout", "another rollout has %s in hand", n.Name)
 	}
+	// Without its driver there is also no telling whether the step has to drain the node.
+	if c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.step.Part, n.Name)) > 0 {
+		return waitFor("AgentSilent", "the agent on %s is silent: start it, or go on without the node by refit skip", n.Name)
+	}
 	if c.Spec.Kind == events.KindRelease {
 		return events.RolloutWaiting{}
 	}
-	if c.drains(c.State, c.step.Part, n.Name) {
-		if c.State.Listings[n.Name] == nil {
-			return waitFor("NodeUnreported", "nothing has reported the pods on %s: check that the skew service is running", n.Name)
-		}
-		if wait := c.overLimit(n, down); wait.Reason != "" {
-			return wait
-		}
+	drains := c.drains(c.State, c.step.Part, n.Name)
+	switch {
+	case drains && c.State.Listings[n.Name] == nil:
+		return waitFor("NodeUnreported", "nothing has reported the pods on %s: check that the skew service is running", n.Name)
+	case len(c.visits) > 0 && (c.isControlPlane(n.Name) || (drains && c.Spec.Pacing.OneZone && c.zoneOf(c.visits[0].node) != c.zoneOf(n.Name))):
+		return c.waitForVisits()
 	}
-	if c.isControlPlane(n.Name) {
-		if len(c.visits) > 0 {
-			return c.waitForVisits()
-		}
-		_, unhealthy := fleet.EtcdMembers(c.State, fleet.ControlPlane(c.State))
-		// A plain drain leaves etcd's static pod running.
-		if unhealthy = slices.DeleteFunc(unhealthy, func(node string) bool { return node == n.Name }); len(unhealthy) > 0 && c.Spec.Kind != events.KindDrain {
-			return waitFor("QuorumAtRisk", "the etcd member on %s is not healthy, so no other control-plane node may go down", unhealthy...)
-		}
+	if wait := c.risk(n, drains, down); wait.Reason != "" {
+		return wait
 	}
 	if c.step.Part != "" {
 		if verdict := fleet.Judge(c.State, fleet.PolicyFor(c.State, c.Spec.Policy), n.Name, c.step.Part, version.Read(c.step.Version)); !verdict.Allowed {
@@ -207,10 +205,33 @@ func (c *Core) objectTo(n *cluster.Node, down []string) events.RolloutWaiting {
 	return events.RolloutWaiting{}
 }
 
-func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
-	if c.Spec.Pacing.OneZone && len(c.visits) > 0 && c.zoneOf(c.visits[0].node) != c.zoneOf(n.Name) {
-		return c.waitForVisits()
+// risk says why the cluster cannot spare a node, beside those that are down.
+func (c *Core) risk(n *cluster.Node, drains bool, down []string) (wait events.RolloutWaiting) {
+	if drains {
+		wait = c.overLimit(n, down)
 	}
+	// A plain drain leaves etcd's static pod running.
+	if wait.Reason != "" || !c.isControlPlane(n.Name) || c.Spec.Kind == events.KindDrain {
+		return wait
+	}
+	_, unhealthy := fleet.EtcdMembers(c.State, fleet.ControlPlane(c.State))
+	if unhealthy = slices.DeleteFunc(unhealthy, func(node string) bool { return node == n.Name }); len(unhealthy) > 0 {
+		return waitFor("QuorumAtRisk", "the etcd member on %s is not healthy, so no other control-plane node may go down", unhealthy...)
+	}
+	return wait
+}
+
+// secondThoughts says why a node that was admitted, and is not yet marked, can no longer be spared.
+// A verdict or an API server can take minutes, in which another node may go down.
+func (c *Core) secondThoughts(v *visit, n *cluster.Node) string {
+	if n.Hold.Mark.Rollout == c.Rollout || v.begun || c.holds.inFlight[n.Name] || c.Spec.Kind == events.KindRelease {
+		return ""
+	}
+	ahead := slices.Index(c.visits, v)
+	return c.risk(n, v.drains, c.ledger(func(at int, other *visit) bool { return at < ahead || (at > ahead && other.marked) })).Message
+}
+
+func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
 	if slices.Contains(down, n.Name) {
 		return events.RolloutWaiting{}
 	}
@@ -218,6 +239,11 @@ func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
 		others := slices.DeleteFunc(slices.Clone(down), func(node string) bool { return c.visitOf(node) != nil })
 		if len(others) == 0 {
 			return c.waitForVisits()
+		}
+		if !slices.ContainsFunc(others, func(node string) bool { return !c.State.Nodes[node].Hold.Mark.Work }) {
+			wait := waitFor("Unavailable", "%s, whose work in another rollout is not verified, counts against --max-unavailable: see refit why, and refit release", others...)
+			wait.Idle = true
+			return wait
 		}
 		return waitFor("Unavailable", "%s, down or cordoned for other reasons, counts against --max-unavailable: bring it back, or start again with a higher limit", others...)
 	}

@@ -96,7 +96,7 @@ func (cmd *command) what() string {
 
 func (cmd *command) failure() string {
 	text := fmt.Sprintf("%s: %s", cmd.what(), cmp.Or(cmd.result.Reason, string(cmd.result.Status)))
-	if lines := strings.Split(strings.TrimSpace(cmd.result.Output), "\n"); lines[0] != "" {
+	if lines := strings.Split(strings.TrimSpace(cmd.result.Output), "\n"); lines[0] != "" && !strings.Contains(text, lines[len(lines)-1]) {
 		text += fmt.Sprintf(" (%.300q)", lines[len(lines)-1])
 	}
 	return text

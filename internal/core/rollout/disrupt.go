@@ -64,10 +64,14 @@ func (c *Core) admitted(v *visit, n *cluster.Node) move {
 			return goTo(leaving, reason)
 		}
 	}
+	if reason := c.secondThoughts(v, n); reason != "" {
+		v.exit = exit{phase: pending, reason: "it is put back: " + reason}
+		return goTo(leaving, v.exit.reason)
+	}
 	v.cordon = v.cordon || v.drains
 	switch {
 	case !c.hold(n, c.inHand(v, n, v.cordon)):
-		return c.quietly(v, "the node to be marked"+c.holdTrouble())
+		return c.quietly(v, "the node to be marked"+c.holdTrouble(v))
 	case c.Spec.Kind == events.KindRelease:
 		c.workEnded(v, c.Now)
 		return goTo(verifying, "the operator has released it")
@@ -100,11 +104,11 @@ func (c *Core) quietly(v *visit, waitingFor string) move {
 	return c.stay(v, waitingFor)
 }
 
-func (c *Core) holdTrouble() string {
-	if c.holds.trouble == "" {
-		return ""
+func (c *Core) holdTrouble(v *visit) string {
+	if trouble := c.holds.trouble[v.node]; trouble != "" {
+		return " (" + trouble + ")"
 	}
-	return " (" + c.holds.trouble + ")"
+	return ""
 }
 
 func (c *Core) cordoned(v *visit, n *cluster.Node) move {
@@ -295,7 +299,7 @@ func (c *Core) run(v *visit, n *cluster.Node) (m move, done bool) {
 		if cmd.sent {
 			return move{}, false
 		}
-		return c.quietly(v, "the node to be marked"+c.holdTrouble()), false
+		return c.quietly(v, "the node to be marked"+c.holdTrouble(v)), false
 	}
 	if trouble := c.drive(cmd); trouble != "" {
 		return c.fail(v, events.Failed, trouble), false

@@ -1,6 +1,8 @@
 package rollout
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/refit-k8s/refit/internal/cluster"
@@ -16,18 +18,30 @@ type holds struct {
 	retry    map[string]time.Time
 	// sweep lists the nodes, not in hand, whose holds have yet to be put right. again are those begun.
 	sweep, again []string
-	// trouble is the latest error, while there is one.
-	trouble string
+	// trouble is the latest error by node, while there is one.
+	trouble map[string]string
 }
 
-func newHolds() holds { return holds{inFlight: map[string]bool{}, retry: map[string]time.Time{}} }
+func newHolds() holds {
+	return holds{inFlight: map[string]bool{}, retry: map[string]time.Time{}, trouble: map[string]string{}}
+}
+
+func (h *holds) firstTrouble() string {
+	if len(h.trouble) == 0 {
+		return ""
+	}
+	node := slices.Min(slices.Collect(maps.Keys(h.trouble)))
+	return "cannot change node " + node + ": " + h.trouble[node]
+}
 
 // hold moves a node towards a hold, and reports whether the node has it.
 func (c *Core) hold(n *cluster.Node, want cluster.Hold) bool {
 	if c.holds.inFlight[n.Name] {
 		return false
 	}
-	if n.Hold != want && !c.Waiting(c.holds.retry[n.Name]) {
+	if n.Hold == want {
+		delete(c.holds.trouble, n.Name)
+	} else if !c.Waiting(c.holds.retry[n.Name]) {
 		c.holds.inFlight[n.Name] = true
 		c.Do(core.Effect{Hold: &core.SetHold{Node: n.Name, UID: n.UID, From: n.Hold, To: want}})
 	}
@@ -38,8 +52,12 @@ func (c *Core) held(o core.Outcome) {
 	node := o.Effect.Hold.Node
 	delete(c.holds.inFlight, node)
 	delete(c.holds.retry, node)
-	if c.holds.trouble = ""; o.Answer != core.Done && o.Answer != core.Outdated {
-		c.holds.retry[node], c.holds.trouble = c.Now.Add(time.Second), "cannot change node "+node+": "+o.Message
+	delete(c.holds.trouble, node)
+	if o.Answer == core.Done || o.Answer == core.Outdated {
+		return
+	}
+	if c.holds.retry[node] = c.Now.Add(time.Second); o.Answer != core.Gone {
+		c.holds.trouble[node] = o.Message
 	}
 }
 

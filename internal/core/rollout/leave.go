@@ -112,7 +112,7 @@ func (c *Core) leaving(v *visit, n *cluster.Node) move {
 		want = n.Hold // never marked, or already undone
 	}
 	if !c.hold(n, want) {
-		return c.quietly(v, "Refit's changes to be undone"+c.holdTrouble())
+		return c.quietly(v, "Refit's changes to be undone"+c.holdTrouble(v))
 	}
 	if end == handedOver && v.begun && v.exit.outcome == "" {
 		v.exit.outcome = events.Failed
@@ -129,7 +129,7 @@ func (c *Core) leaving(v *visit, n *cluster.Node) move {
 // undoHooks runs the after-return hooks for a node whose before-drain hooks have run. One that fails does not hold the node.
 func (c *Core) undoHooks(v *visit, n *cluster.Node) (m move, done bool) {
 	if v.cordon = false; v.command == nil && !c.hold(n, c.inHand(v, n, false)) {
-		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble()), false
+		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble(v)), false
 	}
 	m, done = c.runHooks(v, n, &v.after)
 	if !done && (v.command == nil || c.Due(v.deadline)) {

@@ -136,7 +136,9 @@ func (c *Core) advanceVisits() {
 func (c *Core) advance(v *visit) bool {
 	n := c.State.Nodes[v.node]
 	if reason := c.lost(v, n); reason != "" {
-		c.cancelDrain(v, reason)
+		if c.cancelDrain(v, reason); v.drain != "" {
+			c.stopping[v.drain] = c.after(c.Spec.VerifyTimeout)
+		}
 		c.announce(v, goTo(skipped, reason))
 		return false
 	}

@@ -5,6 +5,7 @@ package rollout
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,6 +17,17 @@ import (
 
 // Name is the service's name in events and journals.
 const Name = "orchestrator"
+
+// Role is the orchestrator's.
+var Role = core.Role{
+	Name: Name, New: func() core.Core { return New(nil) }, Wants: Wants,
+	Opens: func(e events.Event) bool {
+		_, requested := e.Data.(*events.RolloutRequested)
+		return requested
+	},
+	Diverged: &events.RolloutFinished{Outcome: events.Failed, Reason: "another release of Refit began this rollout, and this one cannot continue it: " +
+		"start it again, which takes over the nodes that it had in hand"},
+}
 
 // Core is the orchestrator's core, for one rollout.
 type Core struct {
@@ -41,6 +53,9 @@ type Core struct {
 	// putBack holds the nodes that have had their second chance at a drain.
 	putBack map[string]bool
 
+	// stopping holds the cancelled drains of nodes that have gone, and until when the rollout waits for each to undo its surges.
+	stopping map[string]time.Time
+
 	pause  *events.RolloutPaused
 	ending *events.RolloutFinished
 	said   events.RolloutWaiting
@@ -54,7 +69,7 @@ type Core struct {
 // New returns a core that knows nothing yet. See [core.NewBase] for borrowed.
 func New(borrowed *cluster.State) *Core {
 	return &Core{
-		Base: core.NewBase(Name, borrowed), left: map[string]events.Outcome{}, putBack: map[string]bool{},
+		Base: core.NewBase(Name, borrowed), left: map[string]events.Outcome{}, putBack: map[string]bool{}, stopping: map[string]time.Time{},
 		holds: newHolds(), staging: staging{done: map[staged]bool{}},
 	}
 }
@@ -71,7 +86,7 @@ func (c *Core) Step(in core.Input) core.Output {
 	for _, o := range in.Outcomes {
 		c.learn(o)
 	}
-	for _, e := range in.Events {
+	for _, e := range c.Unheard(in.Events) {
 		c.Because(e.ID)
 		c.consume(e)
 	}
@@ -139,7 +154,7 @@ func (c *Core) consume(e events.Event) {
 			v.verdict = data
 		}
 	case *events.DrainFinished:
-		if v != nil && v.drain == data.Drain {
+		if delete(c.stopping, data.Drain); v != nil && v.drain == data.Drain {
 			v.drain, v.cancelled, v.drained = "", false, data
 		}
 	}
@@ -164,7 +179,8 @@ func (c *Core) decide() {
 // proceed starts whatever may start, and returns why nothing more does.
 func (c *Core) proceed() events.RolloutWaiting {
 	if c.ending != nil {
-		if len(c.visits) == 0 && c.swept() {
+		maps.DeleteFunc(c.stopping, func(_ string, deadline time.Time) bool { return c.Due(deadline) })
+		if len(c.visits)+len(c.stopping) == 0 && c.swept() {
 			c.finish(*c.ending)
 		}
 		return c.waitForVisits()
@@ -187,7 +203,7 @@ func (c *Core) proceed() events.RolloutWaiting {
 	case len(c.queue) == 0:
 		return c.waitForVisits()
 	case !c.swept():
-		return events.RolloutWaiting{Reason: "Steering", Message: cmp.Or(c.holds.trouble, "steering new pods away from the nodes still to come")}
+		return events.RolloutWaiting{Reason: "Steering", Message: cmp.Or(c.holds.firstTrouble(), "steering new pods away from the nodes still to come")}
 	}
 	return c.admit()
 }
@@ -196,7 +212,7 @@ func (c *Core) waitForVisits() events.RolloutWaiting {
 	if at := slices.IndexFunc(c.visits, (*visit).awaitsOperator); at >= 0 && !c.moving() {
 		return events.RolloutWaiting{Reason: "Operator", Message: fmt.Sprintf("%s: %s", c.visits[at].node, c.visits[at].said.Reason), Idle: true}
 	}
-	return events.RolloutWaiting{Reason: "NodesInHand", Message: cmp.Or(c.holds.trouble, "waiting for the nodes in hand")}
+	return events.RolloutWaiting{Reason: "NodesInHand", Message: cmp.Or(c.holds.firstTrouble(), "waiting for the nodes in hand")}
 }
 
 func (c *Core) moving() bool {

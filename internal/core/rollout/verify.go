@@ -104,7 +104,7 @@ func (c *Core) rollBack(v *visit, cause string) bool {
 
 func (c *Core) returning(v *visit, n *cluster.Node) move {
 	if v.command == nil && !c.hold(n, c.inHand(v, n, false)) {
-		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble())
+		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble(v))
 	}
 	if m, done := c.runHooks(v, n, &v.after); !done {
 		return m
@@ -127,7 +127,7 @@ func (c *Core) recovering(v *visit, n *cluster.Node) move {
 		return goTo(leaving, v.exit.reason)
 	}
 	if v.marked = false; !c.hold(n, n.Hold.Undone()) {
-		return c.quietly(v, "the mark to be removed"+c.holdTrouble())
+		return c.quietly(v, "the mark to be removed"+c.holdTrouble(v))
 	}
 	c.tempo.note(v, c.Now)
 	if n.Hold.Cordoned {

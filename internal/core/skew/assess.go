@@ -36,10 +36,31 @@ func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
 	}
 	short := status.Desired != "" && history[0].State == partial
 	status.Current = c.current(f.Oldest(), version.Read(status.Desired), short).String()
+	c.holdBack(&status)
 	status.Conditions = []events.Condition{
 		f.Upgradeable(policy), c.progressing(status, lagging), c.degraded(f, status, lagging), f.Available(),
 	}
 	return status
+}
+
+// holdBack keeps a claim from rising while some node has no report, in which an older instance may be yet to show.
+func (c *Core) holdBack(status *events.ClusterStatus) {
+	if !slices.ContainsFunc(c.State.NodeNames(), func(node string) bool { return c.State.ReportOf(node) == nil }) {
+		return
+	}
+	lower := func(claim *string, earlier string) {
+		if was := version.Read(earlier); !was.Known() || was.Older(version.Read(*claim)) {
+			*claim = was.String()
+		}
+	}
+	lower(&status.Current, c.status.Current)
+	for at, now := range status.Components {
+		earlier := ""
+		if was := slices.IndexFunc(c.status.Components, func(was events.ComponentVersions) bool { return was.Name == now.Name }); was >= 0 {
+			earlier = c.status.Components[was].Current
+		}
+		lower(&status.Components[at].Current, earlier)
+	}
 }
 
 // survey adds, as unknown, each component that a node ran earlier in this upgrade and does not show now.

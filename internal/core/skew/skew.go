@@ -17,6 +17,15 @@ import (
 // Name is the service's name in events and journals.
 const Name = "skew"
 
+// Role is the skew service's.
+var Role = core.Role{
+	Name: Name, New: func() core.Core { return New() }, Wants: Wants, Standing: true,
+	Opens: func(e events.Event) bool {
+		_, started := e.Data.(*events.RolloutStarted)
+		return started && Wants(e)
+	},
+}
+
 // pace bounds how often the whole fleet is assessed while it keeps changing.
 const pace = 100 * time.Millisecond
 
@@ -52,7 +61,7 @@ func (c *Core) Step(in core.Input) core.Output {
 		c.status = *c.State.Status
 	}
 	history := slices.Clone(c.status.History)
-	for _, e := range in.Events {
+	for _, e := range c.Unheard(in.Events) {
 		c.Because(e.ID)
 		history = c.consume(e, history)
 	}

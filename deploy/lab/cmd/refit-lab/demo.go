@@ -72,11 +72,12 @@ func (d *demo) run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	for _, part := range []func(context.Context) error{d.showVersions, d.showAvailability, d.showVerdict, d.saveLog} {
+	for _, part := range []func(context.Context) error{d.showVersions, d.showAvailability, d.showVerdict} {
 		d.page.Line("")
 		failure = errors.Join(failure, part(ctx))
 	}
-	d.page.Line("That took %s. %s", time.Since(began).Round(time.Second), simulated)
+	d.page.Line("\nThat took %s. %s", time.Since(began).Round(time.Second), simulated)
+	failure = errors.Join(failure, d.saveLog(ctx))
 	fmt.Print(d.page.String())
 	return failure
 }
@@ -161,8 +162,12 @@ func (d *demo) saveLog(ctx context.Context) error {
 	if err == nil {
 		err = d.refit(ctx, "export", "--out", path)
 	}
+	postmortem := strings.TrimSuffix(path, filepath.Ext(path)) + ".html"
 	if err == nil {
-		d.page.Line("The log is saved in %s", path)
+		err = d.refit(ctx, "replay", path, "--report", postmortem)
+	}
+	if err == nil {
+		d.page.Line("The log is in %s\nThe report is in %s", path, postmortem)
 	}
 	return err
 }

@@ -3,6 +3,8 @@ kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 10.0.2.15}
 nodeRegistration:
   taints: []
+  kubeletExtraArgs:
+    - {name: housekeeping-interval, value: 1m}
 patches: {directory: /etc/kubeadm/patches}
 timeouts:
   controlPlaneComponentHealthCheck: 10m
@@ -18,12 +20,19 @@ encryptionAlgorithm: ECDSA-P256
 certificateValidityPeriod: 87600h
 networking: {podSubnet: 10.244.0.0/24}
 dns: {disabled: true}
+# Idle, the usual rates would take most of an emulated machine.
+etcd:
+  local:
+    extraArgs:
+      - {name: heartbeat-interval, value: "500"}
+      - {name: election-timeout, value: "2500"}
 apiServer:
   certSANs: [127.0.0.1]
 controllerManager:
   extraArgs:
     - {name: leader-elect, value: "false"}
     - {name: node-monitor-grace-period, value: 2m}
+    - {name: controllers, value: "daemonset,deployment,replicaset,statefulset,job,disruption,garbagecollector,endpointslice,namespace,nodeipam,nodelifecycle,serviceaccount,serviceaccount-token,root-ca-cert-publisher,csrapproving,csrsigning,clusterrole-aggregation"}
 scheduler:
   extraArgs:
     - {name: leader-elect, value: "false"}

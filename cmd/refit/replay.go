@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/refit-k8s/refit/internal/archive"
+	"github.com/refit-k8s/refit/internal/page"
+	"github.com/refit-k8s/refit/internal/replay"
+	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/story"
+)
+
+type replayFlags struct {
+	at, node, report string
+	verify           bool
+}
+
+func (a *app) replay() *cobra.Command {
+	var f replayFlags
+	cmd := &cobra.Command{
+		Use: "replay FILE", Short: "Tell what happened in an exported rollout, with no cluster", Args: cobra.ExactArgs(1),
+		Long: "Tell what went wrong in an exported rollout, and where the time went. It needs no cluster and no server. FILE may be -.\n" +
+			"With --verify, the exit status is 1 if a decision differs or an invariant is broken.",
+		Example:     "  refit replay spring.jsonl --report spring.html\n  refit replay spring.jsonl --at 14:05:00\n  refit replay spring.jsonl --node w-1\n  refit replay spring.jsonl --verify",
+		Annotations: map[string]string{offline: ""},
+		RunE: func(_ *cobra.Command, args []string) error {
+			file := os.Stdin
+			if args[0] != "-" {
+				var err error
+				if file, err = os.Open(args[0]); err != nil {
+					return usage(fmt.Errorf("%w: make a log with refit export --out", err))
+				}
+				defer file.Close()
+			}
+			return a.runReplay(file, f)
+		},
+	}
+	cmd.Flags().StringVar(&f.at, "at", "", "stop at this time, and show how things stood: 14:05:00, 2026-03-01 14:05:00, RFC 3339, or 90s after the request")
+	cmd.Flags().StringVar(&f.node, "node", "", "tell one node's story")
+	cmd.Flags().BoolVar(&f.verify, "verify", false, "run the cores over the recorded inputs, compare their decisions, and check the invariants")
+	cmd.Flags().StringVar(&f.report, "report", "", "write a postmortem to a file that ends in .md or .html, or as Markdown to -")
+	cmd.MarkFlagsMutuallyExclusive("verify", "at")
+	cmd.MarkFlagsMutuallyExclusive("verify", "node", "report")
+	return cmd
+}
+
+func (a *app) runReplay(file *os.File, f replayFlags) error {
+	write, err := reportWriter(f.report)
+	if err != nil {
+		return usage(err)
+	}
+	log, err := archive.Open(file)
+	if err != nil {
+		return usage(fmt.Errorf("reading %s: %w", file.Name(), err))
+	}
+	if f.verify {
+		return a.verify(log)
+	}
+	s, err := story.Read(log, f.at)
+	if err != nil {
+		return usage(err)
+	}
+	for _, note := range s.Notes {
+		say("%s", note)
+	}
+	switch {
+	case f.report == "-":
+		return write(os.Stdout, s)
+	case f.report != "":
+		if err := saveFile(f.report, func(w io.Writer) error { return write(w, s) }); err != nil {
+			return err
+		}
+		say("The report is in %s", f.report)
+		return nil
+	case f.node != "":
+		n := s.Node(nodeName(f.node))
+		if n == nil {
+			return usage(fmt.Errorf("the log has no node named %s: --at lists them", f.node))
+		}
+		return show(a, n, func(p *report.Page) { s.WriteNode(p, n) })
+	case f.at != "":
+		moment := s.Moment()
+		return show(a, moment, moment.Write)
+	}
+	summary := s.Summary()
+	return show(a, summary, summary.Write)
+}
+
+func reportWriter(path string) (func(io.Writer, *story.Story) error, error) {
+	switch extension := strings.ToLower(filepath.Ext(path)); {
+	case extension == ".html" || extension == ".htm":
+		return page.Write, nil
+	case extension == ".md" || extension == ".markdown" || path == "-" || path == "":
+		return func(w io.Writer, s *story.Story) error {
+			_, err := io.WriteString(w, s.Markdown())
+			return err
+		}, nil
+	}
+	return nil, fmt.Errorf("--report is %q: name a file that ends in .md or .html", path)
+}
+
+func (a *app) verify(log *archive.Reader) error {
+	verdict, err := replay.Verify(log)
+	if err != nil {
+		return usage(err)
+	}
+	if err := show(a, verdict, verdict.Write); err != nil || verdict.Passed {
+		return err
+	}
+	return exitError{status: exitFailed}
+}

@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/rs/zerolog"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/journal"
+)
+
+// Past is what the log holds when a term begins.
+type Past struct {
+	// Closed has each rollout for which the service has a journal, and says whether that is over.
+	Closed map[string]bool
+	// Last is each stream's latest sequence. It must be read before Unfinished.
+	Last map[string]uint64
+	// Unfinished gives, for each rollout that has not ended, the sequence of its request.
+	Unfinished map[string]uint64
+}
+
+// Recover rebuilds the open rollouts from their journals, and brings them level with the cluster, of
+// which the letters must hold all. It returns the sequence after which to read each stream.
+func (e *Engine) Recover(ctx context.Context, letters []Letter, past Past) (map[string]uint64, error) {
+	for _, l := range letters {
+		e.read(l)
+	}
+	for node, known := range maps.Clone(e.pages) {
+		if e.live.Nodes[node] == nil {
+			e.absorb(e.remains(node, known.nodeUID))
+		}
+	}
+	maps.Copy(e.closed, past.Closed)
+	for _, rollout := range slices.Sorted(maps.Keys(past.Closed)) {
+		if !past.Closed[rollout] {
+			if err := e.replay(ctx, e.newMachine(rollout)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	e.findCursors(past)
+	for _, m := range e.machines {
+		if err := e.resync(ctx, m); err != nil {
+			return nil, err
+		}
+	}
+	return maps.Clone(e.cursor), e.stand(ctx)
+}
+
+// replay runs a core over its journal. Only the last entry's events can have gone unpublished.
+func (e *Engine) replay(ctx context.Context, m *machine) error {
+	var last core.Output
+	var diverged, begun, closed bool
+	err := m.journal.Read(ctx, func(entry journal.Entry) error {
+		last, begun, closed = entry.Output, true, entry.Closed
+		maps.Copy(m.cursor, entry.Cursor)
+		_, _, differs := journal.Compare(m.core.Step(entry.Input), entry.Output)
+		diverged = diverged || differs
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// A stray message, or an entry that a crash cut short, can make a journal look open.
+	if e.closed[m.rollout] = closed; !begun {
+		delete(e.closed, m.rollout)
+	}
+	if closed || !begun {
+		return nil
+	}
+	if diverged {
+		zerolog.Ctx(ctx).Error().Str("rollout", m.rollout).Msg("the journal holds decisions that this release would not make")
+	}
+	if diverged && e.Diverged != nil {
+		end := events.Event{Source: e.Name, Rollout: m.rollout, Data: e.Diverged}
+		end.Time, end.ID = e.ports.Stamp()
+		if err := e.publish(ctx, []events.Event{end}); err != nil {
+			return err
+		}
+		return e.close(ctx, m)
+	}
+	e.machines = append(e.machines, m)
+	e.absorb(peerChange(m))
+	return e.publish(ctx, last.Events)
+}
+
+// findCursors finds where to read each stream from: after the machine that is furthest
+// behind, or at the earliest request that is unfinished and has no journal here.
+func (e *Engine) findCursors(past Past) {
+	for stream, last := range past.Last {
+		for _, m := range e.machines {
+			last = min(last, m.cursor[stream])
+		}
+		e.cursor[stream] = last
+	}
+	for rollout, request := range past.Unfinished {
+		if _, journaled := e.closed[rollout]; !journaled {
+			e.cursor[events.StreamLog] = min(e.cursor[events.StreamLog], request-1)
+		}
+	}
+}

@@ -1,0 +1,158 @@
+// Package replay runs the cores over a rollout's recorded inputs, and compares what they decide with what was recorded.
+package replay
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/archive"
+	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/core/drain"
+	"github.com/refit-k8s/refit/internal/core/rollout"
+	"github.com/refit-k8s/refit/internal/core/skew"
+	"github.com/refit-k8s/refit/internal/invariant"
+	"github.com/refit-k8s/refit/internal/journal"
+)
+
+// Verifier takes a log's records in order.
+type Verifier struct {
+	verdict Verdict
+	players map[string]*player
+	copies  map[string]*copies
+}
+
+// player is one service's core. Once it is given up, only the invariants are checked.
+type player struct {
+	core    core.Core
+	checker *invariant.Journal
+	step    uint64
+	// broken says that entries are missing, without which nothing later can be judged.
+	broken, closed bool
+	// differs says that the core has decided otherwise. All that follows would differ too.
+	differs bool
+}
+
+// copies are the places that hold one event: the log, and the journals that decided it and took it in.
+type copies struct {
+	digest          [sha256.Size]byte
+	at              time.Time
+	source, name    string
+	logged, decided bool
+}
+
+// NewVerifier returns a verifier of one rollout's log.
+func NewVerifier(id string) *Verifier {
+	v := &Verifier{players: map[string]*player{}, copies: map[string]*copies{}}
+	for _, role := range []core.Role{rollout.Role, drain.Role, skew.Role} {
+		v.players[role.Name] = &player{core: role.New(), checker: invariant.NewJournal(role.Name, id)}
+	}
+	return v
+}
+
+// Add takes the next record.
+func (v *Verifier) Add(r archive.Record) error {
+	v.add(r)
+	return nil
+}
+
+// A file may hold what no cluster leads to, so a core's panic is the file's fault.
+func (v *Verifier) add(r archive.Record) {
+	if r.Event != nil {
+		v.note(r.At, *r.Event).logged = true
+	}
+	p := v.players[r.Service]
+	if r.Entry == nil || p == nil || p.broken {
+		return
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			p.broken = true
+			v.differ(Difference{At: r.At, Message: fmt.Sprintf("step %d of the %s journal holds what no run leads to: %v", r.Entry.Step, r.Service, cause)})
+		}
+	}()
+	if p.step++; r.Entry.Step != p.step {
+		p.broken = true
+		v.skip("The %s journal lacks step %d, so nothing in it is judged from there on.", r.Service, p.step)
+		return
+	}
+	for _, e := range r.Entry.Input.Events {
+		v.note(r.At, e)
+	}
+	for _, e := range r.Entry.Output.Events {
+		v.note(r.At, e).decided = true
+	}
+	p.checker.Read(*r.Entry)
+	v.decide(p, r)
+}
+
+func (v *Verifier) decide(p *player, r archive.Record) {
+	switch entry := r.Entry; {
+	case entry.Closed:
+		p.closed = true
+	case p.core == nil, p.differs:
+	case entry.Input.Lead != nil && entry.Cores != core.Version:
+		p.core = nil
+		v.skip("From step %d, the %s journal is by version %d of the cores, and this release has version %d: only the invariants are checked.", entry.Step, r.Service, entry.Cores, core.Version)
+	default:
+		v.verdict.Steps, v.verdict.Decisions = v.verdict.Steps+1, v.verdict.Decisions+len(entry.Output.Events)+len(entry.Output.Effects)
+		if recorded, replayed, differs := journal.Compare(entry.Output, p.core.Step(entry.Input)); differs {
+			p.differs = true
+			v.differ(Difference{r.At, fmt.Sprintf("at step %d the %s core decides otherwise", entry.Step, r.Service), recorded, replayed})
+		}
+	}
+}
+
+// note compares an event with its earlier copies.
+func (v *Verifier) note(at time.Time, e events.Event) *copies {
+	text, _ := json.Marshal(e) // it was read from JSON
+	digest, c := sha256.Sum256(text), v.copies[e.ID]
+	if c == nil {
+		c = &copies{digest: digest, at: at, source: e.Source, name: e.Type()}
+		v.copies[e.ID] = c
+		_, c.logged = e.Data.(*events.ClusterStatus) // which is not kept: versions.changed is its lasting copy
+		// A release that cannot go on with a rollout ends it with no core.
+		if end, is := e.Data.(*events.RolloutFinished); is && end.Reason == rollout.Role.Diverged.Reason {
+			c.decided = true
+		}
+	}
+	if c.digest != digest {
+		v.differ(Difference{At: at, Message: fmt.Sprintf("event %s differs from its earlier copy in the file", e.ID), Recorded: string(text)})
+	}
+	return c
+}
+
+func (v *Verifier) differ(d Difference) {
+	if len(v.verdict.Differences) < core.MaxListed {
+		v.verdict.Differences = append(v.verdict.Differences, d)
+	}
+}
+
+func (v *Verifier) skip(format string, args ...any) {
+	v.verdict.Notes = append(v.verdict.Notes, fmt.Sprintf(format, args...))
+}
+
+// Verdict ends the verification. In a whole file, a closed journal and the log must hold the same decisions.
+func (v *Verifier) Verdict(whole bool) Verdict {
+	for _, id := range slices.Sorted(maps.Keys(v.copies)) {
+		switch c, p := v.copies[id], v.players[v.copies[id].source]; {
+		case !whole || p == nil || !p.closed || c.logged == c.decided:
+		case c.logged:
+			v.differ(Difference{At: c.at, Message: fmt.Sprintf("the log has %s event %s, which the %s journal never decided", c.name, id, c.source)})
+		default:
+			v.differ(Difference{At: c.at, Message: fmt.Sprintf("the %s journal decided %s event %s, which the log lacks", c.source, c.name, id)})
+		}
+	}
+	for _, service := range archive.Services {
+		v.verdict.Invariants.Add(v.players[service].checker.Result())
+	}
+	for _, violation := range v.verdict.Invariants.Violations {
+		v.verdict.Violations = append(v.verdict.Violations, violation.String())
+	}
+	v.verdict.Passed = len(v.verdict.Differences)+len(v.verdict.Violations) == 0
+	return v.verdict
+}

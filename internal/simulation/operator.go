@@ -1,0 +1,179 @@
+package simulation
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/invariant"
+	"github.com/refit-k8s/refit/internal/view"
+)
+
+// operator is the simulated person who asks for rollouts, and deals with what stops them.
+type operator struct {
+	rollouts []*followed
+	// more is how many further rollouts they want.
+	more int
+	// released holds the hosts on whose word, and not Refit's, a node was returned.
+	released map[*host]bool
+	heard    time.Time
+	gone     bool
+}
+
+// followed is a rollout as its operator knows it.
+type followed struct {
+	*view.Rollout
+	log      string
+	sequence uint64
+	// helped counts the operator's attempts to get it going, and aborted says that they have given up.
+	helped  int
+	aborted bool
+}
+
+func (o *operator) trusted(h *host) bool { return !o.released[h] }
+
+const (
+	// patience is how long the log may be silent before a rollout counts as being at rest. It is over every timeout.
+	patience = 6 * time.Minute
+	maxHelp  = 8
+)
+
+func (s *sim) begin() {
+	s.operator.released, s.operator.heard, s.operator.more = map[*host]bool{}, s.now, pick(s, 0, 0, 1)
+	if s.Workers > 0 {
+		s.operator.more = 0
+		s.request(events.Spec{Kind: events.KindUpgrade, Target: releases[2], MaxUnavailable: strconv.Itoa(2 + s.Workers/50), Drain: events.DrainOptions{IgnoreDaemonSets: true}})
+	} else {
+		s.request(s.spec())
+	}
+	s.look()
+}
+
+func (s *sim) request(spec events.Spec) {
+	r := &followed{Rollout: view.New("rollout-" + strconv.Itoa(len(s.operator.rollouts)+1)), log: s.log}
+	if !s.natsUp() {
+		s.after(5*time.Second, func() { s.request(spec) })
+		return
+	}
+	r.sequence = uint64(len(s.stored[events.StreamLog]) + 1)
+	s.operator.rollouts, s.Logs = append(s.operator.rollouts, r), append(s.Logs, &Log{Rollout: r.ID})
+	s.trace("%s is %+v", r.ID, spec)
+	s.tell(r, "", &events.RolloutRequested{Spec: spec, User: "on-call", Expires: s.now.Add(2 * time.Minute)})
+}
+
+func (s *sim) tell(r *followed, node string, data events.Payload) {
+	_ = s.publish(events.Event{ID: s.newID(), Source: "cli", Time: s.now, Rollout: r.ID, Node: node, Data: data}) // they will try again
+}
+
+func (s *sim) instruct(r *followed, verb events.Verb, node string) {
+	if verb == events.VerbRelease {
+		s.operator.released[s.hosts[node]] = true
+	}
+	s.tell(r, node, &events.Instruction{Verb: verb, User: "on-call", Expires: s.now.Add(30 * time.Second)})
+}
+
+func (s *sim) hear(e events.Event) {
+	for _, r := range s.operator.rollouts {
+		if r.ID != e.Rollout || r.Result != nil {
+			continue
+		}
+		r.Apply(e)
+		switch e.Data.(type) {
+		case *events.RolloutFinished:
+			s.count("a rollout ends as " + r.State)
+		case *events.NodeChanged:
+			s.operator.heard = s.now
+			s.cue(e.Node)
+		case *events.VersionsChanged, *events.Command:
+		default:
+			s.operator.heard = s.now
+		}
+	}
+}
+
+func (s *sim) open() []*followed {
+	return slices.DeleteFunc(slices.Clone(s.operator.rollouts), func(r *followed) bool { return r.Result != nil || r.log != s.log })
+}
+
+// look is the operator's glance at the rollouts, every so often.
+func (s *sim) look() {
+	open, silent := s.open(), s.now.Sub(later(s.operator.heard, s.calm))
+	for _, r := range open {
+		switch {
+		case r.aborted && silent > patience:
+			s.problem("%s does not end, although it is aborted and the faults are over: %+v", r.ID, r.Waiting)
+		case silent > patience:
+			s.checkBlocker(r)
+			r.aborted, s.operator.heard = true, s.now
+			s.instruct(r, events.VerbAbort, "")
+		case r.helped < maxHelp:
+			s.help(r)
+		}
+	}
+	switch {
+	case len(open) > 0 || !s.natsUp():
+	case s.operator.more > 0:
+		s.operator.more--
+		s.request(s.spec())
+	case silent > 0 && s.now.Sub(s.operator.heard) > 90*time.Second:
+		s.checkSettled()
+		s.operator.gone = true
+	}
+	s.after(5*time.Second+s.upTo(30*time.Second), s.look)
+}
+
+func (s *sim) help(r *followed) {
+	for _, n := range r.Nodes {
+		switch {
+		case n.Phase == events.PhaseFailed:
+			r.helped++
+			s.instruct(r, pick(s, events.VerbRetry, events.VerbRetry, events.VerbRetry, events.VerbRelease, events.VerbSkip), n.Name)
+		case n.Phase == events.PhaseWorking && n.Operator:
+			s.instruct(r, events.VerbRelease, n.Name)
+			r.helped += s.rand.IntN(2)
+		}
+	}
+	if r.Pause != nil && s.oneIn(2) {
+		r.helped++
+		s.instruct(r, events.VerbResume, "")
+	}
+}
+
+// checkBlocker requires a rollout that is at rest to name what holds it, and that to be so.
+func (s *sim) checkBlocker(r *followed) {
+	if r.Waiting == nil {
+		s.problem("%s is at rest, and names no reason", r.ID)
+		return
+	}
+	s.count("a rollout is at rest: " + r.Waiting.Reason)
+	awaitsOperator := slices.ContainsFunc(r.Nodes, func(n *view.Node) bool { return n.InHand() && n.Operator })
+	holds := map[string]bool{
+		"Paused": r.Pause != nil, "Operator": awaitsOperator, "AnotherRollout": len(s.open()) > 1,
+		"Unavailable": len(s.truth.Unavailable()) > 0, "PoolLimit": len(s.truth.Unavailable()) > 0,
+		// These rest on the versions, or on the spare room beside a node that awaits its operator.
+		"SkewViolation": true, "Downgrade": true, "NoRoomForReplacement": awaitsOperator, "BudgetExhausted": awaitsOperator,
+	}
+	if !holds[r.Waiting.Reason] {
+		s.problem("%s is at rest for no true reason: %+v", r.ID, *r.Waiting)
+	}
+}
+
+// checkSettled requires that nothing of a finished rollout's is left, and that one that claims success has had it.
+func (s *sim) checkSettled() {
+	for _, r := range s.operator.rollouts {
+		if r.log == s.log {
+			s.fact(invariant.Settled{Rollout: r.ID})
+		}
+	}
+	last := s.operator.rollouts[len(s.operator.rollouts)-1]
+	if last.Result == nil || last.Result.Outcome != events.Succeeded || last.Spec.Kind != events.KindUpgrade {
+		return
+	}
+	for _, name := range s.truth.NodeNames() {
+		h := s.hosts[name]
+		if behind := h.kubelet != last.Spec.Target || (h.plane != "" && h.plane != last.Spec.Target); behind && !h.latecomer && h.kubelet < last.Spec.Target {
+			s.problem("%s has succeeded, and %s runs kubelet %s and control plane %q", last.ID, name, h.kubelet, h.plane)
+		}
+	}
+}

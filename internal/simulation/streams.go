@@ -1,0 +1,154 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/archive"
+	"github.com/refit-k8s/refit/internal/bus"
+	"github.com/refit-k8s/refit/internal/invariant"
+	"github.com/refit-k8s/refit/internal/journal"
+	"github.com/refit-k8s/refit/internal/report"
+)
+
+// dedupWindow is how long JetStream remembers an id.
+const dedupWindow = 2 * time.Minute
+
+var errNoNATS = errors.New("NATS does not answer")
+
+// streams is the simulated NATS server.
+type streams struct {
+	log    string
+	stored map[string][]events.Event
+	// latest is the status stream, by subject.
+	latest    map[string]events.Event
+	journals  map[[2]string][]journal.Entry
+	published map[string]time.Time
+	epochs    uint64
+	// manual is the operator's own work that is out, by node.
+	manual map[string]string
+	// away is when the server next answers.
+	away time.Time
+}
+
+func (s *sim) newLog() {
+	s.streams = streams{
+		log: s.newID(), stored: map[string][]events.Event{}, latest: map[string]events.Event{},
+		journals: map[[2]string][]journal.Entry{}, published: map[string]time.Time{}, manual: map[string]string{},
+	}
+}
+
+func (s *sim) natsUp() bool { return !s.now.Before(s.away) }
+
+func (s *sim) record(rollout string, r archive.Record) {
+	if at := slices.IndexFunc(s.Logs, func(l *Log) bool { return l.Rollout == rollout }); at >= 0 {
+		r.At = s.now
+		s.Logs[at].Records = append(s.Logs[at].Records, r)
+	}
+}
+
+func (s *sim) publish(e events.Event) error {
+	if !s.natsUp() {
+		return errNoNATS
+	}
+	if last, known := s.published[e.ID]; known && s.now.Sub(last) < dedupWindow {
+		return nil
+	}
+	switch e.Stream = events.StreamLog; data := e.Data.(type) {
+	case *events.KubeletStatus, *events.PodStatus, *events.ClusterStatus:
+		s.latest[e.Node+e.Type()] = e
+		s.broadcast(followStatus, e)
+		return nil
+	case *events.CommandProgress, *events.CommandResult:
+		e.Stream = events.StreamResults
+	case *events.Command:
+		if data.Kind.ForAgent() {
+			s.command(e)
+		}
+	}
+	if s.Trace != nil {
+		text, _ := report.Describe(e)
+		s.trace("[%s] %s: %s", e.Rollout, e.Node, text)
+	}
+	_, again := s.published[e.ID]
+	e.Sequence, s.published[e.ID] = uint64(len(s.stored[e.Stream])+1), s.now
+	s.stored[e.Stream] = append(s.stored[e.Stream], e)
+	s.record(e.Rollout, archive.Record{Event: &e})
+	s.broadcast(channelOf(e), e)
+	if !again {
+		s.hear(e)
+	}
+	return nil
+}
+
+// book is one process's handle on a journal.
+type book struct {
+	*leader
+	rollout string
+	read    int
+}
+
+func (b *book) Read(_ context.Context, each func(journal.Entry) error) error {
+	for _, entry := range b.journals[[2]string{b.Name, b.rollout}] {
+		b.read++
+		if err := each(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *book) Append(_ context.Context, entry journal.Entry) error {
+	key := [2]string{b.Name, b.rollout}
+	if b.frozen.After(b.now) {
+		return bus.ErrDeposed // by the time that it gets to this, another has written
+	}
+	return b.call(func() error {
+		switch {
+		case !b.natsUp() || b.leader.log != b.streams.log:
+			return errNoNATS
+		case b.read != len(b.journals[key]):
+			b.count("a leader is fenced")
+			return journal.ErrFenced
+		}
+		b.read++
+		entry = entry.Numbered(uint64(b.read))
+		entry.Cursor = maps.Clone(entry.Cursor)
+		b.journals[key] = append(b.journals[key], entry)
+		b.record(b.rollout, archive.Record{Service: b.Name, Entry: &entry})
+		b.decided(entry)
+		return nil
+	})
+}
+
+// decided gives the checker what a step took in and decided, at the true time.
+func (s *sim) decided(entry journal.Entry) {
+	for _, e := range entry.Input.Events {
+		if _, instruction := e.Data.(*events.Instruction); instruction {
+			s.fact(s.said.Of(e)...)
+		}
+	}
+	for _, e := range entry.Output.Events {
+		for _, f := range s.said.Of(e) {
+			// When an operator's work ended is known only by the leader's clock.
+			if _, released := f.(invariant.Released); released && s.manual[e.Node] != "" {
+				s.fact(invariant.Ended{Node: e.Node, Command: s.manual[e.Node], Status: events.CommandSucceeded, Finished: entry.Input.Time})
+				delete(s.manual, e.Node)
+			}
+			s.fact(f)
+		}
+		switch data := e.Data.(type) {
+		case *events.Command:
+			if !data.Kind.ForAgent() {
+				s.manual[e.Node] = data.ID
+				s.fact(invariant.Began{Node: e.Node, Command: events.Command{ID: data.ID, Kind: data.Kind}})
+			}
+		case *events.RolloutFinished:
+			s.fact(invariant.Finished{Rollout: e.Rollout})
+		}
+	}
+}
