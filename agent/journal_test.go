@@ -5,10 +5,13 @@ package agent
 import (
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rogpeppe/go-internal/txtar"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/cluster"
@@ -74,4 +77,30 @@ func TestEpochsAreComparedWithinOneLog(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	must(t, permit("b", 1))
+}
+
+func TestAJournalOfFormat1StillReads(t *testing.T) {
+	dir := t.TempDir()
+	sample, err := txtar.ParseFile("testdata/journal-1.txtar")
+	must(t, err)
+	must(t, txtar.Write(sample, dir))
+	j, err := openJournal(dir)
+	must(t, err)
+	defer j.close()
+	pending, err := j.pending()
+	must(t, err)
+	var got []string
+	for _, e := range pending {
+		if _, result := e.look().Next("second", time.Now()); result != nil {
+			got = append(got, e.Command.ID+" "+string(result.Status)+" in "+e.Rollout)
+		} else {
+			got = append(got, e.Command.ID+" is to run "+e.Command.Action)
+		}
+	}
+	if want := []string{"ended failed in r", "rebooting succeeded in r", "waiting is to run patch"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if err := j.permit(events.Command{Log: "log", Epoch: 6}, "log", nil); err == nil || !strings.Contains(err.Error(), "epoch 7") {
+		t.Errorf("a deposed leader's command gives %v", err)
+	}
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/refit-k8s/refit/internal/simulation"
 )
 
 var update = flag.Bool("update", false, "rewrite the files that a script's cmp expects")
@@ -22,7 +24,7 @@ func TestMain(m *testing.M) {
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", UpdateScripts: *update, RequireExplicitExec: true, RequireUniqueNames: true,
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "grow": grow},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "grow": grow, "simulate": simulate},
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("USERPROFILE", env.WorkDir)
@@ -54,4 +56,12 @@ func grow(ts *testscript.TestScript, negated bool, args []string) {
 	mebibytes, err := strconv.ParseInt(args[1], 10, 32)
 	ts.Check(err)
 	ts.Check(os.Truncate(ts.MkAbs(args[0]), mebibytes<<20))
+}
+
+// simulate writes the export of a simulated upgrade: simulate log.jsonl.
+func simulate(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) != 1 {
+		ts.Fatalf("usage: simulate FILE")
+	}
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), simulation.Play(1, simulation.Options{Workers: 2}).Logs[0].Export(), 0o600))
 }

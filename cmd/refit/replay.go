@@ -55,17 +55,29 @@ func (a *app) runReplay(file *os.File, f replayFlags) error {
 	if err != nil {
 		return usage(err)
 	}
+	unreadable := func(err error) error { return usage(fmt.Errorf("replaying %s: %w", file.Name(), err)) }
 	log, err := archive.Open(file)
 	if err != nil {
-		return usage(fmt.Errorf("reading %s: %w", file.Name(), err))
+		return unreadable(err)
 	}
 	if f.verify {
-		return a.verify(log)
+		verdict, err := replay.Verify(log)
+		if err != nil {
+			return unreadable(err)
+		}
+		if err := show(a, verdict, verdict.Write); err != nil || verdict.Passed {
+			return err
+		}
+		return exitError{status: exitFailed}
 	}
 	s, err := story.Read(log, f.at)
 	if err != nil {
-		return usage(err)
+		return unreadable(err)
 	}
+	return a.tell(s, f, write)
+}
+
+func (a *app) tell(s *story.Story, f replayFlags, write func(io.Writer, *story.Story) error) error {
 	for _, note := range s.Notes {
 		say("%s", note)
 	}
@@ -103,15 +115,4 @@ func reportWriter(path string) (func(io.Writer, *story.Story) error, error) {
 		}, nil
 	}
 	return nil, fmt.Errorf("--report is %q: name a file that ends in .md or .html", path)
-}
-
-func (a *app) verify(log *archive.Reader) error {
-	verdict, err := replay.Verify(log)
-	if err != nil {
-		return usage(err)
-	}
-	if err := show(a, verdict, verdict.Write); err != nil || verdict.Passed {
-		return err
-	}
-	return exitError{status: exitFailed}
 }

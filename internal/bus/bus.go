@@ -35,7 +35,7 @@ type Bus struct {
 // Dial connects, or fails within seconds. Once connected, it reconnects for as long as it takes.
 func Dial(address, name string, options ...nats.Option) (*nats.Conn, error) {
 	nc, err := nats.Connect(address, append([]nats.Option{
-		nats.Name(name), nats.Timeout(connectTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(5 * time.Second),
+		nats.Name(name), nats.Timeout(connectTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second),
 	}, options...)...)
 	// The parser's own error would repeat the password.
 	if malformed := (*url.Error)(nil); errors.As(err, &malformed) {

@@ -76,6 +76,9 @@ func (c *connection) open(ctx context.Context) error {
 	options := append(c.options, nats.IgnoreAuthErrorAbort(), nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		log.Warn().Err(err).Msg("NATS refused something")
 	}))
+	if c.Node != nil {
+		options = append(options, nats.PingInterval(10*time.Second)) // there may be thousands, and none is in a hurry
+	}
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 3*time.Second) {
 		if c.env.NATS, err = bus.Dial(c.nats, c.Name, options...); err == nil {
 			break

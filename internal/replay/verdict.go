@@ -1,6 +1,9 @@
 package replay
 
 import (
+	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/refit-k8s/refit/internal/archive"
@@ -38,6 +41,9 @@ func Verify(log *archive.Reader) (Verdict, error) {
 		return Verdict{}, err
 	}
 	verdict := v.Verdict(log.Whole())
+	if verdict.Steps+len(verdict.Differences) == 0 && verdict.Invariants.Examined == (invariant.Result{}).Examined {
+		return verdict, errors.New(strings.Join(slices.Concat([]string{"the log has nothing that can be verified."}, log.Notes(), verdict.Notes), " "))
+	}
 	verdict.Notes = append(log.Notes(), verdict.Notes...)
 	// An altered record that is no longer readable must not pass for one that was never there.
 	verdict.Passed = verdict.Passed && !log.Holed()

@@ -26,6 +26,9 @@ type agent struct {
 	saidPods   []*cluster.Pod
 	// works counts the programs that it has started.
 	works int
+	// stalled is when it next reads a command, and overtaken one that will reach it only after a change of leader.
+	stalled   time.Time
+	overtaken *events.Event
 }
 
 type entry struct {
@@ -115,7 +118,7 @@ func (s *sim) report(node string) {
 
 func (s *sim) statusOf(h *host) events.KubeletStatus {
 	n := s.truth.Nodes[h.name]
-	status := n.Status(h.components())
+	status := n.Status(h.components(s.now))
 	if n.Hold.Marked() {
 		status.Heartbeat = h.heartbeat
 	}
@@ -139,19 +142,12 @@ func (s *sim) say(h *host, to events.Event, data events.Payload) error {
 	return s.publish(events.Event{ID: s.newID(), Source: "agent", Time: s.now.Add(h.offset), Node: h.name, Rollout: to.Rollout, Cause: to.ID, Data: data})
 }
 
-// command carries a command to whatever agent has its node's name when it arrives.
-func (s *sim) command(e events.Event) {
-	delay := s.upTo(50 * time.Millisecond)
-	if s.stormy() && s.oneIn(12) {
-		delay = s.upTo(pick(s, 20*time.Second, 5*time.Minute))
-		s.count("a command is delayed")
+// hand gives a command to whatever agent has its node's name now.
+func (s *sim) hand(e events.Event) {
+	if h := s.hosts[e.Node]; h.alive {
+		s.take(h, e)
+		s.serve(h)
 	}
-	s.after(delay, func() {
-		if h := s.hosts[e.Node]; h.alive {
-			s.take(h, e)
-			s.serve(h)
-		}
-	})
 }
 
 func (s *sim) take(h *host, e events.Event) {
@@ -219,6 +215,12 @@ func (s *sim) startWork(h *host, e *entry) {
 	}
 	if e.Command.NodeUID != h.uid {
 		s.problem("%s runs command %s, which is for an earlier node of its name", h.name, e.Command.ID)
+	}
+	again := func(old *entry) bool {
+		return old != e && old.Started && old.Command.Action == "patch" && old.order.Rollout == e.order.Rollout
+	}
+	if e.Command.Action == "patch" && slices.ContainsFunc(h.entries, again) && !s.operator.retried[e.order.Rollout] {
+		s.problem("%s does its action a second time, which nobody asked for", h.name)
 	}
 	s.trace("%s begins %s %s", h.name, e.Command.Kind, e.Command.ID)
 	s.fact(began)

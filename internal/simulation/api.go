@@ -94,6 +94,7 @@ func (s *sim) setHold(e *core.SetHold) core.Outcome {
 	case n.Hold != e.From:
 		return core.Outcome{Answer: core.Outdated, Fresh: &cluster.Change{Node: n}}
 	}
+	s.ambushHold(e)
 	s.trace("%s is written: %+v", e.Node, e.To)
 	from, to := e.From.Mark.Rollout, e.To.Mark.Rollout
 	if to != "" && to != from {

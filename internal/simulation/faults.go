@@ -34,8 +34,7 @@ var faults = []fault{
 	}},
 	{"events are delayed", func(s *sim) {
 		s.withLeader(func(l *leader) {
-			ch := pick(s, followLog, followResults, followStatus)
-			l.busy[ch] = later(l.busy[ch], s.now.Add(s.upTo(pick(s, 10*time.Second, 3*time.Minute))))
+			l.delay(pick(s, followLog, followResults, followStatus), s.upTo(pick(s, 10*time.Second, 3*time.Minute)))
 		})
 	}},
 	{"events are stored again, past the deduplication window", (*sim).redeliver},
@@ -54,7 +53,7 @@ var faults = []fault{
 	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},
 	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},
 	{"a host goes down", func(s *sim) { s.powerCycle(s.anyHost(), s.upTo(3*time.Minute)) }},
-	{"a node is added", func(s *sim) { s.join("n-" + strconv.Itoa(len(s.hosts))) }},
+	{"a node is added", func(s *sim) { s.join("n-"+strconv.Itoa(len(s.hosts)), releases[1]) }},
 	{"a node is deleted", func(s *sim) { s.replaceNode(false) }},
 	{"a node is recreated under its name", func(s *sim) { s.replaceNode(true) }},
 	{"someone cordons a node", func(s *sim) { s.editNode(s.anyHost().name, func(n *cluster.Node) { n.Hold.Cordoned = true }) }},
@@ -64,11 +63,12 @@ var faults = []fault{
 		s.editNode(name, func(n *cluster.Node) { n.Hold.Cordoned = false })
 		s.after(s.upTo(10*time.Second), func() { s.editNode(name, func(n *cluster.Node) { n.Hold.Cordoned = true }) })
 	}},
-	{"someone scales a workload", func(s *sim) {
-		if w := s.truth.Workloads[pick(s, slices.Sorted(maps.Keys(s.truth.Workloads))...)]; w.Kind == "Deployment" {
-			to := w.Scale
-			to.Replicas = 1 + s.rand.IntN(4)
-			s.scale(w, to)
+	{"someone scales a workload", func(s *sim) { s.rescale(s.truth.Workloads[pick(s, slices.Sorted(maps.Keys(s.truth.Workloads))...)]) }},
+	{"an etcd member is unhealthy", func(s *sim) {
+		if h := s.hosts["cp-"+pick(s, "1", "2", "3")]; h != nil {
+			h.sickUntil = later(h.sickUntil, s.now.Add(s.upTo(2*time.Minute)))
+			s.report(h.name)
+			s.agenda.Add(h.sickUntil, func() { s.report(h.name) })
 		}
 	}},
 	{"the operator steers at random", func(s *sim) {
@@ -197,9 +197,15 @@ func (s *sim) loseLog() {
 	s.dropClients()
 }
 
-// join adds a node at a version that its API servers allow.
-func (s *sim) join(name string) {
-	s.addNode(name, releases[1], false)
+func (s *sim) rescale(w *cluster.Workload) {
+	if to := w.Scale; w.Kind == "Deployment" {
+		to.Replicas = 1 + s.rand.IntN(4)
+		s.scale(w, to)
+	}
+}
+
+func (s *sim) join(name, kubelet string) {
+	s.addNode(name, kubelet, false)
 	s.hosts[name].latecomer = true
 }
 
@@ -209,6 +215,6 @@ func (s *sim) replaceNode(again bool) {
 		return
 	}
 	if s.deleteNode(h.name); again {
-		s.after(s.upTo(pick(s, time.Millisecond, 20*time.Second)), func() { s.join(h.name) })
+		s.after(s.upTo(pick(s, time.Millisecond, 20*time.Second)), func() { s.join(h.name, releases[1]) })
 	}
 }

@@ -24,6 +24,8 @@ type host struct {
 	beating   bool
 	// flaw is how its next piece of work goes wrong.
 	flaw flaw
+	// sickUntil is when its etcd member is healthy again.
+	sickUntil time.Time
 	// latecomer says that it joined during the run, perhaps after a rollout had ended.
 	latecomer bool
 	agent
@@ -75,12 +77,12 @@ func (s *sim) deleteNode(name string) {
 // exists reports whether a host's Node is still there.
 func (s *sim) exists(h *host) bool { return s.truth.Nodes[h.name] != nil && s.hosts[h.name] == h }
 
-func (h *host) components() (all []events.Component) {
+func (h *host) components(now time.Time) (all []events.Component) {
 	if h.plane != "" {
 		all = []events.Component{{Name: events.Etcd, Version: "3.5.21"}, {Name: events.APIServer, Version: h.plane}, {Name: events.Scheduler, Version: h.plane}}
 	}
 	for at := range all {
-		all[at].Ready = h.serving
+		all[at].Ready = h.serving && (at > 0 || !now.Before(h.sickUntil))
 	}
 	return all
 }
@@ -91,7 +93,7 @@ func (s *sim) ran(h *host) {
 		return
 	}
 	runs := invariant.Runs{Node: h.name, Versions: map[string]string{}}
-	for _, c := range h.components() {
+	for _, c := range h.components(s.now) {
 		runs.Versions[c.Name] = c.Version
 	}
 	if s.fact(runs); h.up {

@@ -17,8 +17,11 @@ type operator struct {
 	more int
 	// released holds the hosts on whose word, and not Refit's, a node was returned.
 	released map[*host]bool
-	heard    time.Time
-	gone     bool
+	// retried holds the rollouts in which they have had a node tried again, and tidied says that they have released what was left to them.
+	retried map[string]bool
+	tidied  bool
+	heard   time.Time
+	gone    bool
 }
 
 // followed is a rollout as its operator knows it.
@@ -41,7 +44,7 @@ const (
 
 func (s *sim) begin() {
 	s.operator.released, s.operator.heard, s.operator.more = map[*host]bool{}, s.now, pick(s, 0, 0, 1)
-	if s.Workers > 0 {
+	if s.operator.retried = map[string]bool{}; s.Workers > 0 {
 		s.operator.more = 0
 		s.request(events.Spec{Kind: events.KindUpgrade, Target: releases[2], MaxUnavailable: strconv.Itoa(2 + s.Workers/50), Drain: events.DrainOptions{IgnoreDaemonSets: true}})
 	} else {
@@ -67,7 +70,7 @@ func (s *sim) tell(r *followed, node string, data events.Payload) {
 }
 
 func (s *sim) instruct(r *followed, verb events.Verb, node string) {
-	if verb == events.VerbRelease {
+	if s.operator.retried[r.ID] = s.operator.retried[r.ID] || verb == events.VerbRetry; verb == events.VerbRelease {
 		s.operator.released[s.hosts[node]] = true
 	}
 	s.tell(r, node, &events.Instruction{Verb: verb, User: "on-call", Expires: s.now.Add(30 * time.Second)})
@@ -111,8 +114,15 @@ func (s *sim) look() {
 			s.help(r)
 		}
 	}
+	left := slices.DeleteFunc(slices.Clone(s.truth.NodeNames()), func(name string) bool { return !s.truth.Nodes[name].Hold.Mark.Work })
 	switch {
 	case len(open) > 0 || !s.natsUp():
+	case !s.operator.tidied && len(left) > 0:
+		s.operator.tidied = true
+		for _, name := range left {
+			s.operator.released[s.hosts[name]] = true
+		}
+		s.request(events.Spec{Kind: events.KindRelease, Nodes: left, VerifyTimeout: events.Duration(2 * time.Minute)})
 	case s.operator.more > 0:
 		s.operator.more--
 		s.request(s.spec())

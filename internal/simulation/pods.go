@@ -52,7 +52,7 @@ func (s *sim) scale(old *cluster.Workload, to cluster.Scale) {
 // reconcile is a workload's controller, and its budget's. A StatefulSet replaces a pod only once it has gone.
 func (s *sim) reconcile(kind, name string) {
 	w := s.truth.Workloads[cluster.WorkloadKey(kind, namespace, name)]
-	if kind == "DaemonSet" {
+	if w == nil || kind == "DaemonSet" {
 		return
 	}
 	var pods []*cluster.Pod

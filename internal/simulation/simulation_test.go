@@ -77,6 +77,9 @@ func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
 // verify takes each log through a file, and has the cores decide it again.
 func verify(run Run) (problems []string) {
 	for _, log := range run.Logs {
+		if !slices.ContainsFunc(log.Records, func(r archive.Record) bool { return r.Entry != nil }) {
+			continue // the log was lost before it began
+		}
 		file, err := archive.Open(bytes.NewReader(log.Export()))
 		var verdict replay.Verdict
 		if err == nil {

@@ -67,7 +67,7 @@ func (s *sim) publish(e events.Event) error {
 		e.Stream = events.StreamResults
 	case *events.Command:
 		if data.Kind.ForAgent() {
-			s.command(e)
+			s.after(s.ambushCommand(e, data), func() { s.hand(e) })
 		}
 	}
 	if s.Trace != nil {
@@ -78,10 +78,11 @@ func (s *sim) publish(e events.Event) error {
 	e.Sequence, s.published[e.ID] = uint64(len(s.stored[e.Stream])+1), s.now
 	s.stored[e.Stream] = append(s.stored[e.Stream], e)
 	s.record(e.Rollout, archive.Record{Event: &e})
-	s.broadcast(channelOf(e), e)
 	if !again {
+		s.ambushDecision(e)
 		s.hear(e)
 	}
+	s.broadcast(channelOf(e), e)
 	return nil
 }
 

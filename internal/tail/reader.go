@@ -6,126 +6,188 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
-	// quiet is how long a reader that is catching up waits for a message before it
-	// asks whether any is left: those it counted on may have been overwritten.
+	// quiet is how long a reader that is catching up waits for a message before it asks whether any is
+	// left: those it counted on may have been overwritten. One that follows waits for longer.
 	quiet = 250 * time.Millisecond
-	// maxSilences is how often in a row it is told that more will come, before it starts afresh.
-	maxSilences = 8
+	// maxSilences is how often in a row it is told that more is on the way, before it starts afresh.
+	maxSilences = 3
+	// askTime bounds a request, since one that is lost with its connection is never answered.
+	askTime = 2 * time.Second
 )
 
-// reader is an ordered consumer that leaves nothing on the server.
+var errLost = errors.New("the consumer is lost")
+
+// reader reads a stream in order, through consumers that leave nothing on the server. The client's
+// own ordered consumer would do, but it replaces a lost one in a loop that no context ends.
 type reader struct {
 	js jetstream.JetStream
 	// rest is what has yet to be handed over.
 	rest     Selection
 	consumer jetstream.Consumer
 	messages jetstream.MessagesContext
-	empty    bool
+	// received counts this consumer's messages.
+	received     uint64
+	everReceived bool
 }
 
-func open(ctx context.Context, js jetstream.JetStream, s Selection) (*reader, error) {
-	config := jetstream.OrderedConsumerConfig{FilterSubjects: s.Subjects, InactiveThreshold: 30 * time.Second}
-	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = s.start()
-	consumer, err := atLeader(ctx, js, s.Stream, config)
+func (r *reader) open(ctx context.Context) (err error) {
+	config := jetstream.ConsumerConfig{FilterSubjects: r.rest.Subjects, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: 30 * time.Second, Replicas: 1, MemoryStorage: true}
+	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = r.rest.start()
+	consumer, err := r.atLeader(ctx, config)
 	if err != nil {
-		return nil, fmt.Errorf("reading stream %s: %w", s.Stream, err)
+		return fmt.Errorf("reading stream %s: %w", r.rest.Stream, err)
 	}
-	r := &reader{js: js, rest: s, consumer: consumer, empty: consumer.CachedInfo().NumPending == 0}
-	r.messages, err = consumer.Messages(jetstream.PullExpiry(4*time.Second), jetstream.PullHeartbeat(time.Second))
-	return r, err
+	messages, err := consumer.Messages(jetstream.PullExpiry(4*time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(false))
+	if err == nil {
+		r.consumer, r.messages, r.received = consumer, messages, 0
+	}
+	return err
 }
 
 // atLeader returns a consumer on the server that leads the stream. A cluster puts one on any replica, and
 // one that is catching up would pass off a part of the stream as the whole.
-func atLeader(ctx context.Context, js jetstream.JetStream, name string, config jetstream.OrderedConsumerConfig) (jetstream.Consumer, error) {
+func (r *reader) atLeader(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
 	const tries = 100
 	for range tries {
-		consumer, err := js.OrderedConsumer(ctx, name, config)
-		if err != nil {
+		consumer, err := r.create(ctx, config)
+		if errors.Is(err, errLost) {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		placed := consumer.CachedInfo()
 		if placed.Cluster == nil || placed.Cluster.Name == "" {
 			return consumer, nil
 		}
-		stream, err := js.Stream(ctx, name)
+		stream, err := r.stream(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if cluster := stream.CachedInfo().Cluster; cluster == nil || cluster.Leader == placed.Cluster.Leader {
+		if stream.Cluster == nil || stream.Cluster.Leader == placed.Cluster.Leader {
 			return consumer, nil
 		}
-		_ = js.DeleteConsumer(ctx, name, placed.Name) // failing that, the server will
+		r.discard(ctx, consumer)
 	}
 	return nil, errors.New("no consumer could be placed on its leader: check the NATS cluster")
 }
 
-// close frees the consumer at once, since a stream allows only so many. If it cannot, the server will.
-func (r *reader) close(ctx context.Context) {
-	r.messages.Stop()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quiet)
-	defer cancel()
-	if info := r.consumer.CachedInfo(); info != nil {
-		_ = r.js.DeleteConsumer(ctx, info.Stream, info.Name)
+// create does not wait long in a cluster, which may have picked a server that is down and never answers.
+func (r *reader) create(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	if r.js.Conn().ConnectedClusterName() == "" {
+		return r.js.CreateConsumer(ctx, r.rest.Stream, config)
 	}
+	attempt, cancel := context.WithTimeout(ctx, 3*quiet)
+	defer cancel()
+	consumer, err := r.js.CreateConsumer(attempt, r.rest.Stream, config)
+	if errors.Is(err, context.DeadlineExceeded) {
+		if _, err = r.stream(ctx); err == nil {
+			err = errLost
+		}
+	}
+	return consumer, err
 }
 
-// catchUp replaces a consumer that is lost. The client would, but notices only in a wait that is longer than quiet.
-func (r *reader) catchUp(ctx context.Context, handle Handler) error {
-	for !r.empty {
-		if lost, err := r.drain(ctx, handle); !lost {
-			return err
-		}
-		fresh, err := open(ctx, r.js, r.rest)
-		if err != nil {
+func (r *reader) stream(ctx context.Context) (*jetstream.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	stream, err := r.js.Stream(ctx, r.rest.Stream)
+	if err != nil {
+		return nil, err
+	}
+	return stream.CachedInfo(), nil
+}
+
+func (r *reader) close(ctx context.Context) {
+	r.messages.Stop()
+	r.discard(ctx, r.consumer)
+}
+
+// discard frees a consumer at once, since a stream allows only so many. If it cannot, the server will.
+func (r *reader) discard(ctx context.Context, consumer jetstream.Consumer) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quiet)
+	defer cancel()
+	_ = r.js.DeleteConsumer(ctx, r.rest.Stream, consumer.CachedInfo().Name)
+}
+
+// read hands over messages until none is left or, with follow, until the context ends. It waits for a server that is away.
+func (r *reader) read(ctx context.Context, handle Handler, follow bool) error {
+	for {
+		if err := r.consume(ctx, handle, follow); !errors.Is(err, errLost) {
 			return err
 		}
 		r.close(ctx)
-		*r = *fresh
+		if err := wait.PollUntilContextCancel(ctx, quiet, true, r.reopen); err != nil {
+			return err
+		}
 	}
-	return nil
 }
 
-func (r *reader) drain(ctx context.Context, handle Handler) (lost bool, err error) {
-	var received uint64
+func (r *reader) reopen(ctx context.Context) (done bool, _ error) {
+	switch stream, err := r.stream(ctx); {
+	case r.js.Conn().IsClosed():
+		return false, nats.ErrConnectionClosed
+	case errors.Is(err, jetstream.ErrStreamNotFound), err == nil && r.everReceived && stream.State.LastSeq+1 < r.rest.Sequence:
+		return false, fmt.Errorf("stream %s has lost its data: see refit status", r.rest.Stream)
+	default:
+		return err == nil && r.open(ctx) == nil, nil
+	}
+}
+
+func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error {
+	patience := quiet
+	if follow {
+		patience *= 4
+	} else if r.received == 0 && r.consumer.CachedInfo().NumPending == 0 {
+		return nil
+	}
 	for silences := 0; silences < maxSilences; {
 		if err := ctx.Err(); err != nil {
-			return false, err
+			return err
 		}
-		wait, cancel := context.WithTimeout(ctx, quiet)
-		msg, err := r.messages.Next(jetstream.NextContext(wait))
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
-			switch info, err := r.info(ctx); {
-			case errors.Is(err, jetstream.ErrConsumerNotFound):
-				return true, nil
-			case err != nil: // the server is away, and is waited for
-			case info.NumPending == 0 && info.Delivered.Consumer == received:
-				return false, nil
-			default:
-				silences++
+		waiting, cancel := context.WithTimeout(ctx, patience)
+		msg, err := r.messages.Next(jetstream.NextContext(waiting))
+		if cancel(); err != nil && ctx.Err() == nil {
+			level, err := r.level(ctx, err)
+			if silences++; err != nil || (level && !follow) {
+				return err
+			} else if level {
+				silences = 0
 			}
+		}
+		if msg == nil {
 			continue
 		}
-		if err != nil {
-			return false, err
+		if meta, err := msg.Metadata(); err != nil || meta.Sequence.Consumer != r.received+1 {
+			return errLost
 		}
 		meta, err := deliver(msg, handle)
-		if err != nil || meta.NumPending == 0 {
-			return false, err
+		if err != nil {
+			return err
 		}
-		received, r.rest.Sequence, silences = meta.Sequence.Consumer, meta.Sequence.Stream+1, 0
+		r.received, r.everReceived, r.rest.Sequence, silences = r.received+1, true, meta.Sequence.Stream+1, 0
+		if meta.NumPending == 0 && !follow {
+			return nil
+		}
 	}
-	return true, nil
+	return errLost
 }
 
-// info has a deadline of its own, since a request that is lost with its connection is never answered.
-func (r *reader) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, maxSilences*quiet)
+// level reports, after a wait for a message has failed, whether that is because the reader has had them all.
+func (r *reader) level(ctx context.Context, failure error) (bool, error) {
+	if !errors.Is(failure, context.DeadlineExceeded) {
+		return false, errLost
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	return r.consumer.Info(ctx)
+	info, err := r.consumer.Info(ctx)
+	if err != nil {
+		return false, errLost
+	}
+	return info.NumPending == 0 && info.Delivered.Consumer == r.received, nil
 }

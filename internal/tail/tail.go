@@ -35,36 +35,28 @@ type Handler func(Message) error
 
 // Stored hands over the messages that the stream holds.
 func Stored(ctx context.Context, js jetstream.JetStream, s Selection, handle Handler) error {
-	r, err := open(ctx, js, s)
-	if err != nil {
+	r := &reader{js: js, rest: s}
+	if err := r.open(ctx); err != nil {
 		return err
 	}
 	defer r.close(ctx)
-	return r.catchUp(ctx, handle)
+	return r.read(ctx, handle, false)
 }
 
 // Follow hands over the stored messages, calls caughtUp, and goes on until the context ends.
 func Follow(ctx context.Context, js jetstream.JetStream, s Selection, handle Handler, caughtUp func()) error {
-	r, err := open(ctx, js, s)
-	if err != nil {
+	r := &reader{js: js, rest: s}
+	if err := r.open(ctx); err != nil {
 		return err
 	}
 	defer r.close(ctx)
-	if err := r.catchUp(ctx, handle); err != nil {
+	if err := r.read(ctx, handle, false); err != nil {
 		return err
 	}
 	if caughtUp != nil {
 		caughtUp()
 	}
-	for {
-		msg, err := r.messages.Next(jetstream.NextContext(ctx))
-		if err == nil {
-			_, err = deliver(msg, handle)
-		}
-		if err != nil {
-			return err
-		}
-	}
+	return r.read(ctx, handle, true)
 }
 
 func (s Selection) start() (jetstream.DeliverPolicy, uint64, *time.Time) {

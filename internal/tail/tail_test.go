@@ -215,3 +215,18 @@ func TestALostRaceIsKnownByEitherCode(t *testing.T) {
 		}
 	}
 }
+
+func TestAFollowerEndsWhenItsStreamIsLostOrItsContextIs(t *testing.T) {
+	f := newFixture(t, 3)
+	lose := func() { f.must(f.js.DeleteStream(f.ctx, "S")) }
+	if err := Follow(f.ctx, f.js, everything, func(Message) error { return nil }, lose); err == nil || !strings.Contains(err.Error(), "lost its data") {
+		t.Errorf("with no stream: %v", err)
+	}
+	var err error
+	f.stream, err = f.js.CreateStream(f.ctx, jetstream.StreamConfig{Name: "S"})
+	f.must(err)
+	ctx, cancel := context.WithCancel(f.ctx)
+	if err := Follow(ctx, f.js, everything, nil, func() { f.deleteConsumers(); cancel() }); !errors.Is(err, context.Canceled) {
+		t.Errorf("with no consumer: %v", err)
+	}
+}

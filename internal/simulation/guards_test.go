@@ -1,0 +1,141 @@
+//go:build guards
+
+package simulation
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// guard is a condition in the source that keeps a promise. Taking it out makes it always false or, with passes, always true.
+type guard struct {
+	name, file, condition string
+	passes                bool
+}
+
+var guards = []guard{
+	{"working", "core/rollout/verify.go", `r.Working != ""`, false},
+	{"new-boot", "core/rollout/verify.go", `v.oldBoot != "" && (n.BootID == v.oldBoot || n.BootID == "")`, false},
+	{"version-shown", "core/rollout/verify.go", `short != ""`, false},
+	{"heartbeat", "core/rollout/verify.go", `!r.Heartbeat.After(v.since)`, false},
+	{"hand-over", "core/rollout/leave.go", `case «v.begun»:`, false},
+	{"drain-complete", "core/rollout/disrupt.go", `v.drained.Outcome == events.Succeeded`, true},
+	{"still-cordoned", "core/rollout/disrupt.go", `v.drains && (v.undrained || !n.Hold.Cordoned)`, false},
+	{"verdict", "core/rollout/disrupt.go", `!v.verdict.Allowed`, false},
+	{"second-thoughts", "core/rollout/disrupt.go", `c.secondThoughts(v, n); «reason != ""»`, false},
+	{"own-verdict", "core/rollout/admit.go", `!verdict.Allowed`, false},
+	{"others-count", "core/rollout/admit.go", `if «c.Spec.Kind != events.KindDrain» {`, false},
+	{"pool-limit", "core/rollout/admit.go", `in(n.Name) && count(down, in) >= c.poolLimit(pool, in)`, false},
+	{"etcd-health", "core/rollout/admit.go", `len(unhealthy) > 0`, false},
+	{"agent-present", "core/rollout/admit.go", `c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.step.Part, n.Name)) > 0`, false},
+	{"stale-refusal", "core/rollout/command.go", `r.Status != events.CommandRefused || r.Epoch >= cmd.Epoch`, true},
+	{"own-cordon", "cluster/hold.go", `h.Cordoned && «!h.Mark.Cordon»`, false},
+	{"deadline", "core/rollout/life.go", `if «c.Due(v.deadline)» {`, false},
+	{"fresh-listing", "core/drain/confirm.go", `if «unexpected» {`, false},
+	{"surge-undone", "core/drain/surge.go", `w.Scale.Overridden() || !c.needs(w)`, false},
+	{"owners-count", "cluster/hold.go", `s.SurgedBy == "" || «s.Overridden()»`, false},
+	{"unreported", "core/skew/assess.go", `c.State.ReportOf(node) == nil`, false},
+	{"oldest", "fleet/survey.go", `i.Component != events.Etcd && version.Compare(i.Version, found) < 0`, false},
+	{"republish", "engine/recover.go", `«e.publish(ctx, last.Events)»`, false},
+	{"expiry", "cluster/fence.go", `now.After(cmd.Expires)`, false},
+	{"node-uid", "cluster/fence.go", `n.UID != cmd.NodeUID`, false},
+	{"mark", "cluster/fence.go", `mark.Command != cmd.ID || mark.Log != cmd.Log`, false},
+	{"marked-epoch", "cluster/fence.go", `cmd.Kind.ForAgent() && mark.Epoch != cmd.Epoch`, false},
+	{"booted-since", "cluster/fence.go", `n.BootID != mark.Rebooted`, false},
+	{"cordon-at-host", "cluster/fence.go", `needsDrain && !n.Hold.Cordoned`, false},
+	{"undrained", "cluster/fence.go", `needsDrain && mark.Undrained`, false},
+	{"started", "core/duty/duty.go", `result == nil && «!e.Started»`, true},
+	{"running", "core/duty/duty.go", `result == nil && e.Running`, false},
+}
+
+// twins are guards of which either alone keeps the promise. They are taken out together.
+var twins = [][]string{{"verdict", "own-verdict"}, {"still-cordoned", "cordon-at-host", "undrained"}}
+
+var limit = flag.Int("limit", 3000, "how many seeds a guard's absence has in which to show")
+
+// switchable builds the simulation from a copy of the source in which the variable OUT names guards to take out.
+func switchable(t *testing.T) string {
+	dir, texts := t.TempDir(), map[string]string{}
+	for _, g := range guards {
+		path, _ := filepath.Abs("../" + g.file)
+		if texts[path] == "" {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			texts[path] = string(text)
+			texts[filepath.Join(filepath.Dir(path), "out.go")] = "package " + filepath.Base(filepath.Dir(path)) + `
+				import ("os"; "slices"; "strings")
+				var takenOut = strings.Fields(os.Getenv("OUT"))
+				func guard[T any](name string, without T, with func() T) T {
+					if slices.Contains(takenOut, name) { return without }
+					return with()
+				}`
+		}
+		// Where the condition alone could be any of several, « and » mark it in its surroundings.
+		parts := strings.FieldsFunc(" "+g.condition, func(r rune) bool { return r == '«' || r == '»' })
+		before, condition, after := "", g.condition, ""
+		if len(parts) > 1 {
+			before, condition, after = parts[0][1:], parts[1], strings.Join(parts[2:], "")
+		}
+		if n := strings.Count(texts[path], before+condition+after); n != 1 {
+			t.Fatalf("%s has guard %s %d times: bring the table up to date", g.file, g.name, n)
+		}
+		switched := fmt.Sprintf("guard(%q, %t, func() bool { return %s })", g.name, g.passes, condition)
+		if g.name == "republish" {
+			switched = fmt.Sprintf("guard(%q, error(nil), func() error { return %s })", g.name, condition)
+		}
+		texts[path] = strings.Replace(texts[path], before+condition+after, before+switched+after, 1)
+	}
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for path, text := range texts {
+		overlay.Replace[path] = filepath.Join(dir, strconv.Itoa(len(overlay.Replace))+".go")
+		if err := os.WriteFile(overlay.Replace[path], []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	listing, _ := json.Marshal(overlay)
+	program, file := filepath.Join(dir, "simulation"), filepath.Join(dir, "overlay.json")
+	if err := os.WriteFile(file, listing, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", file, "-o", program).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return program
+}
+
+func TestTheSimulationMissesNoGuard(t *testing.T) {
+	program, cases := switchable(t), slices.Clone(twins)
+	for _, g := range guards {
+		if !slices.Contains(slices.Concat(twins...), g.name) {
+			cases = append(cases, []string{g.name})
+		}
+	}
+	play := func(seeds int, out ...string) string {
+		cmd := exec.Command(program, "-test.run=Invariants", "-failures=1", "-seeds", strconv.Itoa(seeds))
+		cmd.Env = append(os.Environ(), "OUT="+strings.Join(out, " "))
+		text, _ := cmd.CombinedOutput()
+		return string(regexp.MustCompile(`seed \d+: .{0,150}`).Find(text))
+	}
+	if failure := play(200); failure != "" {
+		t.Fatalf("with every guard in place: %s", failure)
+	}
+	for _, names := range cases {
+		t.Run(strings.Join(names, "+"), func(t *testing.T) {
+			failure := play(*limit, names...)
+			if t.Log(failure); failure == "" {
+				t.Errorf("%d seeds pass without it", *limit)
+			}
+		})
+	}
+}
