@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [failover]
+  build-tags: [failover, chaos, guards]
 
 linters:
   default: standard

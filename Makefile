@@ -4,7 +4,7 @@ PACKAGES = ./... ./deploy/lab/...
 LAB_TEST = go test -count=1 -p 1 -timeout 60m
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab test test-unit test-lab test-failover test-vm lint dist accuracy bench
+.PHONY: help build demo lab test test-unit test-sim test-lab test-alerts test-failover test-guards test-bounds test-mixed test-vm chaos fuzz lint dist accuracy bench
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -18,10 +18,17 @@ demo: build ## Upgrade a real control plane and nine simulated nodes by two mino
 lab: build ## Run a lab until Ctrl-C (SCENARIO=FILE for your own)
 	@exec bin/refit-lab up $(SCENARIO)
 
-test: test-unit test-lab ## Run the unit tests and the lab tests
+test: test-unit test-sim test-lab ## Run the unit tests, the simulation and the lab tests
 
 test-unit: ## Run the unit tests, with the race detector
 	GOWORK=off nice -n 5 go test -race ./...
+
+SEEDS ?= 500
+test-sim: ## Run the seeded simulation of faults (SEEDS=500)
+	go test -count=1 -timeout 0 -v ./internal/simulation -run Invariants -seeds $(SEEDS)
+
+test-guards: ## See the simulation fail without each safety guard in turn
+	go test -count=1 -timeout 60m -tags guards -v ./internal/simulation -run MissesNoGuard
 
 test-lab: build ## Run the tests that need a real control plane
 	bin/refit-lab fetch 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
@@ -30,11 +37,36 @@ test-lab: build ## Run the tests that need a real control plane
 test-failover: build ## Drain Refit's own three NATS replicas, with one frozen (not in CI)
 	$(LAB_TEST) -tags failover -run RefitDrainsItsOwnNodes ./deploy/lab/e2e
 
+test-alerts: ## Test the alert rules (needs promtool)
+	promtool check rules deploy/chart/alerts.yaml
+	promtool test rules deploy/alerts_test.yaml
+
+ROLLOUTS ?= 50
+chaos: build ## Run rollouts while real processes are killed, frozen and starved (ROLLOUTS=50)
+	$(LAB_TEST) -tags chaos -v ./deploy/lab/chaos -run Survive -rollouts $(ROLLOUTS)
+
+test-bounds: build ## Measure storage, memory and start-up over 100 rollouts
+	$(LAB_TEST) -tags chaos -run '^$$' -bench Hundred -benchtime 1x ./deploy/lab/chaos
+
+EARLIER ?= $(shell git describe --tags --abbrev=0 2>/dev/null || echo HEAD^)
+test-mixed: build ## Run an earlier release's agents with today's services, and the reverse (EARLIER=REF)
+	rm -rf out/earlier && mkdir -p out/earlier && git archive $(EARLIER) | tar -x -C out/earlier
+	cd out/earlier && GOWORK=off go build -buildvcs=false -o bin/ ./cmd/refit-agent ./cmd/refit-skew ./cmd/refit-drain ./cmd/refit-orchestrator
+	$(LAB_TEST) -tags chaos -v ./deploy/lab/chaos -run TwoReleases -earlier $(CURDIR)/out/earlier/bin
+
+FUZZTIME ?= 30s
+fuzz: ## Fuzz each of Refit's parsers (FUZZTIME=30s)
+	@set -e; for package in ./events ./internal/version ./internal/dump ./internal/replay; do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $$package; \
+		done; \
+	done
+
 test-vm: ## Upgrade and reboot a real kubeadm node in a qemu guest (slow; see docs/vm.md)
 	go run -buildvcs=false ./deploy/lab/vm $(VM_FLAGS)
 
 lint: ## Run go vet and golangci-lint
-	nice go vet -tags failover $(PACKAGES)
+	nice go vet -tags failover,chaos,guards $(PACKAGES)
 	nice golangci-lint run $(PACKAGES)
 
 accuracy: build ## Compare plans with what the real scheduler then does, over 100 random clusters
@@ -42,6 +74,7 @@ accuracy: build ## Compare plans with what the real scheduler then does, over 10
 
 bench: build ## Measure check, plan, conditions, and drain beside kubectl
 	go test -run '^$$' -bench 'Check|Plan' -benchtime 1x -p 1 ./cmd/refit ./internal/rehearsal
+	go test -run '^$$' -bench Replay ./internal/replay
 	$(LAB_TEST) -run '^$$' -bench ConditionDelay -benchtime 20x ./deploy/lab/e2e
 	$(LAB_TEST) -run '^$$' -bench Drain -benchtime 1x ./deploy/lab/e2e
 

@@ -81,7 +81,7 @@ func (s *sim) ambushDecision(e events.Event) {
 		}
 	case *events.StepStarted:
 		if data.Part == events.PartControlPlane && len(s.operator.rollouts) == 1 && data.Version == releases[2] && s.ambush("a node joins that is too old for the hop", 8) {
-			s.after(0, func() { s.join("old-"+strconv.Itoa(len(s.hosts)), "1.29.9") })
+			s.join("old-"+strconv.Itoa(len(s.hosts)), "1.29.9")
 		}
 	case *events.SurgeChanged:
 		if data.State == "added" && s.ambush("someone scales a workload during its surge", 5) {
