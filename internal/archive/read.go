@@ -54,9 +54,20 @@ func (f *fault) add(count, line int, detail string) {
 	f.count += count
 }
 
+// filling reads as much as is asked for. A scanner searches its line again after each read, so short ones make a long line cost its square.
+type filling struct{ io.Reader }
+
+func (f filling) Read(p []byte) (int, error) {
+	n, err := io.ReadFull(f.Reader, p)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = io.EOF
+	}
+	return n, err
+}
+
 // Open reads a file's header.
 func Open(file io.Reader) (*Reader, error) {
-	r := &Reader{lines: bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop))), seen: map[string]bool{}}
+	r := &Reader{lines: bufio.NewScanner(filling{transform.NewReader(file, unicode.BOMOverride(transform.Nop))}), seen: map[string]bool{}}
 	r.lines.Buffer(make([]byte, 1<<16), maxLine)
 	for r.Format == 0 && r.number < maxPreamble && r.lines.Scan() {
 		r.number++

@@ -51,6 +51,9 @@ func decode[T any](text []byte, into *T) error {
 	if err != nil {
 		return err
 	}
+	if dump.Balloons(document, len(text)) {
+		return errors.New("its YAML aliases expand to far more than it holds: write the values out")
+	}
 	if err := distinctKeys(document.Content[0]); err != nil {
 		return err
 	}

@@ -15,8 +15,6 @@ const (
 
 var errAliases = fmt.Errorf("its YAML aliases expand to far more than it holds: %s", takeAgain)
 
-// checkAliases measures what aliases would expand to, without expanding them.
-// The converter's own guard counts nodes, and so lets many aliases of one long string through.
 func checkAliases(text []byte) error {
 	if bytes.IndexByte(text, '&') < 0 || bytes.IndexByte(text, '*') < 0 {
 		return nil
@@ -25,11 +23,17 @@ func checkAliases(text []byte) error {
 	if err := yaml.Unmarshal(text, &root); err != nil {
 		return err
 	}
-	limit := max(maxAliasGrowth*len(text), maxAliasBytes)
-	if expandedSize(&root, map[*yaml.Node]int{}, limit) >= limit {
+	if Balloons(&root, len(text)) {
 		return errAliases
 	}
 	return nil
+}
+
+// Balloons reports whether the aliases in a YAML text of some size expand too far, without expanding them.
+// The converter's own guard counts nodes, and so lets many aliases of one long string through.
+func Balloons(root *yaml.Node, size int) bool {
+	limit := max(maxAliasGrowth*size, maxAliasBytes)
+	return expandedSize(root, map[*yaml.Node]int{}, limit) >= limit
 }
 
 // expandedSize stops counting at the limit, which is also the size of an anchor that contains itself.

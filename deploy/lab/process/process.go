@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -164,6 +165,21 @@ func (p *Process) Resident() float64 { return p.memory("VmRSS") }
 
 // Peak returns the most that Resident has been.
 func (p *Process) Peak() float64 { return p.memory("VmHWM") }
+
+// Anonymous returns the part of Resident that is not the program's own file.
+func (p *Process) Anonymous() float64 { return p.memory("RssAnon") }
+
+// CPU returns the processor time that the process has had.
+func (p *Process) CPU() (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+	for _, thread := range threads {
+		var nanoseconds time.Duration
+		text, _ := os.ReadFile(thread)
+		_, _ = fmt.Sscan(string(text), &nanoseconds)
+		total += nanoseconds
+	}
+	return total
+}
 
 func (p *Process) memory(field string) (bytes float64) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))

@@ -1,0 +1,193 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/refit-k8s/refit/deploy/lab"
+	"github.com/refit-k8s/refit/deploy/lab/host"
+	"github.com/refit-k8s/refit/deploy/lab/hostcall"
+	"github.com/refit-k8s/refit/deploy/lab/labtest"
+	"github.com/refit-k8s/refit/deploy/lab/scenario"
+	"github.com/refit-k8s/refit/deploy/lab/simapi"
+	"github.com/refit-k8s/refit/deploy/lab/workload"
+	"github.com/refit-k8s/refit/internal/archive"
+	"github.com/refit-k8s/refit/internal/bus"
+)
+
+var (
+	largest = flag.Int("nodes", 5000, "the size of BenchmarkScale's largest cluster")
+	share   = flag.String("max-unavailable", "2%", "the limit in BenchmarkScale's rollouts")
+)
+
+// The simulated times of the large clusters.
+const podStart, podStop, hostWork = 2 * time.Second, time.Second, 8 * time.Second
+
+// cost is what the three services took together.
+type cost struct{ cpu, memory, requests float64 }
+
+// BenchmarkScale upgrades every kubelet of a large cluster, and kills each service on the way.
+func BenchmarkScale(b *testing.B) {
+	b.Run("real-api/nodes=500", realScale)
+	var small cost
+	b.Run(fmt.Sprint("simulated-api/nodes=", *largest/10), func(b *testing.B) { small = simulatedScale(b, *largest/10) })
+	b.Run(fmt.Sprint("simulated-api/nodes=", *largest), func(b *testing.B) {
+		if large := simulatedScale(b, *largest); small.cpu > 0 {
+			b.ReportMetric(large.cpu/small.cpu, "×cpu")
+			b.ReportMetric(large.memory/small.memory, "×memory")
+			b.ReportMetric(large.requests/small.requests, "×requests")
+		}
+	})
+}
+
+func realScale(b *testing.B) {
+	const nodes, apps, replicas = 500, 100, 20
+	s := scenario.Scenario{Version: labtest.Version, Nodes: []scenario.Group{{Count: nodes, Kubelet: oldKubelet}}, Timings: scenario.Timings{
+		PodStart: podStart, PodStop: podStop, Lease: 10 * time.Second, NodeGrace: 5 * time.Minute, Host: host.Times{UpgradeKubelet: hostWork},
+	}}
+	for n := range apps {
+		s.Workloads = append(s.Workloads, workload.Workload{Name: fmt.Sprint("app", n), Replicas: replicas, CPU: "100m", Budget: &workload.Budget{MaxUnavailable: "25%"}})
+	}
+	l, err := lab.Start(b.Context(), s, lab.Options{})
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(l.Close)
+	install(b, l.Kubeconfig(lab.RefitUser)).upgrade(s.Nodes[0].NodeNames(), l.HostAddress(), func() int { return len(l.Operations()) })
+	for _, h := range l.Hosts() {
+		if h.InstalledVersion() != labtest.Version {
+			b.Errorf("%s is not upgraded", h.Name())
+		}
+	}
+}
+
+// simulate serves a simulated cluster, and returns its kubeconfig.
+func simulate(b *testing.B, config simapi.Config) (*simapi.Cluster, string) {
+	config.Version, config.Kubelet, config.PodStart, config.PodStop = labtest.Version, oldKubelet, podStart, podStop
+	cluster := simapi.Start(b.Context(), config)
+	server := httptest.NewUnstartedServer(cluster)
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	b.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+	path := filepath.Join(b.TempDir(), "kubeconfig")
+	if err := clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{"simulated": {Server: server.URL, InsecureSkipTLSVerify: true}},
+		Contexts: map[string]*clientcmdapi.Context{"simulated": {Cluster: "simulated"}}, CurrentContext: "simulated",
+	}, path); err != nil {
+		b.Fatal(err)
+	}
+	return cluster, path
+}
+
+func simulatedScale(b *testing.B, nodes int) cost {
+	const movable = 20
+	cluster, kubeconfig := simulate(b, simapi.Config{Nodes: nodes, Daemons: 10, Movable: movable, Replicas: 20})
+	i, upgraded := install(b, kubeconfig), make(chan string, nodes)
+	hosts, err := net.Listen("tcp", "127.0.0.1:0")
+	i.must(err)
+	defer hosts.Close()
+	go hostcall.Serve(hosts, func(r hostcall.Request, _ io.Writer) error {
+		time.Sleep(hostWork)
+		cluster.RestartKubelet(r.Node, r.Version)
+		upgraded <- r.Node
+		return nil
+	})
+	spent := i.upgrade(cluster.NodeNames(), hosts.Addr().String(), func() int { return len(upgraded) })
+	if len(upgraded) != nodes {
+		b.Errorf("%d of %d nodes were upgraded", len(upgraded), nodes)
+	}
+	spent.requests = float64(cluster.Requests.Load())
+	b.ReportMetric(spent.requests, "requests")
+	b.ReportMetric(float64(cluster.Evictions.Load())/float64(nodes*movable), "evictions/pod")
+	b.ReportMetric(float64(cluster.Refusals.Load()), "refused")
+	return spent
+}
+
+// upgrade runs the rollout, restarts each service late in it, and verifies its log.
+func (i *installation) upgrade(nodes []string, hosts string, done func() int) (spent cost) {
+	b := i.b
+	once(b)
+	i.startServices()
+	i.startAgents(nodes, hosts)
+	began := time.Now()
+	i.run("refit", "upgrade", "--to", labtest.Version, "--yes", "--max-unavailable", *share, "--detach")
+	peaks := map[string]float64{}
+	account := func(name string) {
+		spent.cpu, peaks[name] = spent.cpu+i.metric(name, "process_cpu_seconds_total"), max(peaks[name], i.processes[name].Peak())
+	}
+	var outages []span
+	for at, name := range services {
+		i.await(func() bool { return done() >= len(nodes)*(80+5*at)/100 })
+		account(name)
+		i.processes[name].Kill()
+		killed := time.Now()
+		i.must(i.processes[name].Start())
+		i.awaitLead(name)
+		outages = append(outages, span{killed, time.Now()})
+		b.ReportMetric(time.Since(killed).Seconds(), name+"-restart-s")
+	}
+	i.await(func() bool {
+		return i.metric(lab.Orchestrator, `refit_decisions_total{part="orchestrator",type="dev.refit.rollout.finished"`) > 0
+	})
+	b.ReportMetric(time.Since(began).Seconds(), "s")
+	for _, name := range services {
+		account(name)
+		spent.memory += peaks[name]
+		b.ReportMetric(peaks[name]/(1<<20), name+"-MiB")
+		if failed := i.metric(name, "refit_terms_failed_total"); failed > 0 {
+			b.Errorf("%s lost %.0f terms", name, failed)
+		}
+	}
+	b.ReportMetric(spent.cpu, "cpu-s")
+	file := filepath.Join(i.dir, "log.jsonl")
+	i.run("refit", "export", "--out", file)
+	i.reportDelays(file, outages)
+	i.run("refit", "replay", file, "--verify")
+	return spent
+}
+
+// await has no deadline but the test binary's: a large rollout takes many minutes.
+func (i *installation) await(done func() bool) {
+	for !done() {
+		i.must(bus.Sleep(i.b.Context(), 500*time.Millisecond))
+	}
+}
+
+type span struct{ from, to time.Time }
+
+// reportDelays measures from the making of each event that a service consumed until the decision on it was stored.
+// Events from a service's outage, and from as long again after it, are left out.
+func (i *installation) reportDelays(path string, outages []span) {
+	file, err := os.Open(path)
+	i.must(err)
+	defer file.Close()
+	log, err := archive.Open(file)
+	i.must(err)
+	var delays []time.Duration
+	i.must(log.Each(func(r archive.Record) error {
+		for _, o := range outages {
+			if r.Entry == nil || (r.At.After(o.from) && r.At.Before(o.to.Add(o.to.Sub(o.from)))) {
+				return nil
+			}
+		}
+		for _, e := range r.Entry.Input.Events {
+			delays = append(delays, r.At.Sub(e.Time))
+		}
+		return nil
+	}))
+	i.b.ReportMetric(percentile(delays, 50).Seconds()*1000, "p50-ms")
+	i.b.ReportMetric(percentile(delays, 99).Seconds()*1000, "p99-ms")
+	size, err := file.Seek(0, io.SeekEnd)
+	i.must(err)
+	i.b.ReportMetric(float64(size)/(1<<20), "log-MiB")
+}
