@@ -46,7 +46,7 @@ func TestEveryDocumentedDriverCanRebootAndRunActions(t *testing.T) {
 
 func TestABuiltInDriversJobCarriesItsSettingsToTheHost(t *testing.T) {
 	d := simulated(t, "driver: K3s\nk3s: {source: /srv, minFreeMiB: 0, skipChecks: [cgroup]}")
-	p, err := d.program("w-1", "/state", events.Command{Kind: events.CommandUpgradeControlPlane, Version: "v1.34.3-k3s1", First: true})
+	p, err := d.program("w-1", "/state", events.Command{Kind: events.CommandUpgradeControlPlane, Version: "v1.34.3-k3s1", First: true, Drained: true})
 	must(t, err)
 	var read program
 	path := d.host.Path(programFile)

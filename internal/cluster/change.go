@@ -1,10 +1,7 @@
 package cluster
 
 import (
-	"iter"
-	"maps"
 	"reflect"
-	"slices"
 
 	"github.com/refit-k8s/refit/events"
 )
@@ -189,72 +186,4 @@ func set[T any](field **T, object *T) bool {
 	changed := !reflect.DeepEqual(*field, object)
 	*field = object
 	return changed
-}
-
-// ChangesFrom returns the changes that turn an older state into this one, in a fixed order.
-func (s *State) ChangesFrom(old *State) []Change {
-	return slices.Concat(
-		[]Change{{Platform: s.Platform}, {APIServers: s.APIServers}, {Status: s.Status}, {Deprecations: s.Deprecations}},
-		diff(old.Nodes, s.Nodes, func(o *Node) Change { return Change{Node: o} }),
-		diff(old.Reports, s.Reports, func(o *Report) Change { return Change{Report: o} }),
-		diff(old.Pods, s.Pods, func(o *Pod) Change { return Change{Pod: o} }),
-		diff(old.Listings, s.Listings, func(o *Listing) Change { return Change{Listing: o} }),
-		diff(old.Budgets, s.Budgets, func(o *Budget) Change { return Change{Budget: o} }),
-		diff(old.Workloads, s.Workloads, func(o *Workload) Change { return Change{Workload: o} }),
-		diff(old.Scalers, s.Scalers, func(o *Scaler) Change { return Change{Scaler: o} }),
-		diff(old.Quotas, s.Quotas, func(o *Quota) Change { return Change{Quota: o} }),
-		diff(old.Claims, s.Claims, func(o *Claim) Change { return Change{Claim: o} }),
-		diff(old.Volumes, s.Volumes, func(o *Volume) Change { return Change{Volume: o} }),
-		diff(old.Attachments, s.Attachments, func(o *Attachment) Change { return Change{Attachment: o} }),
-		diff(old.Pools, s.Pools, func(o *events.Pool) Change { return Change{Pool: o} }),
-		diff(old.Peers, s.Peers, func(o *Peer) Change { return Change{Peer: o} }),
-	)
-}
-
-func diff[T any](old, now map[string]*T, wrap func(*T) Change) []Change {
-	var changes []Change
-	for _, key := range slices.Sorted(maps.Keys(old)) {
-		if now[key] == nil {
-			gone := wrap(old[key])
-			gone.Gone = true
-			changes = append(changes, gone)
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(now)) {
-		if old[key] != now[key] {
-			changes = append(changes, wrap(now[key]))
-		}
-	}
-	return changes
-}
-
-// Objects yields, in no order, the nodes, the pods, and what decides whether and where those can go.
-// A node's pods come together, which is the quickest way to build another state.
-func (s *State) Objects() iter.Seq[Change] {
-	return func(yield func(Change) bool) {
-		more := each(s.Nodes, yield, func(o *Node) Change { return Change{Node: o} }) &&
-			each(s.Budgets, yield, func(o *Budget) Change { return Change{Budget: o} }) &&
-			each(s.Workloads, yield, func(o *Workload) Change { return Change{Workload: o} }) &&
-			each(s.Scalers, yield, func(o *Scaler) Change { return Change{Scaler: o} }) &&
-			each(s.Quotas, yield, func(o *Quota) Change { return Change{Quota: o} }) &&
-			each(s.Claims, yield, func(o *Claim) Change { return Change{Claim: o} }) &&
-			each(s.Volumes, yield, func(o *Volume) Change { return Change{Volume: o} }) &&
-			each(s.Pools, yield, func(o *events.Pool) Change { return Change{Pool: o} })
-		for _, pods := range s.onNode {
-			for _, p := range pods {
-				if more = more && yield(Change{Pod: p}); !more {
-					return
-				}
-			}
-		}
-	}
-}
-
-func each[T any](table map[string]*T, yield func(Change) bool, wrap func(*T) Change) bool {
-	for _, object := range table {
-		if !yield(wrap(object)) {
-			return false
-		}
-	}
-	return true
 }

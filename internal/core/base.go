@@ -14,10 +14,12 @@ const MaxListed = 100
 // Base is the part of a core that keeps its world, its time and its output.
 type Base struct {
 	Lead
-	State *cluster.State
+	State *cluster.State `json:"-"`
 	Now   time.Time
 	// Synced says that the world is whole, so that the core may decide.
 	Synced bool
+	// Heard holds the id of every event taken in.
+	Heard map[string]bool
 
 	source   string
 	borrowed bool
@@ -26,8 +28,6 @@ type Base struct {
 	cause    string
 	wake     time.Time
 	out      Output
-	// heard holds the id of every event taken in.
-	heard map[string]bool
 }
 
 // NewBase returns the base of the named service's core. A core that is given a
@@ -44,6 +44,9 @@ func (b *Base) World() *cluster.State { return b.State }
 
 // Wake implements [Core].
 func (b *Base) Wake() time.Time { return b.wake }
+
+// Revive implements [Core], for one that derives nothing.
+func (*Base) Revive() error { return nil }
 
 // Begin takes in an input, and reports whether there is anything in it to decide on.
 func (b *Base) Begin(in Input) bool {
@@ -76,12 +79,12 @@ func (in Input) OnlyChanges() bool {
 
 // Unheard returns the events that are no copies of earlier ones. NATS stores an id again once two minutes have passed.
 func (b *Base) Unheard(all []events.Event) (unheard []events.Event) {
-	if b.heard == nil {
-		b.heard = map[string]bool{}
+	if b.Heard == nil {
+		b.Heard = map[string]bool{}
 	}
 	for _, e := range all {
-		if !b.heard[e.ID] {
-			b.heard[e.ID], unheard = true, append(unheard, e)
+		if !b.Heard[e.ID] {
+			b.Heard[e.ID], unheard = true, append(unheard, e)
 		}
 	}
 	return unheard

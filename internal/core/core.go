@@ -12,17 +12,20 @@ import (
 	"github.com/refit-k8s/refit/internal/cluster"
 )
 
-// Version names the cores' behaviour. It goes up with every change that has them decide otherwise on
-// the same inputs, wording included: a log of another version cannot be compared decision by decision.
+// Version names the cores' behaviour. It goes up with every change that has them decide or remember otherwise
+// on the same inputs, wording included: a log of another version cannot be compared decision by decision.
 const Version = 1
 
-// Core decides for one service in one rollout.
+// Core decides for one service in one rollout. Beside its world, all that it remembers from one step
+// to the next is in its JSON form, or follows from that. So the fields of its parts are exported.
 type Core interface {
 	Step(Input) Output
 	// Wake returns when the core next wants a timer, or the zero time.
 	Wake() time.Time
 	// World is the cluster as the core's inputs have shown it.
 	World() *cluster.State
+	// Revive derives again what its JSON form leaves out.
+	Revive() error
 }
 
 // Input is everything that reaches a core at one moment.

@@ -24,6 +24,9 @@ const batch = 200
 type Journal interface {
 	Read(ctx context.Context, each func(journal.Entry) error) error
 	Append(context.Context, journal.Entry) error
+	Long() bool
+	Save(context.Context, journal.Checkpoint)
+	Resume(ctx context.Context, take func(journal.Checkpoint) error)
 }
 
 // Ports are an engine's ways out.
@@ -176,7 +179,10 @@ func (e *Engine) stepOn(ctx context.Context, m *machine) error {
 			m.cursor[consumed.Stream] = consumed.Sequence
 		}
 	}
-	return e.step(ctx, m, in)
+	if err := e.step(ctx, m, in); err != nil || m.journal == nil || !m.journal.Long() {
+		return err
+	}
+	return m.save(ctx)
 }
 
 // read takes in what a letter says of the cluster, and returns the changes that made a difference.

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 
@@ -50,10 +52,35 @@ func (e *Engine) Recover(ctx context.Context, letters []Letter, past Past) (map[
 	return maps.Clone(e.cursor), e.stand(ctx)
 }
 
+func (m *machine) save(ctx context.Context) error {
+	memory, err := json.Marshal(m.core)
+	if err == nil {
+		m.journal.Save(ctx, journal.Checkpoint{Cursor: maps.Clone(m.cursor), Memory: memory, World: m.core.World().Contents()})
+	}
+	return err
+}
+
+func (e *Engine) restore(m *machine, saved journal.Checkpoint) error {
+	c := e.New()
+	if err := cmp.Or(json.Unmarshal(saved.Memory, c), c.Revive()); err != nil {
+		return err
+	}
+	for _, change := range saved.World {
+		c.World().Apply(e.live.Shared(change))
+	}
+	m.core = c
+	maps.Copy(m.cursor, saved.Cursor)
+	return nil
+}
+
 // replay runs a core over its journal. Only the last entry's events can have gone unpublished.
 func (e *Engine) replay(ctx context.Context, m *machine) error {
 	var last core.Output
 	var diverged, begun, closed bool
+	m.journal.Resume(ctx, func(saved journal.Checkpoint) error {
+		begun = true
+		return e.restore(m, saved)
+	})
 	err := m.journal.Read(ctx, func(entry journal.Entry) error {
 		last, begun, closed = entry.Output, true, entry.Closed
 		maps.Copy(m.cursor, entry.Cursor)

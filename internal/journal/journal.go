@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync/atomic"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/nats-io/nats.go/jetstream"
@@ -56,6 +57,9 @@ type Journal struct {
 	subject string
 	// last is the stream sequence of the latest entry, and step its own number.
 	last, step uint64
+	// unsaved counts the bytes of the entries since the last checkpoint.
+	unsaved int
+	saving  atomic.Bool
 }
 
 // Of returns a journal, which may be empty. Read it before appending to it.
@@ -66,11 +70,11 @@ func Of(js jetstream.JetStream, service, rollout string) *Journal {
 // Subject is where a service's journal of a rollout is stored.
 func Subject(service, rollout string) string { return "refit.journal." + service + "." + rollout }
 
-// Read hands over every entry, in order.
+// Read hands over, in order, the entries after the last that was read or written here.
 func (j *Journal) Read(ctx context.Context, each func(Entry) error) error {
 	var parts Joiner
-	return tail.Stored(ctx, j.js, tail.Selection{Stream: events.StreamJournal, Subjects: []string{j.subject}}, func(m tail.Message) error {
-		j.last = m.Sequence
+	return tail.Stored(ctx, j.js, tail.Selection{Stream: events.StreamJournal, Subjects: []string{j.subject}, Sequence: j.last + 1}, func(m tail.Message) error {
+		j.last, j.unsaved = m.Sequence, j.unsaved+len(m.Data)
 		text, _ := parts.Join(m)
 		entry, err := Decode(text)
 		if err != nil {
@@ -148,7 +152,7 @@ func (j *Journal) Append(ctx context.Context, entry Entry) error {
 		}
 		j.last = ack.Sequence
 	}
-	j.step = entry.Step
+	j.step, j.unsaved = entry.Step, j.unsaved+len(text)
 	return nil
 }
 

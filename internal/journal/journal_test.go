@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/core"
 	"github.com/refit-k8s/refit/internal/natstest"
 )
@@ -83,7 +85,7 @@ func TestJournalsAreIndependentAndListed(t *testing.T) {
 	must(t, Of(js, "skew", "r-3").Append(ctx, step("y")))
 	must(t, first.Append(ctx, Entry{Closed: true}))
 	closed, err := List(ctx, js, "drain")
-	if err != nil || !maps.Equal(closed, map[string]bool{"r-1": true, "r-2": false}) || read(ctx, t, first) != "a" {
+	if err != nil || !maps.Equal(closed, map[string]bool{"r-1": true, "r-2": false}) || read(ctx, t, Of(js, "drain", "r-1")) != "a" {
 		t.Errorf("got %v, %v", closed, err)
 	}
 }
@@ -126,5 +128,40 @@ func TestAnEntryOfAnySizeIsStoredWholeOrNotAtAll(t *testing.T) {
 	}
 	if !slices.Equal(steps, []uint64{1, 1, 2}) {
 		t.Errorf("the two readings gave steps %v", steps)
+	}
+}
+
+func TestACheckpointIsAShortcutThatMayBeRefused(t *testing.T) {
+	ctx, js := start(t)
+	j := Of(js, "drain", "r-1")
+	Of(js, "drain", "r-1").Resume(ctx, func(Checkpoint) error { t.Error("a checkpoint was offered before any was saved"); return nil })
+	must(t, j.Append(ctx, step("a")))
+	if j.Long() {
+		t.Error("one small entry calls for a checkpoint")
+	}
+	must(t, j.Append(ctx, Entry{Input: core.Input{ID: "b"}, Cursor: map[string]uint64{strings.Repeat("x", checkpointEvery): 1}}))
+	if !j.Long() {
+		t.Error("a large entry calls for no checkpoint")
+	}
+	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), World: []cluster.Change{{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}}}}
+	must(t, j.save(ctx, heading{saved, writer(), j.last, j.step}))
+	must(t, j.Append(ctx, step("c")))
+	rest := func(answer error) string {
+		j = Of(js, "drain", "r-1")
+		j.Resume(ctx, func(c Checkpoint) error {
+			if !reflect.DeepEqual(c, saved) {
+				t.Errorf("the checkpoint came back as %+v", c)
+			}
+			return answer
+		})
+		return read(ctx, t, j)
+	}
+	if refused, taken := rest(errors.New("unreadable")), rest(nil); refused != "abc" || taken != "c" || j.step != 3 {
+		t.Errorf("read %q with the checkpoint refused, and %q with it taken, up to step %d", refused, taken, j.step)
+	}
+	must(t, j.Append(ctx, step("d")))
+	must(t, j.save(ctx, heading{saved, "another release", j.last, j.step}))
+	if got := rest(nil); got != "abcd" {
+		t.Errorf("read %q after another release's checkpoint", got)
 	}
 }

@@ -20,10 +20,11 @@ import (
 )
 
 var (
-	first = flag.Uint64("first", 1, "the first seed")
-	seeds = flag.Uint64("seeds", 25, "how many seeds to run")
-	trace = flag.Bool("trace", false, "print all that happens")
-	most  = flag.Int("failures", 3, "how many failing seeds to report before stopping")
+	first     = flag.Uint64("first", 1, "the first seed")
+	seeds     = flag.Uint64("seeds", 25, "how many seeds to run")
+	trace     = flag.Bool("trace", false, "print all that happens")
+	verifying = flag.Uint64("verify", 20, "in one of how many seeds the logs are also exported and verified")
+	most      = flag.Int("failures", 3, "how many failing seeds to report before stopping")
 )
 
 func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
@@ -42,7 +43,7 @@ func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
 			for n := uint64(next.Add(1)); n <= *seeds && failures.Load() < int64(*most); n = uint64(next.Add(1)) {
 				seed := *first + n - 1
 				run := Play(seed, options)
-				if seed%20 == 0 {
+				if seed%*verifying == 0 {
 					run.Problems = append(run.Problems, verify(run)...)
 				}
 				if len(run.Problems) > 0 {

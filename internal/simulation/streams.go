@@ -25,10 +25,11 @@ type streams struct {
 	log    string
 	stored map[string][]events.Event
 	// latest is the status stream, by subject.
-	latest    map[string]events.Event
-	journals  map[[2]string][]journal.Entry
-	published map[string]time.Time
-	epochs    uint64
+	latest      map[string]events.Event
+	journals    map[[2]string][]journal.Entry
+	checkpoints map[[2]string]checkpoint
+	published   map[string]time.Time
+	epochs      uint64
 	// manual is the operator's own work that is out, by node.
 	manual map[string]string
 	// away is when the server next answers.
@@ -38,7 +39,7 @@ type streams struct {
 func (s *sim) newLog() {
 	s.streams = streams{
 		log: s.newID(), stored: map[string][]events.Event{}, latest: map[string]events.Event{},
-		journals: map[[2]string][]journal.Entry{}, published: map[string]time.Time{}, manual: map[string]string{},
+		journals: map[[2]string][]journal.Entry{}, checkpoints: map[[2]string]checkpoint{}, published: map[string]time.Time{}, manual: map[string]string{},
 	}
 }
 
@@ -93,8 +94,28 @@ type book struct {
 	read    int
 }
 
+type checkpoint struct {
+	journal.Checkpoint
+	read int
+}
+
+func (b *book) Long() bool { return b.stormy() && b.oneIn(20) }
+
+func (b *book) Save(_ context.Context, c journal.Checkpoint) {
+	b.checkpoints[[2]string{b.Name, b.rollout}] = checkpoint{c, b.read}
+}
+
+func (b *book) Resume(_ context.Context, take func(journal.Checkpoint) error) {
+	if saved, found := b.checkpoints[[2]string{b.Name, b.rollout}]; found && !b.oneIn(4) {
+		b.count("a leader resumes from a checkpoint")
+		if b.read = saved.read; take(saved.Checkpoint) != nil {
+			b.problem("%s cannot read its own checkpoint", b.Name)
+		}
+	}
+}
+
 func (b *book) Read(_ context.Context, each func(journal.Entry) error) error {
-	for _, entry := range b.journals[[2]string{b.Name, b.rollout}] {
+	for _, entry := range b.journals[[2]string{b.Name, b.rollout}][b.read:] {
 		b.read++
 		if err := each(entry); err != nil {
 			return err

@@ -107,6 +107,15 @@ func (v Version) String() string {
 	return v.text
 }
 
+// MarshalText implements encoding.TextMarshaler.
+func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+
+// UnmarshalText is [Read].
+func (v *Version) UnmarshalText(text []byte) error {
+	*v = Read(string(text))
+	return nil
+}
+
 // Release returns the version without its vendor's suffix.
 func (v Version) Release() Version {
 	v.vendor, v.text = "", v.bare

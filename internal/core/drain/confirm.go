@@ -19,25 +19,25 @@ const (
 
 // confirmation is the last look at a node that its reports show empty.
 type confirmation struct {
-	command string
-	listing bool
-	retry   time.Time
-	trouble string
+	Command string
+	Listing bool
+	Retry   time.Time
+	Trouble string
 }
 
 func (c *Core) checkEmpty(d *drain) {
 	switch {
-	case d.check.listing || c.Waiting(d.check.retry):
-	case d.check.command == "" && c.State.DriverOf(d.node) != nil:
-		d.check = confirmation{command: c.NewID(), retry: c.Now.Add(agentPatience)}
-		c.Due(d.check.retry)
-		c.Emit(d.node, &events.Command{
-			ID: d.check.command, Kind: events.CommandConfirmEmpty, Log: c.Log, Epoch: c.Epoch, NodeUID: d.NodeUID,
-			Expires: d.check.retry, Reason: "the node's reports show no pod that has to leave",
+	case d.Check.Listing || c.Waiting(d.Check.Retry):
+	case d.Check.Command == "" && c.State.DriverOf(d.Node) != nil:
+		d.Check = confirmation{Command: c.NewID(), Retry: c.Now.Add(agentPatience)}
+		c.Due(d.Check.Retry)
+		c.Emit(d.Node, &events.Command{
+			ID: d.Check.Command, Kind: events.CommandConfirmEmpty, Log: c.Log, Epoch: c.Epoch, NodeUID: d.NodeUID,
+			Expires: d.Check.Retry, Reason: "the node's reports show no pod that has to leave",
 		})
 	default:
-		d.check = confirmation{listing: true, trouble: d.check.trouble}
-		c.Do(core.Effect{List: &core.ListPods{Node: d.node}})
+		d.Check = confirmation{Listing: true, Trouble: d.Check.Trouble}
+		c.Do(core.Effect{List: &core.ListPods{Node: d.Node}})
 	}
 }
 
@@ -48,11 +48,11 @@ func (c *Core) confirm(d *drain, uids []string, witness string) {
 		return p == nil || c.rules.FateOf(c.State, p, c.Now).Action != eviction.Stay
 	})
 	if unexpected {
-		d.check = confirmation{retry: c.Now.Add(reportLag), trouble: "the node has a pod that its reports do not show yet"}
+		d.Check = confirmation{Retry: c.Now.Add(reportLag), Trouble: "the node has a pod that its reports do not show yet"}
 		return
 	}
 	reason := witness + " confirms that only pods that may stay are left"
-	if own := c.State.ImmovableOn(d.node); len(own) > 0 {
+	if own := c.State.ImmovableOn(d.Node); len(own) > 0 {
 		reason += ", among them Refit's own " + fleet.List(own) + ", which cannot move"
 	}
 	d.end(events.Succeeded, reason)

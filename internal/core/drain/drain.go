@@ -32,47 +32,47 @@ type Core struct {
 	// It leaves out the running account of blockers and removals, and the bound on requests in flight.
 	Terse bool
 
-	spec   events.Spec
+	Spec   events.Spec
 	rules  *eviction.Rules
-	drains []*drain // oldest first, so that a shared budget finishes one node before the next
-	known  map[string]bool
+	Drains []*drain // oldest first, so that a shared budget finishes one node before the next
+	Known  map[string]bool
 
-	// inFlight holds the pods whose removal is unanswered, and busy counts the unanswered requests that bear on each budget.
-	inFlight map[string]bool
-	busy     map[string]int
-	// drawn holds the budgets that are short of a pod, or were, through this rollout's own doing.
-	drawn map[string]bool
-	// forced holds the operators' unanswered instructions to delete a pod, by its UID.
-	forced map[string]events.Event
-	surges map[string]*surge
-	// undoing says that a surge is being taken back.
-	undoing bool
+	// InFlight holds the pods whose removal is unanswered, and Busy counts the unanswered requests that bear on each budget.
+	InFlight map[string]bool
+	Busy     map[string]int
+	// Drawn holds the budgets that are short of a pod, or were, through this rollout's own doing.
+	Drawn map[string]bool
+	// Forced holds the operators' unanswered instructions to delete a pod, by its UID.
+	Forced map[string]events.Event
+	Surges map[string]*surge
+	// Restoring says that a surge is being taken back.
+	Restoring bool
 }
 
 // drain is one attempt to empty one node.
 type drain struct {
 	events.DrainRequested
-	node  string
-	cause string
-	// ending is set once the outcome is known. It is announced when the surges are undone.
-	ending *events.DrainFinished
+	Node  string
+	Cause string
+	// Ending is set once the outcome is known. It is announced when the surges are undone.
+	Ending *events.DrainFinished
 
-	pods      map[string]*attempt
-	listed    bool
-	returns   map[lineage]int
-	remaining int
-	// comeback says that a pod that may come straight back was still there at the last look. lookout is how long it is then given to.
-	comeback bool
-	lookout  time.Time
-	check    confirmation
-	account  account
+	Pods      map[string]*attempt
+	Listed    bool
+	Returns   core.Table[lineage, int]
+	Remaining int
+	// Comeback says that a pod that may come straight back was still there at the last look. Lookout is how long it is then given to.
+	Comeback bool
+	Lookout  time.Time
+	Check    confirmation
+	Account  account
 }
 
 // New returns a core that knows nothing yet. See [core.NewBase] for borrowed.
 func New(borrowed *cluster.State) *Core {
 	return &Core{
-		Base: core.NewBase(Name, borrowed), known: map[string]bool{}, inFlight: map[string]bool{},
-		busy: map[string]int{}, drawn: map[string]bool{}, forced: map[string]events.Event{}, surges: map[string]*surge{},
+		Base: core.NewBase(Name, borrowed), Known: map[string]bool{}, InFlight: map[string]bool{},
+		Busy: map[string]int{}, Drawn: map[string]bool{}, Forced: map[string]events.Event{}, Surges: map[string]*surge{},
 	}
 }
 
@@ -90,39 +90,47 @@ func (c *Core) Step(in core.Input) core.Output {
 	for _, o := range in.Outcomes {
 		c.learn(o)
 	}
-	for _, d := range c.drains {
-		c.Because(d.cause)
+	for _, d := range c.Drains {
+		c.Because(d.Cause)
 		c.advance(d, len(c.Applied())+len(in.Outcomes)+len(in.Events) > 0)
 	}
-	if c.undoing = !c.restoreSurges(); !c.undoing {
-		c.drains = slices.DeleteFunc(c.drains, c.finish)
+	if c.Restoring = !c.restoreSurges(); !c.Restoring {
+		c.Drains = slices.DeleteFunc(c.Drains, c.finish)
 	}
 	return c.End()
 }
 
+// Revive implements [core.Core].
+func (c *Core) Revive() (err error) {
+	if c.Spec.Kind != "" {
+		c.rules, err = eviction.Compile(c.Spec.Drain)
+	}
+	return err
+}
+
 // Undoing reports whether a drain or a surge has yet to end.
-func (c *Core) Undoing() bool { return len(c.drains) > 0 || c.undoing }
+func (c *Core) Undoing() bool { return len(c.Drains) > 0 || c.Restoring }
 
 // Rules returns the rollout's rules, once it has started.
 func (c *Core) Rules() *eviction.Rules { return c.rules }
 
 // recover forgets the effects that an earlier leader had in flight. Those still needed are decided again.
 func (c *Core) recover() {
-	clear(c.inFlight)
-	clear(c.busy)
-	for _, s := range c.surges {
-		s.inFlight = false
+	clear(c.InFlight)
+	clear(c.Busy)
+	for _, s := range c.Surges {
+		s.InFlight = false
 	}
-	for _, d := range c.drains {
-		d.check = confirmation{}
+	for _, d := range c.Drains {
+		d.Check = confirmation{}
 	}
 	c.repeatForced()
 }
 
 func (c *Core) consume(e events.Event) {
 	if started, ok := e.Data.(*events.RolloutStarted); ok && c.rules == nil {
-		c.spec = started.Spec
-		c.rules, _ = eviction.Compile(c.spec.Drain) // the orchestrator has accepted these options
+		c.Spec = started.Spec
+		c.rules, _ = eviction.Compile(c.Spec.Drain) // the orchestrator has accepted these options
 		c.adoptSurges()
 	}
 	if c.rules == nil {
@@ -130,23 +138,23 @@ func (c *Core) consume(e events.Event) {
 	}
 	switch data := e.Data.(type) {
 	case *events.DrainRequested:
-		if !c.known[data.Drain] {
-			c.known[data.Drain] = true
+		if !c.Known[data.Drain] {
+			c.Known[data.Drain] = true
 			pods := len(c.State.PodsOn(e.Node))
-			c.drains = append(c.drains, &drain{DrainRequested: *data, node: e.Node, cause: e.ID, pods: make(map[string]*attempt, pods), returns: make(map[lineage]int, pods)})
+			c.Drains = append(c.Drains, &drain{DrainRequested: *data, Node: e.Node, Cause: e.ID, Pods: make(map[string]*attempt, pods), Returns: make(map[lineage]int, pods)})
 		}
 	case *events.DrainCancelled:
 		if d := c.drainOf(e.Node); d != nil && d.Drain == data.Drain {
 			d.end(events.Aborted, data.Reason)
 		}
 	case *events.RolloutFinished:
-		for _, d := range c.drains {
-			if d.ending == nil {
+		for _, d := range c.Drains {
+			if d.Ending == nil {
 				d.end(events.Aborted, "the rollout has ended")
 			}
 		}
 	case *events.CommandResult:
-		if d := c.drainOf(e.Node); d != nil && d.check.command == data.Command && data.Status == events.CommandSucceeded {
+		if d := c.drainOf(e.Node); d != nil && d.Check.Command == data.Command && data.Status == events.CommandSucceeded {
 			c.confirm(d, data.Pods, "its agent")
 		}
 	case *events.Instruction:
@@ -163,8 +171,8 @@ func (c *Core) learn(o core.Outcome) {
 	case e.Scale != nil:
 		c.scaled(e.Scale, o)
 	case e.List != nil:
-		if d := c.drainOf(e.List.Node); d != nil && d.check.listing {
-			if d.check = (confirmation{retry: c.Now.Add(time.Second), trouble: o.Message}); o.Answer == core.Done {
+		if d := c.drainOf(e.List.Node); d != nil && d.Check.Listing {
+			if d.Check = (confirmation{Retry: c.Now.Add(time.Second), Trouble: o.Message}); o.Answer == core.Done {
 				c.confirm(d, o.Pods, "the API server")
 			}
 		}
@@ -172,32 +180,32 @@ func (c *Core) learn(o core.Outcome) {
 }
 
 func (c *Core) drainOf(node string) *drain {
-	if at := slices.IndexFunc(c.drains, func(d *drain) bool { return d.node == node && d.ending == nil }); at >= 0 {
-		return c.drains[at]
+	if at := slices.IndexFunc(c.Drains, func(d *drain) bool { return d.Node == node && d.Ending == nil }); at >= 0 {
+		return c.Drains[at]
 	}
 	return nil
 }
 
 func (d *drain) end(outcome events.Outcome, reason string) {
-	d.ending = &events.DrainFinished{Drain: d.Drain, Outcome: outcome, Reason: reason}
+	d.Ending = &events.DrainFinished{Drain: d.Drain, Outcome: outcome, Reason: reason}
 }
 
 func (c *Core) advance(d *drain, news bool) {
-	switch n := c.State.Nodes[d.node]; {
-	case d.ending != nil:
+	switch n := c.State.Nodes[d.Node]; {
+	case d.Ending != nil:
 	case n == nil || n.UID != d.NodeUID:
 		d.end(events.Aborted, "the node was deleted")
 	case c.Due(d.Deadline):
-		d.end(events.TimedOut, fmt.Sprintf("%s is not empty after %s", d.node, time.Duration(c.spec.Drain.Timeout)))
-		d.ending.Findings = findingsOf(c.obstacles(d))
+		d.end(events.TimedOut, fmt.Sprintf("%s is not empty after %s", d.Node, time.Duration(c.Spec.Drain.Timeout)))
+		d.Ending.Findings = findingsOf(c.obstacles(d))
 	// This core's view may trail the orchestrator's. It evicts only from a node that it sees cordoned.
-	case !n.Hold.Cordoned || c.State.Listings[d.node] == nil:
+	case !n.Hold.Cordoned || c.State.Listings[d.Node] == nil:
 		c.explain(d, news)
 	default:
-		if c.evict(d) && len(eviction.Attached(c.State, d.node)) == 0 && !c.Waiting(d.lookout) {
+		if c.evict(d) && len(eviction.Attached(c.State, d.Node)) == 0 && !c.Waiting(d.Lookout) {
 			c.checkEmpty(d)
 		} else {
-			d.check = confirmation{}
+			d.Check = confirmation{}
 		}
 		c.explain(d, news)
 	}
@@ -205,19 +213,19 @@ func (c *Core) advance(d *drain, news bool) {
 
 // finish announces an ended drain once none of its evictions is in flight.
 func (c *Core) finish(d *drain) bool {
-	if d.ending == nil {
+	if d.Ending == nil {
 		return false
 	}
-	for uid := range d.pods {
-		if c.inFlight[uid] {
+	for uid := range d.Pods {
+		if c.InFlight[uid] {
 			return false
 		}
 	}
-	c.Because(d.cause)
-	if d.ending.Outcome == events.Succeeded {
+	c.Because(d.Cause)
+	if d.Ending.Outcome == events.Succeeded {
 		c.announce(d, nil)
 	}
-	c.Emit(d.node, d.ending)
+	c.Emit(d.Node, d.Ending)
 	return true
 }
 

@@ -22,35 +22,35 @@ const (
 
 // account is what has been said about a drain's blockers.
 type account struct {
-	said []events.Finding
-	due  time.Time
-	// since says when each present cause was first seen.
-	since map[string]time.Time
+	Said []events.Finding
+	Due  time.Time
+	// Since says when each present cause was first seen.
+	Since map[string]time.Time
 }
 
 func (a *account) reviewBy(at time.Time) {
-	if a.due.IsZero() || at.Before(a.due) {
-		a.due = at
+	if a.Due.IsZero() || at.Before(a.Due) {
+		a.Due = at
 	}
 }
 
 // explain publishes the blockers when they differ from the last account.
 func (c *Core) explain(d *drain, news bool) {
-	if c.Terse || d.ending != nil {
+	if c.Terse || d.Ending != nil {
 		return
 	}
-	if c.Due(d.account.due) {
-		d.account.due = time.Time{}
+	if c.Due(d.Account.Due) {
+		d.Account.Due = time.Time{}
 		c.announce(d, findingsOf(c.lasting(d)))
-		for _, p := range c.State.PodsOn(d.node) {
+		for _, p := range c.State.PodsOn(d.Node) {
 			if at := eviction.OverdueAt(p); cluster.Terminating(p) && at.After(c.Now) {
-				d.account.reviewBy(at)
+				d.Account.reviewBy(at)
 			}
 		}
 	} else if news {
-		d.account.reviewBy(c.Now.Add(settle))
+		d.Account.reviewBy(c.Now.Add(settle))
 	}
-	c.Due(d.account.due)
+	c.Due(d.Account.Due)
 }
 
 // causeOf identifies what a finding comes down to. For an exhausted budget that is its fix, which names the
@@ -65,10 +65,10 @@ func causeOf(f events.Finding) string {
 // lasting returns the obstacles that are worth telling. What has been said of an object stands while its
 // cause is the same, and while a new cause may yet pass: its next link is then a change, and not a clearing.
 func (c *Core) lasting(d *drain) (lasting []eviction.Obstacle) {
-	a, since := &d.account, map[string]time.Time{}
+	a, since := &d.Account, map[string]time.Time{}
 	for _, o := range c.obstacles(d) {
 		cause := causeOf(o.Finding)
-		if since[cause] = a.since[cause]; since[cause].IsZero() {
+		if since[cause] = a.Since[cause]; since[cause].IsZero() {
 			since[cause] = c.Now
 		}
 		within := func(span time.Duration) bool {
@@ -83,37 +83,37 @@ func (c *Core) lasting(d *drain) (lasting []eviction.Obstacle) {
 		switch {
 		case o.Reason == "PodStopping":
 			young = within(routine)
-		case (o.Reason == "VolumeAttached" || c.drawn[o.Object]) && within(routine):
+		case (o.Reason == "VolumeAttached" || c.Drawn[o.Object]) && within(routine):
 			o.Severity = events.Warning
 		}
-		at := slices.IndexFunc(a.said, func(f events.Finding) bool { return f.Object == o.Object })
+		at := slices.IndexFunc(a.Said, func(f events.Finding) bool { return f.Object == o.Object })
 		switch {
 		case at < 0 && young:
 			continue
 		case at < 0:
-		case young, causeOf(a.said[at]) == cause && (a.said[at].Severity == events.Blocker || o.Severity == events.Warning):
-			o.Finding = a.said[at]
+		case young, causeOf(a.Said[at]) == cause && (a.Said[at].Severity == events.Blocker || o.Severity == events.Warning):
+			o.Finding = a.Said[at]
 		}
 		lasting = append(lasting, o)
 	}
-	a.since = since
+	a.Since = since
 	return lasting
 }
 
 func (c *Core) announce(d *drain, findings []events.Finding) {
 	news := &events.DrainBlocked{Drain: d.Drain, Findings: append([]events.Finding{}, findings...)}
 	for _, f := range findings {
-		if !slices.ContainsFunc(d.account.said, func(said events.Finding) bool { return reflect.DeepEqual(said, f) }) {
+		if !slices.ContainsFunc(d.Account.Said, func(said events.Finding) bool { return reflect.DeepEqual(said, f) }) {
 			news.Changed = append(news.Changed, f.Object)
 		}
 	}
-	for _, said := range d.account.said {
+	for _, said := range d.Account.Said {
 		if said.Severity == events.Blocker && !slices.ContainsFunc(findings, func(f events.Finding) bool { return f.Object == said.Object }) {
 			news.Cleared = append(news.Cleared, said.Object)
 		}
 	}
-	if len(news.Changed) > 0 || len(findings) != len(d.account.said) {
-		d.account.said = findings
-		c.Emit(d.node, news)
+	if len(news.Changed) > 0 || len(findings) != len(d.Account.Said) {
+		d.Account.Said = findings
+		c.Emit(d.Node, news)
 	}
 }

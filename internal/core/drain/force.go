@@ -12,7 +12,7 @@ import (
 // force deletes the one pod that an operator names, past its budget.
 func (c *Core) force(e events.Event, i *events.Instruction) {
 	n, p := c.State.Nodes[e.Node], c.State.Pods[i.PodUID]
-	switch _, already := c.forced[i.PodUID]; {
+	switch _, already := c.Forced[i.PodUID]; {
 	case c.Now.After(i.Expires):
 		c.Reply(e, false, "the instruction expired before the drain service saw it")
 	case n == nil || n.Hold.Mark.Rollout != c.Rollout:
@@ -23,7 +23,7 @@ func (c *Core) force(e events.Event, i *events.Instruction) {
 		c.Reply(e, false, i.Pod+" is already being deleted")
 	default:
 		c.Because(e.ID)
-		c.forced[p.UID] = e
+		c.Forced[p.UID] = e
 		c.delete(p, i)
 	}
 }
@@ -37,11 +37,11 @@ func (c *Core) delete(p *cluster.Pod, i *events.Instruction) {
 }
 
 func (c *Core) repeatForced() {
-	for _, uid := range slices.Sorted(maps.Keys(c.forced)) {
+	for _, uid := range slices.Sorted(maps.Keys(c.Forced)) {
 		if p := c.State.Pods[uid]; p != nil {
-			c.delete(p, c.forced[uid].Data.(*events.Instruction))
+			c.delete(p, c.Forced[uid].Data.(*events.Instruction))
 		} else {
-			c.answerForce(c.forced[uid], core.Outcome{Answer: core.Gone})
+			c.answerForce(c.Forced[uid], core.Outcome{Answer: core.Gone})
 		}
 	}
 }
@@ -49,7 +49,7 @@ func (c *Core) repeatForced() {
 // answerForce tells the operator how the deletion went, and returns its reason for the record.
 func (c *Core) answerForce(e events.Event, o core.Outcome) string {
 	i := e.Data.(*events.Instruction)
-	delete(c.forced, i.PodUID)
+	delete(c.Forced, i.PodUID)
 	if o.Answer == core.Done || o.Answer == core.Gone {
 		c.Reply(e, true, i.Pod+" is deleted")
 	} else {

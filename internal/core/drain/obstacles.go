@@ -24,34 +24,34 @@ func (c *Core) obstacles(d *drain) []eviction.Obstacle {
 	var own []eviction.Obstacle
 	add := func(passing bool, reason, object, message, fix string) {
 		own = append(own, eviction.Obstacle{Passing: passing, Finding: events.Finding{
-			Severity: events.Blocker, Reason: reason, Node: d.node, Object: object, Message: message, Fix: fix,
+			Severity: events.Blocker, Reason: reason, Node: d.Node, Object: object, Message: message, Fix: fix,
 		}})
 	}
-	shown := c.rules.Obstacles(c.State, d.node, c.Now, func(p *cluster.Pod) bool {
-		switch a := d.pods[p.UID]; {
+	shown := c.rules.Obstacles(c.State, d.Node, c.Now, func(p *cluster.Pod) bool {
+		switch a := d.Pods[p.UID]; {
 		case a == nil:
 			return false
-		case a.looping:
-			add(false, "PodReturns", p.Key(), fmt.Sprintf("%s has replaced an evicted pod on %s, for the second time: it tolerates the cordon, or names the node.", p.Key(), d.node),
+		case a.Looping:
+			add(false, "PodReturns", p.Key(), fmt.Sprintf("%s has replaced an evicted pod on %s, for the second time: it tolerates the cordon, or names the node.", p.Key(), d.Node),
 				"Remove its toleration of node.kubernetes.io/unschedulable, or its nodeName; or let it stay, with a skip rule in --rules.")
-		case a.refusal != nil && a.refusal.Answer == core.NamespaceEnding:
+		case a.Refusal != nil && a.Refusal.Answer == core.NamespaceEnding:
 			add(false, "NamespaceTerminating", p.Key(), fmt.Sprintf("Namespace %s is terminating, so %s cannot be evicted and goes with it.", p.Namespace, p.Key()),
 				"Wait. If it lasts, see what holds the namespace: kubectl describe namespace "+p.Namespace)
 			own[len(own)-1].Severity = events.Warning
-		case a.refusal != nil && c.rules.GateOf(c.State, p).Open:
-			add(a.refusal.Answer == core.Outdated, "EvictionRefused", p.Key(), fmt.Sprintf("The API server refuses to remove %s: %s", p.Key(), a.refusal.Message),
+		case a.Refusal != nil && c.rules.GateOf(c.State, p).Open:
+			add(a.Refusal.Answer == core.Outdated, "EvictionRefused", p.Key(), fmt.Sprintf("The API server refuses to remove %s: %s", p.Key(), a.Refusal.Message),
 				"Refit asks again, up to every 10 seconds. A webhook may be moving the workload itself; otherwise remove the cause that the message names.")
 		default:
-			return a.accepted || a.gone || c.inFlight[p.UID]
+			return a.Accepted || a.Gone || c.InFlight[p.UID]
 		}
 		return true
 	})
 	c.noteFailedSurges(shown)
 	switch {
-	case c.State.Listings[d.node] == nil:
-		add(true, "NodeUnreported", d.node, "Nothing has reported the pods on "+d.node+".", "Check that its agent or the skew service is running.")
-	case d.check.trouble != "":
-		add(true, "NodeUnreported", d.node, "The node cannot be confirmed empty: "+d.check.trouble, "Check that its agent and the API server are running.")
+	case c.State.Listings[d.Node] == nil:
+		add(true, "NodeUnreported", d.Node, "Nothing has reported the pods on "+d.Node+".", "Check that its agent or the skew service is running.")
+	case d.Check.Trouble != "":
+		add(true, "NodeUnreported", d.Node, "The node cannot be confirmed empty: "+d.Check.Trouble, "Check that its agent and the API server are running.")
 	}
 	return append(shown, own...)
 }

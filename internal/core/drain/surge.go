@@ -15,21 +15,21 @@ import (
 
 // surge is this rollout's dealings with one Deployment. Whether it is surged is read from the object.
 type surge struct {
-	budget string
-	// adopted is the rollout whose surge this one has found, and takes back.
-	adopted  string
-	inFlight bool
-	retry    time.Time
-	backoff  time.Duration
-	// declined is why it is not surged again, and trouble why the last request failed.
-	declined, trouble string
+	Budget string
+	// Adopted is the rollout whose surge this one has found, and takes back.
+	Adopted  string
+	InFlight bool
+	Retry    time.Time
+	Backoff  time.Duration
+	// Declined is why it is not surged again, and Trouble why the last request failed.
+	Declined, Trouble string
 }
 
 // adoptSurges takes on the surges that a run that died has left behind.
 func (c *Core) adoptSurges() {
 	for key, w := range c.State.Workloads {
-		if w.Scale.SurgedBy != "" && !c.spec.NoLock {
-			c.surges[key] = &surge{adopted: w.Scale.SurgedBy}
+		if w.Scale.SurgedBy != "" && !c.Spec.NoLock {
+			c.Surges[key] = &surge{Adopted: w.Scale.SurgedBy}
 		}
 	}
 }
@@ -39,50 +39,50 @@ func (c *Core) addSurge(p *cluster.Pod, b *cluster.Budget) {
 	if declined != "" {
 		return
 	}
-	if c.surges[w.Key()] == nil {
-		c.surges[w.Key()] = &surge{}
+	if c.Surges[w.Key()] == nil {
+		c.Surges[w.Key()] = &surge{}
 	}
-	if s := c.surges[w.Key()]; s.declined == "" && !s.inFlight {
-		s.budget = b.Key()
+	if s := c.Surges[w.Key()]; s.Declined == "" && !s.InFlight {
+		s.Budget = b.Key()
 		c.scale(s, w, w.Scale.Surged(c.Rollout))
 	}
 }
 
 func (c *Core) scale(s *surge, w *cluster.Workload, to cluster.Scale) {
-	if s.inFlight || c.Waiting(s.retry) {
+	if s.InFlight || c.Waiting(s.Retry) {
 		return
 	}
-	s.inFlight = true
-	c.busy[s.budget]++
+	s.InFlight = true
+	c.Busy[s.Budget]++
 	c.Do(core.Effect{Scale: &core.SetScale{Namespace: w.Namespace, Name: w.Name, UID: w.UID, From: w.Scale, To: to}})
 }
 
 func (c *Core) scaled(e *core.SetScale, o core.Outcome) {
-	s := c.surges[cluster.WorkloadKey("Deployment", e.Namespace, e.Name)]
-	s.inFlight = false
-	c.busy[s.budget]--
-	change, before := &events.SurgeChanged{Deployment: e.Namespace + "/" + e.Name}, s.trouble
+	s := c.Surges[cluster.WorkloadKey("Deployment", e.Namespace, e.Name)]
+	s.InFlight = false
+	c.Busy[s.Budget]--
+	change, before := &events.SurgeChanged{Deployment: e.Namespace + "/" + e.Name}, s.Trouble
 	if o.Answer == core.Done {
-		s.trouble, s.backoff = "", 0
+		s.Trouble, s.Backoff = "", 0
 	}
 	switch adding := e.To.SurgedBy != ""; {
 	case o.Answer == core.Outdated:
 		return
 	case o.Answer == core.Forbidden && adding:
-		s.declined = o.Message
+		s.Declined = o.Message
 		return
 	case o.Answer != core.Done:
-		s.trouble, s.backoff = o.Message, min(max(2*s.backoff, time.Second), maxBackoff)
-		if s.retry = c.Now.Add(s.backoff); adding || s.trouble == before {
+		s.Trouble, s.Backoff = o.Message, min(max(2*s.Backoff, time.Second), maxBackoff)
+		if s.Retry = c.Now.Add(s.Backoff); adding || s.Trouble == before {
 			return
 		}
 		change.State, change.Reason = "stuck", fmt.Sprintf("its replicas cannot be set back to %d, and Refit keeps trying: %s", e.To.Replicas, o.Message)
 	case adding:
-		c.drawn[s.budget] = true
-		change.State, change.Reason = "added", fmt.Sprintf("budget %s allows nothing at %d, so %d run for the move", s.budget, e.From.Replicas, e.To.Replicas)
+		c.Drawn[s.Budget] = true
+		change.State, change.Reason = "added", fmt.Sprintf("budget %s allows nothing at %d, so %d run for the move", s.Budget, e.From.Replicas, e.To.Replicas)
 	case e.From.Overridden():
-		s.declined = fmt.Sprintf("someone else set its replicas to %d during the surge", e.From.Replicas)
-		change.State, change.Reason = "left", s.declined
+		s.Declined = fmt.Sprintf("someone else set its replicas to %d during the surge", e.From.Replicas)
+		change.State, change.Reason = "left", s.Declined
 	default:
 		change.State, change.Reason = "restored", fmt.Sprintf("back to %d, as no drain needs the extra replica", e.To.Replicas)
 	}
@@ -93,20 +93,20 @@ func (c *Core) scaled(e *core.SetScale, o core.Outcome) {
 // A surge is needed until the old pod has gone: before that, scaling down could take the new one instead.
 func (c *Core) restoreSurges() (settled bool) {
 	settled = true
-	for _, key := range slices.Sorted(maps.Keys(c.surges)) {
-		s, w := c.surges[key], c.State.Workloads[key]
-		if w != nil && w.Scale.SurgedBy != "" && (w.Scale.SurgedBy == c.Rollout || w.Scale.SurgedBy == s.adopted) && (w.Scale.Overridden() || !c.needs(w)) {
+	for _, key := range slices.Sorted(maps.Keys(c.Surges)) {
+		s, w := c.Surges[key], c.State.Workloads[key]
+		if w != nil && w.Scale.SurgedBy != "" && (w.Scale.SurgedBy == c.Rollout || w.Scale.SurgedBy == s.Adopted) && (w.Scale.Overridden() || !c.needs(w)) {
 			c.scale(s, w, w.Scale.Undone())
 			settled = false
 		}
-		settled = settled && !s.inFlight
+		settled = settled && !s.InFlight
 	}
 	return settled
 }
 
 func (c *Core) needs(w *cluster.Workload) bool {
-	return slices.ContainsFunc(c.drains, func(d *drain) bool {
-		return d.ending == nil && slices.ContainsFunc(c.State.PodsOn(d.node), func(p *cluster.Pod) bool {
+	return slices.ContainsFunc(c.Drains, func(d *drain) bool {
+		return d.Ending == nil && slices.ContainsFunc(c.State.PodsOn(d.Node), func(p *cluster.Pod) bool {
 			return p.OwnerName == w.Name && c.State.OwnerOf(p) == w && c.rules.FateOf(c.State, p, c.Now).Action == eviction.Evict
 		})
 	})
@@ -124,10 +124,10 @@ func (c *Core) shrinking(a *attempt, p *cluster.Pod, g eviction.Gate) bool {
 	if wanted := c.State.Replicas(c.State.PodsUnder(b)); b.Healthy <= wanted || wanted > b.Desired {
 		return false
 	}
-	if a.surplus.IsZero() {
-		a.surplus = c.Now.Add(patience)
+	if a.Surplus.IsZero() {
+		a.Surplus = c.Now.Add(patience)
 	}
-	return c.Waiting(a.surplus)
+	return c.Waiting(a.Surplus)
 }
 
 // noteFailedSurges makes a blocker of each budget that a surge was expected to open, and cannot.
@@ -137,8 +137,8 @@ func (c *Core) noteFailedSurges(obstacles []eviction.Obstacle) {
 		if !slices.Contains(o.Chain, eviction.SurgeLink) {
 			continue
 		}
-		if s := c.surges[c.State.OwnerOf(o.Held).Key()]; s != nil && s.declined+s.trouble != "" {
-			o.Severity, o.Passing, o.Chain[len(o.Chain)-1] = events.Blocker, false, "no surge: "+cmp.Or(s.declined, s.trouble)
+		if s := c.Surges[c.State.OwnerOf(o.Held).Key()]; s != nil && s.Declined+s.Trouble != "" {
+			o.Severity, o.Passing, o.Chain[len(o.Chain)-1] = events.Blocker, false, "no surge: "+cmp.Or(s.Declined, s.Trouble)
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (s *transcript) want(lines ...string) {
 // wantTold requires the account of w-1's blockers to hold a text.
 func (s *transcript) wantTold(text string) {
 	s.t.Helper()
-	if told := fmt.Sprint(s.core.drainOf("w-1").account.said); !strings.Contains(told, text) {
+	if told := fmt.Sprint(s.core.drainOf("w-1").Account.Said); !strings.Contains(told, text) {
 		s.t.Fatalf("no %q in %s", text, told)
 	}
 }

@@ -30,16 +30,16 @@ func waitFor(reason, format string, names ...string) events.RolloutWaiting {
 // admit takes nodes in hand while it is safe, and returns why it stopped.
 func (c *Core) admit() events.RolloutWaiting {
 	var t *trial
-	for len(c.queue) > 0 {
+	for len(c.Queue) > 0 {
 		if wait := c.mayAdmit(); wait.Reason != "" {
 			return wait
 		}
-		if t == nil && c.drains(c.State, c.step.Part, c.queue[0]) && c.crowded() {
+		if t == nil && c.drains(c.State, c.Current.Part, c.Queue[0]) && c.crowded() {
 			t = c.newTrial()
 			defer t.room.Rollback(t.start) // runs once: t is made once
 		}
 		n, wait := c.choose(t)
-		if len(c.queue) == 0 {
+		if len(c.Queue) == 0 {
 			break
 		}
 		if n == nil {
@@ -51,7 +51,7 @@ func (c *Core) admit() events.RolloutWaiting {
 		c.dequeue(n.Name)
 		c.take(n, fmt.Sprintf("it fits under the limit of %d unavailable", c.Limit(c.State)))
 	}
-	if len(c.visits) == 0 {
+	if len(c.Visits) == 0 {
 		c.Due(c.Now.Add(time.Nanosecond)) // the queue held only nodes that have gone
 	}
 	return c.waitForVisits()
@@ -59,12 +59,12 @@ func (c *Core) admit() events.RolloutWaiting {
 
 // unableToAdmit has an upgrade plan again when nothing is in hand: the way on may be another step.
 func (c *Core) unableToAdmit(wait events.RolloutWaiting) events.RolloutWaiting {
-	if len(c.visits) > 0 || c.Spec.Kind != events.KindUpgrade {
+	if len(c.Visits) > 0 || c.Spec.Kind != events.KindUpgrade {
 		return wait
 	}
 	route := c.route(c.State, c.movable)
-	if len(route.Steps) > 0 && route.Steps[0].Part == c.step.Part && route.Steps[0].Version == c.step.Version &&
-		!slices.ContainsFunc(route.Steps[0].Nodes, func(node string) bool { return !c.queued[node] }) {
+	if len(route.Steps) > 0 && route.Steps[0].Part == c.Current.Part && route.Steps[0].Version == c.Current.Version &&
+		!slices.ContainsFunc(route.Steps[0].Nodes, func(node string) bool { return !c.Queued[node] }) {
 		return wait
 	}
 	c.setQueue(nil)
@@ -73,12 +73,12 @@ func (c *Core) unableToAdmit(wait events.RolloutWaiting) events.RolloutWaiting {
 }
 
 func (c *Core) crowded() bool {
-	return slices.ContainsFunc(c.visits, func(v *visit) bool { return v.drains })
+	return slices.ContainsFunc(c.Visits, func(v *visit) bool { return v.Drains })
 }
 
 // mayAdmit checks what holds for every node alike.
 func (c *Core) mayAdmit() events.RolloutWaiting {
-	if len(c.visits) >= min(c.Limit(c.State), MaxInHand) {
+	if len(c.Visits) >= min(c.Limit(c.State), MaxInHand) {
 		return c.waitForVisits()
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.State.Peers)) {
@@ -86,11 +86,11 @@ func (c *Core) mayAdmit() events.RolloutWaiting {
 			return waitFor("AnotherRollout", "rollout %s has a node on the move", id)
 		}
 	}
-	if c.Waiting(c.tempo.holdOff) {
-		return waitFor("SkewViolation", "the skew service says no: %s", c.tempo.denial)
+	if c.Waiting(c.Tempo.HoldOff) {
+		return waitFor("SkewViolation", "the skew service says no: %s", c.Tempo.Denial)
 	}
 	// The control plane goes alone, one node at a time, and so do canaries.
-	if len(c.visits) > 0 && (c.isControlPlane(c.queue[0]) || c.inCanary() || c.isControlPlane(c.visits[0].node)) {
+	if len(c.Visits) > 0 && (c.isControlPlane(c.Queue[0]) || c.inCanary() || c.isControlPlane(c.Visits[0].Node)) {
 		return c.waitForVisits()
 	}
 	return c.windowOpen()
@@ -140,15 +140,15 @@ func (c *Core) choose(t *trial) (*cluster.Node, events.RolloutWaiting) {
 // candidates yields the queued nodes that might start next. One that is already
 // out of service costs the ledger nothing, so it is never stuck behind the others.
 func (c *Core) candidates(down []string) iter.Seq[string] {
-	full := c.step.Part != events.PartControlPlane && c.Spec.Kind != events.KindRelease && len(down) >= c.Limit(c.State)
+	full := c.Current.Part != events.PartControlPlane && c.Spec.Kind != events.KindRelease && len(down) >= c.Limit(c.State)
 	return func(yield func(string) bool) {
 		for _, name := range down {
-			if c.queued[name] && !yield(name) {
+			if c.Queued[name] && !yield(name) {
 				return
 			}
 		}
-		for _, name := range c.queue {
-			alike := c.State.Nodes[name] == nil || c.isControlPlane(name) == c.isControlPlane(c.queue[0])
+		for _, name := range c.Queue {
+			alike := c.State.Nodes[name] == nil || c.isControlPlane(name) == c.isControlPlane(c.Queue[0])
 			if !alike || !yield(name) || full {
 				return
 			}
@@ -163,9 +163,9 @@ func (c *Core) ledger(counts func(int, *visit) bool) []string {
 	if c.Spec.Kind != events.KindDrain {
 		down = c.State.Unavailable()
 	}
-	for at, v := range c.visits {
+	for at, v := range c.Visits {
 		if counts == nil || counts(at, v) {
-			down = append(down, v.node)
+			down = append(down, v.Node)
 		}
 	}
 	slices.Sort(down)
@@ -181,24 +181,24 @@ func (c *Core) objectTo(n *cluster.Node, down []string) events.RolloutWaiting {
 		return waitFor("AnotherRollout", "another rollout has %s in hand", n.Name)
 	}
 	// Without its driver there is also no telling whether the step has to drain the node.
-	if c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.step.Part, n.Name)) > 0 {
+	if c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.Current.Part, n.Name)) > 0 {
 		return waitFor("AgentSilent", "the agent on %s is silent: start it, or go on without the node by refit skip", n.Name)
 	}
 	if c.Spec.Kind == events.KindRelease {
 		return events.RolloutWaiting{}
 	}
-	drains := c.drains(c.State, c.step.Part, n.Name)
+	drains := c.drains(c.State, c.Current.Part, n.Name)
 	switch {
 	case drains && c.State.Listings[n.Name] == nil:
 		return waitFor("NodeUnreported", "nothing has reported the pods on %s: check that the skew service is running", n.Name)
-	case len(c.visits) > 0 && (c.isControlPlane(n.Name) || (drains && c.Spec.Pacing.OneZone && c.zoneOf(c.visits[0].node) != c.zoneOf(n.Name))):
+	case len(c.Visits) > 0 && (c.isControlPlane(n.Name) || (drains && c.Spec.Pacing.OneZone && c.zoneOf(c.Visits[0].Node) != c.zoneOf(n.Name))):
 		return c.waitForVisits()
 	}
 	if wait := c.risk(n, drains, down); wait.Reason != "" {
 		return wait
 	}
-	if c.step.Part != "" {
-		if verdict := fleet.Judge(c.State, fleet.PolicyFor(c.State, c.Spec.Policy), n.Name, c.step.Part, version.Read(c.step.Version)); !verdict.Allowed {
+	if c.Current.Part != "" {
+		if verdict := fleet.Judge(c.State, fleet.PolicyFor(c.State, c.Spec.Policy), n.Name, c.Current.Part, version.Read(c.Current.Version)); !verdict.Allowed {
 			return waitFor("SkewViolation", "%s", n.Name+" may not move yet: "+verdict.Reason)
 		}
 	}
@@ -224,11 +224,11 @@ func (c *Core) risk(n *cluster.Node, drains bool, down []string) (wait events.Ro
 // secondThoughts says why a node that was admitted, and is not yet marked, can no longer be spared.
 // A verdict or an API server can take minutes, in which another node may go down.
 func (c *Core) secondThoughts(v *visit, n *cluster.Node) string {
-	if n.Hold.Mark.Rollout == c.Rollout || v.begun || c.holds.inFlight[n.Name] || c.Spec.Kind == events.KindRelease {
+	if n.Hold.Mark.Rollout == c.Rollout || v.Begun || c.Holds.InFlight[n.Name] || c.Spec.Kind == events.KindRelease {
 		return ""
 	}
-	ahead := slices.Index(c.visits, v)
-	return c.risk(n, v.drains, c.ledger(func(at int, other *visit) bool { return at < ahead || (at > ahead && other.marked) })).Message
+	ahead := slices.Index(c.Visits, v)
+	return c.risk(n, v.Drains, c.ledger(func(at int, other *visit) bool { return at < ahead || (at > ahead && other.Marked) })).Message
 }
 
 func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
@@ -257,13 +257,13 @@ func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
 }
 
 func (c *Core) poolLimit(pool poolLimit, in func(string) bool) int {
-	if c.tempo.counted != len(c.State.Nodes) {
-		c.tempo.counted, c.tempo.poolSizes = len(c.State.Nodes), map[string]int{}
+	if c.Tempo.Counted != len(c.State.Nodes) {
+		c.Tempo.Counted, c.Tempo.PoolSizes = len(c.State.Nodes), map[string]int{}
 	}
-	size, known := c.tempo.poolSizes[pool.selector.String()]
+	size, known := c.Tempo.PoolSizes[pool.selector.String()]
 	if !known {
 		size = count(c.State.NodeNames(), in)
-		c.tempo.poolSizes[pool.selector.String()] = size
+		c.Tempo.PoolSizes[pool.selector.String()] = size
 	}
 	return pool.limit.of(size)
 }
@@ -280,9 +280,9 @@ func count(nodes []string, in func(string) bool) int {
 
 // dequeue shifts the few nodes ahead of the given one, and not the many behind it.
 func (c *Core) dequeue(node string) {
-	if at := slices.Index(c.queue, node); at >= 0 {
-		copy(c.queue[1:], c.queue[:at])
-		c.queue = c.queue[1:]
+	if at := slices.Index(c.Queue, node); at >= 0 {
+		copy(c.Queue[1:], c.Queue[:at])
+		c.Queue = c.Queue[1:]
 	}
-	delete(c.queued, node)
+	delete(c.Queued, node)
 }

@@ -17,15 +17,15 @@ import (
 
 // course is how far the rollout has come from step to step.
 type course struct {
-	// only is the one step of a rollout that is no upgrade, until it is taken.
-	only *events.Step
-	// hop is the latest control-plane version begun, and cleared the one that the operator has been asked about.
-	hop, cleared string
-	// pausedAtStart are the pools that the operator meant to leave behind. One paused since is waited for.
-	pausedAtStart []string
-	disrupted     bool
-	// deadline bounds the last wait, for the cluster to show the target.
-	deadline time.Time
+	// Only is the one step of a rollout that is no upgrade, until it is taken.
+	Only *events.Step
+	// Hop is the latest control-plane version begun, and Cleared the one that the operator has been asked about.
+	Hop, Cleared string
+	// PausedAtStart are the pools that the operator meant to leave behind. One paused since is waited for.
+	PausedAtStart []string
+	Disrupted     bool
+	// Deadline bounds the last wait, for the cluster to show the target.
+	Deadline time.Time
 }
 
 func (c *Core) pausedPools() []string {
@@ -33,15 +33,15 @@ func (c *Core) pausedPools() []string {
 }
 
 func (c *Core) movable(n *cluster.Node) bool {
-	return c.left[n.Name] == "" && (c.Spec.Kind != events.KindUpgrade || PausedPool(c.State, n) == "")
+	return c.Left[n.Name] == "" && (c.Spec.Kind != events.KindUpgrade || PausedPool(c.State, n) == "")
 }
 
 // nextStep plans afresh from the cluster as it now is, so that a node that has
 // joined, or a pool that was resumed, is taken in. It reports whether no step could be opened.
 func (c *Core) nextStep() (wait events.RolloutWaiting, stopped bool) {
 	if c.Spec.Kind != events.KindUpgrade {
-		if step := c.course.only; step != nil {
-			c.course.only = nil
+		if step := c.Course.Only; step != nil {
+			c.Course.Only = nil
 			c.open(*step)
 			return wait, false
 		}
@@ -52,18 +52,18 @@ func (c *Core) nextStep() (wait events.RolloutWaiting, stopped bool) {
 	if len(route.Steps) == 0 {
 		return c.lastWait(route)
 	}
-	c.course.deadline = time.Time{}
+	c.Course.Deadline = time.Time{}
 	if err := c.Runnable(c.State, Outline{Route: fleet.Route{Steps: route.Steps[:1]}}); err != nil && c.Room == nil {
 		return events.RolloutWaiting{Reason: "NotRunnable", Message: err.Error()}, true
 	}
 	step := route.Steps[0]
-	if step.Part == events.PartControlPlane && c.course.hop != step.Version {
-		if c.course.hop != "" && c.course.cleared != step.Version && !c.Spec.Continuous {
-			c.course.cleared = step.Version
-			c.setPause(fmt.Sprintf("the control plane is at %s; go on to %s with refit resume", c.course.hop, step.Version), "")
+	if step.Part == events.PartControlPlane && c.Course.Hop != step.Version {
+		if c.Course.Hop != "" && c.Course.Cleared != step.Version && !c.Spec.Continuous {
+			c.Course.Cleared = step.Version
+			c.setPause(fmt.Sprintf("the control plane is at %s; go on to %s with refit resume", c.Course.Hop, step.Version), "")
 			return wait, false
 		}
-		c.course.hop = step.Version
+		c.Course.Hop = step.Version
 	}
 	c.planStaging(route.Steps)
 	c.open(step)
@@ -72,11 +72,11 @@ func (c *Core) nextStep() (wait events.RolloutWaiting, stopped bool) {
 
 // open queues a step's nodes: the control plane's first, then zone by zone if that is asked for.
 func (c *Core) open(step events.Step) {
-	if c.step == nil || c.step.Part != step.Part || c.step.Version != step.Version {
-		c.tempo.canaries = 0
+	if c.Current == nil || c.Current.Part != step.Part || c.Current.Version != step.Version {
+		c.Tempo.Canaries = 0
 		c.Emit("", &events.StepStarted{Step: listed(step)})
 	}
-	c.step = &step
+	c.Current = &step
 	var controlPlane, workers []string
 	for _, node := range step.Nodes {
 		if fleet.IsControlPlane(c.State, node) {
@@ -92,8 +92,8 @@ func (c *Core) open(step events.Step) {
 }
 
 func (c *Core) setQueue(nodes []string) {
-	c.queue, c.queued = nodes, setOf(nodes)
-	c.holds.sweep = c.State.NodeNames()
+	c.Queue, c.Queued = nodes, setOf(nodes)
+	c.Holds.Sweep = c.State.NodeNames()
 }
 
 func (c *Core) zoneOf(node string) string {
@@ -117,7 +117,7 @@ func (c *Core) lastWait(route fleet.Route) (wait events.RolloutWaiting, stopped 
 			continue
 		}
 		others = append(others, i)
-		if pool := PausedPool(c.State, n); pool != "" && c.Selects(n) && !slices.Contains(c.course.pausedAtStart, pool) {
+		if pool := PausedPool(c.State, n); pool != "" && c.Selects(n) && !slices.Contains(c.Course.PausedAtStart, pool) {
 			return events.RolloutWaiting{Reason: "PoolPaused", Message: fmt.Sprintf("only paused nodes are left: refit resume --pool %s", pool), Idle: true}, true
 		}
 	}
@@ -125,16 +125,16 @@ func (c *Core) lastWait(route fleet.Route) (wait events.RolloutWaiting, stopped 
 	if len(own)+len(others) == 0 && !version.Read(c.State.Status.Current).Reached(c.target.Release()) && c.State.Status.Desired != "" && c.State.Status.History[0].State != "Completed" {
 		pending = "the skew service's account"
 	}
-	if c.course.deadline.IsZero() {
-		c.course.deadline = c.after(c.Spec.VerifyTimeout)
+	if c.Course.Deadline.IsZero() {
+		c.Course.Deadline = c.after(c.Spec.VerifyTimeout)
 	}
 	switch {
 	case pending == "":
 		c.conclude(others)
-	case c.Due(c.course.deadline):
+	case c.Due(c.Course.Deadline):
 		c.end(events.Failed, fmt.Sprintf("after %s this is still short of %s: %s", time.Duration(c.Spec.VerifyTimeout), c.target, pending))
 	default:
-		return events.RolloutWaiting{Reason: "Verifying", Message: fmt.Sprintf("still short of %s: %s", c.target, pending), Deadline: c.course.deadline}, true
+		return events.RolloutWaiting{Reason: "Verifying", Message: fmt.Sprintf("still short of %s: %s", c.target, pending), Deadline: c.Course.Deadline}, true
 	}
 	return wait, false
 }
@@ -142,8 +142,8 @@ func (c *Core) lastWait(route fleet.Route) (wait events.RolloutWaiting, stopped 
 // conclude ends a rollout that has done all that it could, with the worst outcome among its nodes.
 func (c *Core) conclude(behind []fleet.Instance) {
 	by := map[events.Outcome][]string{}
-	for _, node := range slices.Sorted(maps.Keys(c.left)) {
-		by[c.left[node]] = append(by[c.left[node]], node)
+	for _, node := range slices.Sorted(maps.Keys(c.Left)) {
+		by[c.Left[node]] = append(by[c.Left[node]], node)
 	}
 	switch {
 	case len(by[events.Failed]) > 0:

@@ -21,7 +21,7 @@ func (c *Core) obey(e events.Event, i *events.Instruction) {
 		answer = err.Error()
 	}
 	c.Reply(e, err == nil, answer)
-	c.said = events.RolloutWaiting{} // whoever follows from here is told again what is waited for
+	c.Said = events.RolloutWaiting{} // whoever follows from here is told again what is waited for
 }
 
 func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
@@ -29,12 +29,12 @@ func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
 	switch {
 	case i.Verb == events.VerbAbort:
 		outcome, reason := events.Aborted, "aborted by "+i.User
-		if c.pause != nil && c.pause.Outcome != "" {
-			outcome, reason = c.pause.Outcome, c.pause.Reason
+		if c.Pause != nil && c.Pause.Outcome != "" {
+			outcome, reason = c.Pause.Outcome, c.Pause.Reason
 		}
 		c.end(outcome, reason)
 		return "aborting: work in flight will finish, and then Refit's changes are undone", nil
-	case c.ending != nil:
+	case c.Ending != nil:
 		return "", errors.New("the rollout is already ending")
 	case i.Verb == events.VerbPause:
 		c.setPause("paused by "+i.User+"; go on with refit resume", "")
@@ -53,11 +53,11 @@ func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
 
 // resume also tries again each drain that timed out: no work has begun on such a node.
 func (c *Core) resume(by string) (string, error) {
-	if c.pause == nil {
+	if c.Pause == nil {
 		return "the rollout is not paused", nil
 	}
-	for _, v := range c.visits {
-		if v.failure != nil && v.failure.outcome == events.TimedOut {
+	for _, v := range c.Visits {
+		if v.Failure != nil && v.Failure.Outcome == events.TimedOut {
 			c.enter(v, c.retry(v, by))
 		}
 	}
@@ -66,33 +66,33 @@ func (c *Core) resume(by string) (string, error) {
 }
 
 func (c *Core) unpause(by string) {
-	c.pause, c.tempo.failures = nil, 0
+	c.Pause, c.Tempo.Failures = nil, 0
 	c.Emit("", &events.RolloutResumed{Reason: by})
 }
 
 // mended lifts a pause that a failure caused, once the operator has dealt with every failed node.
 func (c *Core) mended(by string) {
-	stillFailed := slices.ContainsFunc(c.visits, func(v *visit) bool { return v.phase == failed && v.exit.phase == "" })
-	if c.pause != nil && c.pause.Outcome != "" && !stillFailed {
+	stillFailed := slices.ContainsFunc(c.Visits, func(v *visit) bool { return v.Phase == failed && v.Exit.Phase == "" })
+	if c.Pause != nil && c.Pause.Outcome != "" && !stillFailed {
 		c.unpause(by)
 	}
 }
 
 func (c *Core) skip(node, by string) (string, error) {
 	switch v, n := c.visitOf(node), c.State.Nodes[node]; {
-	case v != nil && v.begun && v.phase != failed && !v.awaitsOperator():
+	case v != nil && v.Begun && v.Phase != failed && !v.awaitsOperator():
 		return "", fmt.Errorf("work on %s is under way, and must end and be verified first", node)
 	case v != nil:
-		v.exit = exit{phase: skipped, outcome: events.Partial, reason: by}
-		if v.failure != nil && !v.begun {
-			v.failure.outcome = events.Partial
+		v.Exit = exit{Phase: skipped, Outcome: events.Partial, Reason: by}
+		if v.Failure != nil && !v.Begun {
+			v.Failure.Outcome = events.Partial
 		}
-	case n == nil || !c.Selects(n) || (c.Spec.Kind != events.KindUpgrade && !c.queued[node]):
+	case n == nil || !c.Selects(n) || (c.Spec.Kind != events.KindUpgrade && !c.Queued[node]):
 		return "", fmt.Errorf("the rollout has no work left on a node named %s", node)
 	default:
-		c.left[node] = events.Partial
+		c.Left[node] = events.Partial
 		c.dequeue(node)
-		c.holds.again = append(c.holds.again, node)
+		c.Holds.Again = append(c.Holds.Again, node)
 		c.Emit(node, &events.NodeChanged{Phase: skipped, Reason: by})
 	}
 	c.mended(by)
@@ -101,11 +101,11 @@ func (c *Core) skip(node, by string) (string, error) {
 
 func (c *Core) retryNode(node, by string) (string, error) {
 	switch v := c.visitOf(node); {
-	case v != nil && v.phase == failed:
+	case v != nil && v.Phase == failed:
 		c.enter(v, c.retry(v, by))
-	case v == nil && c.left[node] != "":
+	case v == nil && c.Left[node] != "":
 		// An upgrade finds the node again when it plans its next step.
-		if delete(c.left, node); c.Spec.Kind != events.KindUpgrade {
+		if delete(c.Left, node); c.Spec.Kind != events.KindUpgrade {
 			c.requeue(node)
 		}
 	default:
@@ -119,19 +119,19 @@ func (c *Core) retryNode(node, by string) (string, error) {
 func (c *Core) release(node, by string) (string, error) {
 	v := c.visitOf(node)
 	switch {
-	case v == nil || !v.begun:
+	case v == nil || !v.Begun:
 		return "", fmt.Errorf("no work has begun on %s in this rollout: see refit status", node)
-	case v.command != nil && v.command.Kind.ForAgent():
-		return "", fmt.Errorf("%s is still out on %s, and its agent has to answer first", v.command.what(), node)
-	case v.phase == working && v.command != nil && v.command.sent:
-		v.command.settle(&events.CommandResult{Command: v.command.ID, Status: events.CommandSucceeded, Finished: c.Now})
-	case v.phase == failed:
-		v.failure, v.command, v.released, v.oldBoot = nil, nil, true, ""
+	case v.Command != nil && v.Command.Kind.ForAgent():
+		return "", fmt.Errorf("%s is still out on %s, and its agent has to answer first", v.Command.what(), node)
+	case v.Phase == working && v.Command != nil && v.Command.Sent:
+		v.Command.settle(&events.CommandResult{Command: v.Command.ID, Status: events.CommandSucceeded, Finished: c.Now})
+	case v.Phase == failed:
+		v.Failure, v.Command, v.Released, v.OldBoot = nil, nil, true, ""
 		c.workEnded(v, c.Now)
 		c.enter(v, goTo(verifying, by))
 		c.mended(by)
 	default:
-		return "", fmt.Errorf("%s is %s, and needs no release", node, v.phase)
+		return "", fmt.Errorf("%s is %s, and needs no release", node, v.Phase)
 	}
 	return node + " is released, and returns once it is verified", nil
 }

@@ -11,77 +11,77 @@ import (
 // This file holds the phases of a node that does not go the whole way.
 
 type failure struct {
-	in      events.Phase
-	outcome events.Outcome
-	reason  string
+	In      events.Phase
+	Outcome events.Outcome
+	Reason  string
 }
 
 // exit is how a node is to leave its step early.
 type exit struct {
-	phase events.Phase
+	Phase events.Phase
 	// outcome, if set, keeps the rollout from coming back to the node.
-	outcome events.Outcome
-	reason  string
+	Outcome events.Outcome
+	Reason  string
 }
 
 // leaves reports whether the node is to leave at the next safe point: because the operator skipped it, or the rollout is ending.
 func (c *Core) leaves(v *visit) bool {
-	if c.ending != nil && v.exit.phase == "" {
-		v.exit = exit{phase: skipped, reason: "the rollout is ending"}
+	if c.Ending != nil && v.Exit.Phase == "" {
+		v.Exit = exit{Phase: skipped, Reason: "the rollout is ending"}
 	}
-	return v.exit.phase != ""
+	return v.Exit.Phase != ""
 }
 
 func (c *Core) fail(v *visit, outcome events.Outcome, reason string) move {
-	if v.phase == leaving {
+	if v.Phase == leaving {
 		return move{reason: reason, operator: true}
 	}
-	v.failure = &failure{in: v.phase, outcome: outcome, reason: reason}
-	if !v.rollingBack {
-		c.countFailure(v.node, outcome, reason)
+	v.Failure = &failure{In: v.Phase, Outcome: outcome, Reason: reason}
+	if !v.RollingBack {
+		c.countFailure(v.Node, outcome, reason)
 	}
 	return goTo(failed, reason)
 }
 
 // countFailure pauses the rollout at its threshold. A timeout that gets here has pause as its policy.
 func (c *Core) countFailure(node string, outcome events.Outcome, reason string) {
-	if c.tempo.failures++; c.tempo.failures >= c.Spec.Pacing.MaxFailures || outcome == events.TimedOut {
+	if c.Tempo.Failures++; c.Tempo.Failures >= c.Spec.Pacing.MaxFailures || outcome == events.TimedOut {
 		c.setPause(node+": "+reason, outcome)
 	}
 }
 
 // failed keeps the node as it is until the operator retries, releases or skips it.
 func (c *Core) failed(v *visit, n *cluster.Node) move {
-	if v.command != nil && v.command.result != nil {
+	if v.Command != nil && v.Command.Result != nil {
 		return c.retry(v, "its command has ended after all")
 	}
 	if c.leaves(v) {
-		v.exit.outcome, v.exit.reason = v.failure.outcome, v.failure.reason
-		return goTo(leaving, v.exit.reason)
+		v.Exit.Outcome, v.Exit.Reason = v.Failure.Outcome, v.Failure.Reason
+		return goTo(leaving, v.Exit.Reason)
 	}
-	c.hold(n, c.inHand(v, n, v.cordon))
-	return move{reason: v.failure.reason, operator: true}
+	c.hold(n, c.inHand(v, n, v.Cordon))
+	return move{reason: v.Failure.Reason, operator: true}
 }
 
 // retry returns to where the node failed, or to the start where the work has to be done again.
 func (c *Core) retry(v *visit, reason string) move {
-	in := v.failure.in
-	v.failure, v.refusals = nil, 0
-	if v.command != nil {
-		v.command.renew(c.Epoch)
+	in := v.Failure.In
+	v.Failure, v.Refusals = nil, 0
+	if v.Command != nil {
+		v.Command.renew(c.Epoch)
 	}
 	switch {
-	case in == returning || in == recovering || (in == working && v.command != nil):
+	case in == returning || in == recovering || (in == working && v.Command != nil):
 		return goTo(in, reason)
 	case in == cordoned:
-		hook := v.command
+		hook := v.Command
 		m := c.startOver(v, reason)
-		v.command = hook
+		v.Command = hook
 		return m
-	case in == working && !v.rollingBack:
+	case in == working && !v.RollingBack:
 		return c.startOver(v, reason)
 	}
-	v.released, v.worked = false, false
+	v.Released, v.Worked = false, false
 	c.rewind(v)
 	return goTo(admitted, reason)
 }
@@ -89,21 +89,21 @@ func (c *Core) retry(v *visit, reason string) move {
 // leaving undoes Refit's changes to a node, except that a cordon goes to the
 // operator if the drain was the whole job, or if work has begun and is not verified.
 func (c *Core) leaving(v *visit, n *cluster.Node) move {
-	if c.cancelDrain(v, v.exit.reason); v.drain != "" && !c.Due(v.deadline) {
+	if c.cancelDrain(v, v.Exit.Reason); v.Drain != "" && !c.Due(v.Deadline) {
 		return c.quietly(v, "the drain to stop")
 	}
-	want, end, reason := n.Hold.Undone(), v.exit.phase, v.exit.reason
+	want, end, reason := n.Hold.Undone(), v.Exit.Phase, v.Exit.Reason
 	switch {
-	case v.begun:
-		want, end = c.inHand(v, n, v.cordon), handedOver
-		reason = fmt.Sprintf("%s; its work is not verified, so it stays as it is until refit release %s", reason, v.node)
-		if v.command != nil && !v.command.Kind.ForAgent() {
+	case v.Begun:
+		want, end = c.inHand(v, n, v.Cordon), handedOver
+		reason = fmt.Sprintf("%s; its work is not verified, so it stays as it is until refit release %s", reason, v.Node)
+		if v.Command != nil && !v.Command.Kind.ForAgent() {
 			want.Mark.Command, want.Mark.Operators = "", false
 		}
 	case end == handedOver:
 		want.Cordoned = n.Hold.Cordoned
-		reason += "; the cordon is now yours: kubectl uncordon " + v.node
-	case v.hooked && v.marked && len(v.after) > 0:
+		reason += "; the cordon is now yours: kubectl uncordon " + v.Node
+	case v.Hooked && v.Marked && len(v.After) > 0:
 		if m, done := c.undoHooks(v, n); !done {
 			return m
 		}
@@ -114,39 +114,39 @@ func (c *Core) leaving(v *visit, n *cluster.Node) move {
 	if !c.hold(n, want) {
 		return c.quietly(v, "Refit's changes to be undone"+c.holdTrouble(v))
 	}
-	if end == handedOver && v.begun && v.exit.outcome == "" {
-		v.exit.outcome = events.Failed
+	if end == handedOver && v.Begun && v.Exit.Outcome == "" {
+		v.Exit.Outcome = events.Failed
 	}
-	if v.exit.outcome != "" {
-		c.left[v.node] = v.exit.outcome
+	if v.Exit.Outcome != "" {
+		c.Left[v.Node] = v.Exit.Outcome
 	}
-	if end == pending && c.ending == nil {
-		c.requeue(v.node)
+	if end == pending && c.Ending == nil {
+		c.requeue(v.Node)
 	}
 	return goTo(end, reason)
 }
 
 // undoHooks runs the after-return hooks for a node whose before-drain hooks have run. One that fails does not hold the node.
 func (c *Core) undoHooks(v *visit, n *cluster.Node) (m move, done bool) {
-	if v.cordon = false; v.command == nil && !c.hold(n, c.inHand(v, n, false)) {
+	if v.Cordon = false; v.Command == nil && !c.hold(n, c.inHand(v, n, false)) {
 		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble(v)), false
 	}
-	m, done = c.runHooks(v, n, &v.after)
-	if !done && (v.command == nil || c.Due(v.deadline)) {
+	m, done = c.runHooks(v, n, &v.After)
+	if !done && (v.Command == nil || c.Due(v.Deadline)) {
 		c.announce(v, m)
-		v.command, v.after, done = nil, nil, true
+		v.Command, v.After, done = nil, nil, true
 	}
 	return m, done
 }
 
 // requeue puts a node back, after the others of its kind.
 func (c *Core) requeue(node string) {
-	at := len(c.queue)
+	at := len(c.Queue)
 	if c.isControlPlane(node) {
-		if worker := slices.IndexFunc(c.queue, func(other string) bool { return !c.isControlPlane(other) }); worker >= 0 && !c.putBack[node] {
+		if worker := slices.IndexFunc(c.Queue, func(other string) bool { return !c.isControlPlane(other) }); worker >= 0 && !c.PutBack[node] {
 			at = worker
 		}
 	}
-	c.queue, c.queued[node] = slices.Insert(c.queue, at, node), true
-	c.holds.again = append(c.holds.again, node)
+	c.Queue, c.Queued[node] = slices.Insert(c.Queue, at, node), true
+	c.Holds.Again = append(c.Holds.Again, node)
 }

@@ -59,92 +59,92 @@ func goTo(phase events.Phase, reason string) move { return move{to: phase, reaso
 
 // stay waits until the visit's deadline, and then fails the node.
 func (c *Core) stay(v *visit, waitingFor string) move {
-	if c.Due(v.deadline) {
+	if c.Due(v.Deadline) {
 		return c.fail(v, events.Failed, fmt.Sprintf("gave up after %s of waiting for %s", time.Duration(c.Spec.VerifyTimeout), waitingFor))
 	}
-	return move{reason: "waiting for " + waitingFor, deadline: v.deadline}
+	return move{reason: "waiting for " + waitingFor, deadline: v.Deadline}
 }
 
 // visit is one node's passage through one step.
 type visit struct {
-	node, uid string
-	phase     events.Phase
-	said      events.NodeChanged
-	deadline  time.Time
-	started   time.Time
-	// drains says that the step empties the node, and cordon that the node must be cordoned at present.
-	drains, cordon bool
-	// marked says that the node has been seen with this rollout's mark.
-	marked bool
-	canary bool
-	// interrupted says that the node has had to wait for its operator.
-	interrupted bool
+	Node, UID string
+	Phase     events.Phase
+	Said      events.NodeChanged
+	Deadline  time.Time
+	Started   time.Time
+	// Drains says that the step empties the node, and Cordon that the node must be cordoned at present.
+	Drains, Cordon bool
+	// Marked says that the node has been seen with this rollout's mark.
+	Marked bool
+	Canary bool
+	// Interrupted says that the node has had to wait for its operator.
+	Interrupted bool
 
-	question string
-	verdict  *events.Verdict
+	Question string
+	Verdict  *events.Verdict
 
-	// drain is the attempt in progress, and drained its result.
-	drain         string
-	drainDeadline time.Time
-	cancelled     bool
-	drained       *events.DrainFinished
-	// undrained says that the node has been seen without its cordon since.
-	undrained bool
-	// redrained says that the next task has had a drain of its own, whose word stands against a report that trails it.
-	redrained bool
+	// Drain is the attempt in progress, and Drained its result.
+	Drain         string
+	DrainDeadline time.Time
+	Cancelled     bool
+	Drained       *events.DrainFinished
+	// Undrained says that the node has been seen without its cordon since.
+	Undrained bool
+	// Redrained says that the next task has had a drain of its own, whose word stands against a report that trails it.
+	Redrained bool
 
-	// The tasks that are left. The first of a list is the one that command stands for.
-	before, work, after []events.Task
-	hooked              bool
-	command             *command
-	refusals            int
+	// The tasks that are left. The first of a list is the one that Command stands for.
+	Before, Work, After []events.Task
+	Hooked              bool
+	Command             *command
+	Refusals            int
 
-	// begun says that work may have begun and is not yet verified.
-	begun bool
+	// Begun says that work may have begun and is not yet verified.
+	Begun bool
 	proof
 	recovery
 
-	// failure is set while the node is failed, and exit says how it is to leave.
-	failure *failure
-	exit    exit
+	// Failure is set while the node is failed, and Exit says how it is to leave.
+	Failure *failure
+	Exit    exit
 }
 
 func (c *Core) visitOf(node string) *visit {
-	if at := slices.IndexFunc(c.visits, func(v *visit) bool { return v.node == node }); at >= 0 {
-		return c.visits[at]
+	if at := slices.IndexFunc(c.Visits, func(v *visit) bool { return v.Node == node }); at >= 0 {
+		return c.Visits[at]
 	}
 	return nil
 }
 
 func (v *visit) awaitsOperator() bool {
-	return v.said.Operator && (v.phase == failed || (v.command != nil && v.command.Kind == events.CommandManual))
+	return v.Said.Operator && (v.Phase == failed || (v.Command != nil && v.Command.Kind == events.CommandManual))
 }
 
 func (c *Core) advanceVisits() {
 	var open []*visit
-	for _, v := range c.visits {
+	for _, v := range c.Visits {
 		if c.advance(v) {
 			open = append(open, v)
 		} else {
-			c.holds.again = append(c.holds.again, v.node)
+			c.Holds.Again = append(c.Holds.Again, v.Node)
 		}
 	}
-	c.visits = open
+	c.Visits = open
 }
 
 // advance takes a node as far as it can go now, and reports whether it is still in hand.
 func (c *Core) advance(v *visit) bool {
-	n := c.State.Nodes[v.node]
+	n := c.State.Nodes[v.Node]
 	if reason := c.lost(v, n); reason != "" {
-		if c.cancelDrain(v, reason); v.drain != "" {
-			c.stopping[v.drain] = c.after(c.Spec.VerifyTimeout)
+		if c.cancelDrain(v, reason); v.Drain != "" {
+			c.Stopping[v.Drain] = c.after(c.Spec.VerifyTimeout)
 		}
 		c.announce(v, goTo(skipped, reason))
 		return false
 	}
-	v.undrained = v.undrained || (v.drained != nil && v.cordon && !n.Hold.Cordoned)
+	v.Undrained = v.Undrained || (v.Drained != nil && v.Cordon && !n.Hold.Cordoned)
 	for {
-		here, open := life[v.phase]
+		here, open := life[v.Phase]
 		if !open {
 			return false
 		}
@@ -159,26 +159,26 @@ func (c *Core) advance(v *visit) bool {
 
 // lost says why a node is no longer this rollout's, if it is not.
 func (c *Core) lost(v *visit, n *cluster.Node) string {
-	hostBusy := v.command != nil && v.command.Kind.ForAgent()
+	hostBusy := v.Command != nil && v.Command.Kind.ForAgent()
 	switch {
-	case n == nil || n.UID != v.uid:
+	case n == nil || n.UID != v.UID:
 		return "the node was deleted"
 	case n.Hold.Mark.Rollout == c.Rollout:
-		v.marked = true
-	case v.marked && !hostBusy && v.awaitsOperator():
-		c.left[v.node] = events.Partial
+		v.Marked = true
+	case v.Marked && !hostBusy && v.awaitsOperator():
+		c.Left[v.Node] = events.Partial
 		return "another run has released or taken over the node"
 	}
 	return ""
 }
 
 func (c *Core) enter(v *visit, m move) {
-	if !slices.Contains(life[v.phase].next, m.to) {
-		panic(fmt.Sprintf("node %s cannot go from %s to %s (%s)", v.node, v.phase, m.to, m.reason))
+	if !slices.Contains(life[v.Phase].next, m.to) {
+		panic(fmt.Sprintf("node %s cannot go from %s to %s (%s)", v.Node, v.Phase, m.to, m.reason))
 	}
-	v.deadline = c.after(c.Spec.VerifyTimeout)
+	v.Deadline = c.after(c.Spec.VerifyTimeout)
 	if _, open := life[m.to]; open {
-		m.deadline, m.operator = v.deadline, m.to == failed
+		m.deadline, m.operator = v.Deadline, m.to == failed
 	}
 	c.announce(v, m)
 }
@@ -186,14 +186,14 @@ func (c *Core) enter(v *visit, m move) {
 // announce records a node's phase and reason when either has changed.
 func (c *Core) announce(v *visit, m move) {
 	if m.to != "" {
-		v.phase = m.to
+		v.Phase = m.to
 	}
 	if m.operator {
-		m.deadline, v.interrupted = time.Time{}, v.interrupted || v.phase == failed
+		m.deadline, v.Interrupted = time.Time{}, v.Interrupted || v.Phase == failed
 	}
-	now := events.NodeChanged{Phase: v.phase, Part: c.step.Part, Version: c.step.Version, Reason: m.reason, Deadline: m.deadline, Operator: m.operator}
-	if m.reason != "" && now != v.said {
-		v.said = now
-		c.Emit(v.node, new(now))
+	now := events.NodeChanged{Phase: v.Phase, Part: c.Current.Part, Version: c.Current.Version, Reason: m.reason, Deadline: m.deadline, Operator: m.operator}
+	if m.reason != "" && now != v.Said {
+		v.Said = now
+		c.Emit(v.Node, new(now))
 	}
 }

@@ -34,7 +34,7 @@ const (
 // Order is a spec that has been checked and given its defaults.
 type Order struct {
 	Spec  events.Spec
-	Rules *eviction.Rules
+	Rules *eviction.Rules `json:"-"`
 
 	target   version.Version
 	via      []version.Version

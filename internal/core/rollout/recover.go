@@ -12,47 +12,47 @@ import (
 
 // recovery is what must be running again before a node counts as done.
 type recovery struct {
-	daemons   []cluster.Owner
-	displaced []displaced
-	soakEnds  time.Time
+	Daemons   []cluster.Owner
+	Displaced []displaced
+	SoakEnds  time.Time
 }
 
 // displaced is a workload that loses a pod to the drain.
 type displaced struct {
 	cluster.Owner
-	// sick is how many of its pods were missing or not Ready anyway.
-	sick int
-	// awaited are its pods that were not Ready when the node returned. Later ones are other nodes' business.
-	awaited []string
-	// unborn says that some had yet to be created then, or to be reported, so that there is no telling them from later ones.
-	unborn bool
+	// Sick is how many of its pods were missing or not Ready anyway.
+	Sick int
+	// Awaited are its pods that were not Ready when the node returned. Later ones are other nodes' business.
+	Awaited []string
+	// Unborn says that some had yet to be created then, or to be reported, so that there is no telling them from later ones.
+	Unborn bool
 }
 
 func (c *Core) noteWorkloads(v *visit) {
-	if !v.drains {
+	if !v.Drains {
 		return
 	}
-	pods := c.State.PodsOn(v.node)
-	v.displaced = make([]displaced, 0, len(pods))
+	pods := c.State.PodsOn(v.Node)
+	v.Displaced = make([]displaced, 0, len(pods))
 	for _, p := range pods {
 		owner := cluster.OwnerNamed(p)
 		switch {
 		case !cluster.Healthy(p) || p.OwnerKind == "" || p.OwnerKind == "Job" || p.Mirror:
 		case p.OwnerKind == "DaemonSet":
-			v.daemons = append(v.daemons, owner)
-		case slices.ContainsFunc(v.displaced, func(d displaced) bool { return d.Owner == owner }):
+			v.Daemons = append(v.Daemons, owner)
+		case slices.ContainsFunc(v.Displaced, func(d displaced) bool { return d.Owner == owner }):
 		case c.Rules.FateOf(c.State, p, c.Now).Action == eviction.Evict:
-			v.displaced = append(v.displaced, displaced{Owner: owner, sick: c.shortfall(owner)})
+			v.Displaced = append(v.Displaced, displaced{Owner: owner, Sick: c.shortfall(owner)})
 		}
 	}
 }
 
 func (c *Core) noteUnready(v *visit) {
-	for at := range v.displaced {
-		d := &v.displaced[at]
-		d.awaited, d.unborn = nil, c.State.Missing(d.Owner) > 0
+	for at := range v.Displaced {
+		d := &v.Displaced[at]
+		d.Awaited, d.Unborn = nil, c.State.Missing(d.Owner) > 0
 		for _, p := range c.State.FamilyOf(d.Owner).Unready {
-			d.awaited = append(d.awaited, p.UID)
+			d.Awaited = append(d.Awaited, p.UID)
 		}
 	}
 }
@@ -62,17 +62,17 @@ func (c *Core) unrecovered(v *visit, n *cluster.Node) string {
 	if !n.Ready {
 		return "the node to be Ready again"
 	}
-	for _, daemon := range v.daemons {
+	for _, daemon := range v.Daemons {
 		exists := c.State.Workloads[cluster.WorkloadKey(daemon.Kind, daemon.Namespace, daemon.Name)] != nil
-		if exists && !slices.ContainsFunc(c.State.PodsOn(v.node), func(p *cluster.Pod) bool { return cluster.OwnerNamed(p) == daemon && cluster.Healthy(p) }) {
+		if exists && !slices.ContainsFunc(c.State.PodsOn(v.Node), func(p *cluster.Pod) bool { return cluster.OwnerNamed(p) == daemon && cluster.Healthy(p) }) {
 			return fmt.Sprintf("DaemonSet %s/%s to be Ready here", daemon.Namespace, daemon.Name)
 		}
 	}
 	if n.Hold.Cordoned {
 		return "" // what only this node can run will not recover under its admin's cordon
 	}
-	for _, d := range v.displaced {
-		if c.short(d) > d.sick {
+	for _, d := range v.Displaced {
+		if c.short(d) > d.Sick {
 			return fmt.Sprintf("%s %s/%s to recover", d.Kind, d.Namespace, d.Name)
 		}
 	}
@@ -84,11 +84,11 @@ func (c *Core) shortfall(o cluster.Owner) int {
 }
 
 func (c *Core) short(d displaced) int {
-	if d.unborn {
+	if d.Unborn {
 		return c.shortfall(d.Owner)
 	}
 	unready, unseen := 0, 0
-	for _, uid := range d.awaited {
+	for _, uid := range d.Awaited {
 		switch p := c.State.Pods[uid]; {
 		case p == nil:
 			unseen++ // gone, or bound and not yet reported by its node
@@ -103,13 +103,13 @@ func (c *Core) short(d displaced) int {
 }
 
 func (c *Core) soaking(v *visit) bool {
-	if v.soakEnds.IsZero() {
+	if v.SoakEnds.IsZero() {
 		soak := c.Spec.Pacing.Soak
-		if v.canary {
+		if v.Canary {
 			soak = cmp.Or(c.Spec.Pacing.CanarySoak, soak)
 		}
-		v.soakEnds = c.after(soak)
-		v.deadline = v.soakEnds.Add(time.Duration(c.Spec.VerifyTimeout))
+		v.SoakEnds = c.after(soak)
+		v.Deadline = v.SoakEnds.Add(time.Duration(c.Spec.VerifyTimeout))
 	}
-	return c.Waiting(v.soakEnds)
+	return c.Waiting(v.SoakEnds)
 }

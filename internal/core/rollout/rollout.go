@@ -34,52 +34,52 @@ type Core struct {
 	core.Base
 	// Room is set in a rehearsal, whose owner keeps it current: that saves building one for each admission.
 	// A rehearsal also plays what could not be run, such as a hop named by its minor alone.
-	Room *placement.Room
+	Room *placement.Room `json:"-"`
 	// Order is nil until the request is accepted.
 	*Order
-	request string
-	asked   *events.RolloutRequested
-	// considered says that the request was seen in time.
-	considered, finished bool
+	Request string
+	Asked   *events.RolloutRequested
+	// Considered says that the request was seen in time.
+	Considered, Finished bool
 
-	// step is the one in progress, and queue its nodes that have yet to be admitted.
-	step   *events.Step
-	queue  []string
-	queued map[string]bool
-	// visits are the nodes in hand, oldest first.
-	visits []*visit
-	// left holds the nodes that the rollout has given up on, and how each ended.
-	left map[string]events.Outcome
-	// putBack holds the nodes that have had their second chance at a drain.
-	putBack map[string]bool
+	// Current is the step in progress, and Queue its nodes that have yet to be admitted.
+	Current *events.Step
+	Queue   []string
+	Queued  map[string]bool
+	// Visits are the nodes in hand, oldest first.
+	Visits []*visit
+	// Left holds the nodes that the rollout has given up on, and how each ended.
+	Left map[string]events.Outcome
+	// PutBack holds the nodes that have had their second chance at a drain.
+	PutBack map[string]bool
 
-	// stopping holds the cancelled drains of nodes that have gone, and until when the rollout waits for each to undo its surges.
-	stopping map[string]time.Time
+	// Stopping holds the cancelled drains of nodes that have gone, and until when the rollout waits for each to undo its surges.
+	Stopping map[string]time.Time
 
-	pause  *events.RolloutPaused
-	ending *events.RolloutFinished
-	said   events.RolloutWaiting
+	Pause  *events.RolloutPaused
+	Ending *events.RolloutFinished
+	Said   events.RolloutWaiting
 
-	holds   holds
-	staging staging
-	tempo   tempo
-	course  course
+	Holds   holds
+	Staging staging
+	Tempo   tempo
+	Course  course
 }
 
 // New returns a core that knows nothing yet. See [core.NewBase] for borrowed.
 func New(borrowed *cluster.State) *Core {
 	return &Core{
-		Base: core.NewBase(Name, borrowed), left: map[string]events.Outcome{}, putBack: map[string]bool{}, stopping: map[string]time.Time{},
-		holds: newHolds(), staging: staging{done: map[staged]bool{}},
+		Base: core.NewBase(Name, borrowed), Left: map[string]events.Outcome{}, PutBack: map[string]bool{}, Stopping: map[string]time.Time{},
+		Holds: newHolds(), Staging: staging{Done: map[staged]bool{}},
 	}
 }
 
 // Step implements [core.Core].
 func (c *Core) Step(in core.Input) core.Output {
-	if !c.Begin(in) || !c.Synced || c.finished {
+	if !c.Begin(in) || !c.Synced || c.Finished {
 		return c.End()
 	}
-	c.Because(c.request)
+	c.Because(c.Request)
 	if in.Synced && c.Order != nil {
 		c.recover()
 	}
@@ -90,28 +90,36 @@ func (c *Core) Step(in core.Input) core.Output {
 		c.Because(e.ID)
 		c.consume(e)
 	}
-	if c.Order == nil && c.asked != nil && !c.finished {
-		c.start(c.asked)
+	if c.Order == nil && c.Asked != nil && !c.Finished {
+		c.start(c.Asked)
 	}
-	if c.Order != nil && !c.finished {
+	if c.Order != nil && !c.Finished {
 		c.decide()
 	}
 	return c.End()
 }
 
+// Revive implements [core.Core].
+func (c *Core) Revive() (err error) {
+	if c.Order != nil {
+		c.Order, err = Check(c.Spec)
+	}
+	return err
+}
+
 // Peer describes the rollout to the others that are open.
 func (c *Core) Peer() *cluster.Peer {
-	if c.Order == nil || c.finished {
+	if c.Order == nil || c.Finished {
 		return nil
 	}
-	return &cluster.Peer{ID: c.Rollout, Kind: c.Spec.Kind, Idle: c.said.Idle, Moving: c.moving()}
+	return &cluster.Peer{ID: c.Rollout, Kind: c.Spec.Kind, Idle: c.Said.Idle, Moving: c.moving()}
 }
 
 // recover takes over from an earlier leader: its effects are decided again, and its commands sent again under this epoch.
 func (c *Core) recover() {
-	c.holds = newHolds()
-	c.holds.sweep = c.State.NodeNames()
-	c.tempo.gates = nil
+	c.Holds = newHolds()
+	c.Holds.Sweep = c.State.NodeNames()
+	c.Tempo.Gates = nil
 	for _, cmd := range c.commands() {
 		cmd.renew(c.Epoch)
 	}
@@ -127,11 +135,11 @@ func (c *Core) learn(o core.Outcome) {
 }
 
 func (c *Core) consume(e events.Event) {
-	if request, ok := e.Data.(*events.RolloutRequested); ok && c.request == "" {
-		c.request, c.asked = e.ID, request
+	if request, ok := e.Data.(*events.RolloutRequested); ok && c.Request == "" {
+		c.Request, c.Asked = e.ID, request
 	}
 	if c.Order == nil {
-		if i, ok := e.Data.(*events.Instruction); ok && i.Verb == events.VerbAbort && !c.finished {
+		if i, ok := e.Data.(*events.Instruction); ok && i.Verb == events.VerbAbort && !c.Finished {
 			c.Reply(e, true, "aborted before it began")
 			c.finish(events.RolloutFinished{Outcome: events.Aborted, Reason: "aborted by " + i.User})
 		}
@@ -143,19 +151,19 @@ func (c *Core) consume(e events.Event) {
 		c.obey(e, data)
 	case *events.CommandProgress:
 		if cmd := c.commandOf(e.Node, data.Command); cmd != nil {
-			cmd.acknowledged = true
+			cmd.Acknowledged = true
 		}
 	case *events.CommandResult:
 		if cmd := c.commandOf(e.Node, data.Command); cmd != nil {
 			cmd.settle(data)
 		}
 	case *events.Verdict:
-		if v != nil && v.question == e.Cause {
-			v.verdict = data
+		if v != nil && v.Question == e.Cause {
+			v.Verdict = data
 		}
 	case *events.DrainFinished:
-		if delete(c.stopping, data.Drain); v != nil && v.drain == data.Drain {
-			v.drain, v.cancelled, v.drained = "", false, data
+		if delete(c.Stopping, data.Drain); v != nil && v.Drain == data.Drain {
+			v.Drain, v.Cancelled, v.Drained = "", false, data
 		}
 	}
 }
@@ -165,77 +173,77 @@ func (c *Core) decide() {
 	for again := true; again; {
 		c.advanceVisits()
 		c.sweep()
-		inHand := len(c.visits)
+		inHand := len(c.Visits)
 		wait = c.proceed()
-		again = len(c.visits) > inHand
+		again = len(c.Visits) > inHand
 	}
-	wait.Idle = wait.Idle && !c.moving() && len(c.holds.inFlight) == 0
-	if wait != c.said && !c.finished {
-		c.said = wait
+	wait.Idle = wait.Idle && !c.moving() && len(c.Holds.InFlight) == 0
+	if wait != c.Said && !c.Finished {
+		c.Said = wait
 		c.Emit("", &wait)
 	}
 }
 
 // proceed starts whatever may start, and returns why nothing more does.
 func (c *Core) proceed() events.RolloutWaiting {
-	if c.ending != nil {
-		maps.DeleteFunc(c.stopping, func(_ string, deadline time.Time) bool { return c.Due(deadline) })
-		if len(c.visits)+len(c.stopping) == 0 && c.swept() {
-			c.finish(*c.ending)
+	if c.Ending != nil {
+		maps.DeleteFunc(c.Stopping, func(_ string, deadline time.Time) bool { return c.Due(deadline) })
+		if len(c.Visits)+len(c.Stopping) == 0 && c.swept() {
+			c.finish(*c.Ending)
 		}
 		return c.waitForVisits()
 	}
-	if len(c.queue)+len(c.visits) == 0 && c.pause == nil {
+	if len(c.Queue)+len(c.Visits) == 0 && c.Pause == nil {
 		if wait, stopped := c.nextStep(); stopped {
 			return wait
 		}
 	}
-	if c.pause == nil {
+	if c.Pause == nil {
 		if wait, busy := c.stage(); busy {
 			return wait
 		}
 	}
 	switch c.sweep(); {
-	case c.ending != nil:
+	case c.Ending != nil:
 		return c.proceed()
-	case c.pause != nil:
-		return events.RolloutWaiting{Reason: "Paused", Message: c.pause.Reason, Idle: true}
-	case len(c.queue) == 0:
+	case c.Pause != nil:
+		return events.RolloutWaiting{Reason: "Paused", Message: c.Pause.Reason, Idle: true}
+	case len(c.Queue) == 0:
 		return c.waitForVisits()
 	case !c.swept():
-		return events.RolloutWaiting{Reason: "Steering", Message: cmp.Or(c.holds.firstTrouble(), "steering new pods away from the nodes still to come")}
+		return events.RolloutWaiting{Reason: "Steering", Message: cmp.Or(c.Holds.firstTrouble(), "steering new pods away from the nodes still to come")}
 	}
 	return c.admit()
 }
 
 func (c *Core) waitForVisits() events.RolloutWaiting {
-	if at := slices.IndexFunc(c.visits, (*visit).awaitsOperator); at >= 0 && !c.moving() {
-		return events.RolloutWaiting{Reason: "Operator", Message: fmt.Sprintf("%s: %s", c.visits[at].node, c.visits[at].said.Reason), Idle: true}
+	if at := slices.IndexFunc(c.Visits, (*visit).awaitsOperator); at >= 0 && !c.moving() {
+		return events.RolloutWaiting{Reason: "Operator", Message: fmt.Sprintf("%s: %s", c.Visits[at].Node, c.Visits[at].Said.Reason), Idle: true}
 	}
-	return events.RolloutWaiting{Reason: "NodesInHand", Message: cmp.Or(c.holds.firstTrouble(), "waiting for the nodes in hand")}
+	return events.RolloutWaiting{Reason: "NodesInHand", Message: cmp.Or(c.Holds.firstTrouble(), "waiting for the nodes in hand")}
 }
 
 func (c *Core) moving() bool {
-	return slices.ContainsFunc(c.visits, func(v *visit) bool { return !v.awaitsOperator() })
+	return slices.ContainsFunc(c.Visits, func(v *visit) bool { return !v.awaitsOperator() })
 }
 
 func (c *Core) setPause(reason string, outcome events.Outcome) {
-	if c.pause == nil && c.ending == nil {
-		c.pause = &events.RolloutPaused{Reason: reason, Outcome: outcome}
-		c.Emit("", c.pause)
+	if c.Pause == nil && c.Ending == nil {
+		c.Pause = &events.RolloutPaused{Reason: reason, Outcome: outcome}
+		c.Emit("", c.Pause)
 	}
 }
 
 // end stops the rollout. It finishes when the nodes in hand are dealt with and its changes are undone.
 func (c *Core) end(outcome events.Outcome, reason string, findings ...events.Finding) {
-	if c.ending == nil {
-		c.ending = &events.RolloutFinished{Outcome: outcome, Reason: reason, Findings: findings}
+	if c.Ending == nil {
+		c.Ending = &events.RolloutFinished{Outcome: outcome, Reason: reason, Findings: findings}
 		c.setQueue(nil)
 	}
 }
 
 func (c *Core) finish(result events.RolloutFinished) {
-	c.finished = true
+	c.Finished = true
 	result.Findings, _ = core.Listed(result.Findings)
 	c.Emit("", &result)
 }

@@ -4,28 +4,29 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/core"
 )
 
 // stageWindow is how many nodes download at once.
 const stageWindow = 64
 
-type staged struct{ node, uid, version string }
+type staged struct{ Node, UID, Version string }
 
 // staging gets every version onto every node that will need it, before any node is disrupted.
 type staging struct {
-	todo    []staged
-	running []*command
-	done    map[staged]bool
+	Todo    []staged
+	Running []*command
+	Done    core.Table[staged, bool]
 }
 
 func (c *Core) planStaging(steps []events.Step) {
-	c.staging.todo = nil
+	c.Staging.Todo = nil
 	listed := map[staged]bool{}
 	for _, step := range steps {
 		for _, node := range step.Nodes {
 			item, d := staged{node, c.State.Nodes[node].UID, step.Version}, c.State.DriverOf(node)
-			if d != nil && slices.Contains(d.Commands, events.CommandStage) && !c.staging.done[item] && !listed[item] {
-				c.staging.todo, listed[item] = append(c.staging.todo, item), true
+			if d != nil && slices.Contains(d.Commands, events.CommandStage) && !c.Staging.Done[item] && !listed[item] {
+				c.Staging.Todo, listed[item] = append(c.Staging.Todo, item), true
 			}
 		}
 	}
@@ -33,17 +34,17 @@ func (c *Core) planStaging(steps []events.Step) {
 
 // stage drives the downloads, and reports whether any is outstanding.
 func (c *Core) stage() (wait events.RolloutWaiting, busy bool) {
-	s := &c.staging
-	s.running = slices.DeleteFunc(s.running, c.staged)
-	for len(s.todo) > 0 && len(s.running) < stageWindow && c.pause == nil && c.ending == nil {
-		item := s.todo[0]
-		s.todo = s.todo[1:]
-		cmd := c.newCommand(item.node, item.uid, events.Command{Kind: events.CommandStage, Version: item.version, Reason: "every node is staged before any is disrupted"})
+	s := &c.Staging
+	s.Running = slices.DeleteFunc(s.Running, c.staged)
+	for len(s.Todo) > 0 && len(s.Running) < stageWindow && c.Pause == nil && c.Ending == nil {
+		item := s.Todo[0]
+		s.Todo = s.Todo[1:]
+		cmd := c.newCommand(item.Node, item.UID, events.Command{Kind: events.CommandStage, Version: item.Version, Reason: "every node is staged before any is disrupted"})
 		if !c.staged(cmd) {
-			s.running = append(s.running, cmd)
+			s.Running = append(s.Running, cmd)
 		}
 	}
-	if len(s.running) == 0 || c.pause != nil || c.ending != nil {
+	if len(s.Running) == 0 || c.Pause != nil || c.Ending != nil {
 		return wait, false
 	}
 	return events.RolloutWaiting{Reason: "Staging", Message: "every node downloads its versions before any is disrupted"}, true
@@ -51,27 +52,27 @@ func (c *Core) stage() (wait events.RolloutWaiting, busy bool) {
 
 // staged sends a download on, and reports whether it is over.
 func (c *Core) staged(cmd *command) bool {
-	item := staged{cmd.node, cmd.NodeUID, cmd.Version}
-	if n := c.State.Nodes[cmd.node]; n == nil || n.UID != cmd.NodeUID || c.left[cmd.node] != "" {
+	item := staged{cmd.Node, cmd.NodeUID, cmd.Version}
+	if n := c.State.Nodes[cmd.Node]; n == nil || n.UID != cmd.NodeUID || c.Left[cmd.Node] != "" {
 		return true
 	}
 	trouble := c.drive(cmd)
 	switch {
-	case trouble == "" && cmd.result == nil:
+	case trouble == "" && cmd.Result == nil:
 		return false
-	case trouble == "" && cmd.result.Status == events.CommandSucceeded:
-		c.staging.done[item] = true
-		c.Emit(cmd.node, &events.NodeChanged{Phase: events.PhaseStaged, Version: cmd.Version, Reason: cmd.Version + " is on the node, and not installed"})
+	case trouble == "" && cmd.Result.Status == events.CommandSucceeded:
+		c.Staging.Done[item] = true
+		c.Emit(cmd.Node, &events.NodeChanged{Phase: events.PhaseStaged, Version: cmd.Version, Reason: cmd.Version + " is on the node, and not installed"})
 		return true
 	// A download changes nothing, so one that was interrupted can simply be done again.
-	case trouble == "" && cmd.result.Status == events.CommandUnknown:
-		c.staging.todo = append(c.staging.todo, item)
+	case trouble == "" && cmd.Result.Status == events.CommandUnknown:
+		c.Staging.Todo = append(c.Staging.Todo, item)
 		return true
 	case trouble == "":
 		trouble = cmd.failure()
 	}
-	c.staging.todo = append(c.staging.todo, item)
-	if reason := "staging " + cmd.Version + " on " + cmd.node + ": " + trouble; c.course.disrupted {
+	c.Staging.Todo = append(c.Staging.Todo, item)
+	if reason := "staging " + cmd.Version + " on " + cmd.Node + ": " + trouble; c.Course.Disrupted {
 		c.setPause(reason, events.Failed)
 	} else {
 		c.end(events.Failed, reason+"; nothing was cordoned")

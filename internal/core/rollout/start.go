@@ -150,7 +150,7 @@ func (c *Core) start(request *events.RolloutRequested) {
 		c.finish(events.RolloutFinished{Outcome: events.Refused, Reason: reason})
 		return
 	}
-	c.considered = true
+	c.Considered = true
 	// What would be refused has to be known before the first cordon, and a node's reports may trail the request.
 	unreported := slices.DeleteFunc(slices.Clone(c.State.NodeNames()), func(name string) bool {
 		return c.State.Listings[name] != nil && c.State.ReportOf(name) != nil
@@ -173,13 +173,13 @@ func (c *Core) start(request *events.RolloutRequested) {
 		started.Steps = append(started.Steps, listed(step))
 	}
 	c.Emit("", started)
-	c.course.pausedAtStart = c.pausedPools()
-	c.holds.sweep = c.State.NodeNames()
+	c.Course.PausedAtStart = c.pausedPools()
+	c.Holds.Sweep = c.State.NodeNames()
 }
 
 func (c *Core) objection(request *events.RolloutRequested) string {
 	switch spec, platform := request.Spec, c.State.Platform; {
-	case c.Now.After(request.Expires) && !c.considered:
+	case c.Now.After(request.Expires) && !c.Considered:
 		return "the request expired before an orchestrator saw it: ask again"
 	case spec.Cluster != "" && spec.Cluster != platform.ID:
 		return "this Refit runs another cluster than the kubeconfig names: check --nats and --context"
@@ -230,7 +230,7 @@ func (c *Core) refusal(o *Order, out Outline, err error) *events.RolloutFinished
 // pin fixes every version on the route, so that later planning cannot choose another.
 func (c *Core) pin(out Outline) {
 	if c.Spec.Kind != events.KindUpgrade {
-		c.course.only = &out.Steps[0]
+		c.Course.Only = &out.Steps[0]
 		return
 	}
 	c.target, c.Spec.Target, c.Spec.Via = out.Target, out.Target.String(), slices.Clone(c.Spec.Via)

@@ -15,43 +15,43 @@ const gateLife = 2 * time.Second
 
 // tempo is what the pacing of a rollout has learnt so far.
 type tempo struct {
-	failures int
-	canaries int
-	longest  time.Duration
-	// holdOff delays the next question after the skew service's denial.
-	holdOff time.Time
-	denial  string
-	gates   map[events.Gate]*gate
+	Failures int
+	Canaries int
+	Longest  time.Duration
+	// HoldOff delays the next question after the skew service's denial.
+	HoldOff time.Time
+	Denial  string
+	Gates   core.Table[events.Gate, *gate]
 	// poolSizes were counted when the cluster had this many nodes.
-	counted   int
-	poolSizes map[string]int
+	Counted   int
+	PoolSizes map[string]int
 }
 
 type gate struct {
-	asking bool
+	Asking bool
 	// An answer must be from after the last node ended: that node may be what sets off the alert.
-	asked, until time.Time
-	shut         string
+	Asked, Until time.Time
+	Shut         string
 }
 
 // note learns from a node that is done.
 func (t *tempo) note(v *visit, now time.Time) {
-	if v.canary {
-		t.canaries++
+	if v.Canary {
+		t.Canaries++
 	}
 	// Time that a node spent waiting for its operator says nothing about the next.
-	if !v.interrupted {
-		t.longest = max(t.longest, now.Sub(v.started))
+	if !v.Interrupted {
+		t.Longest = max(t.Longest, now.Sub(v.Started))
 	}
-	for _, g := range t.gates {
-		g.asked, g.until = time.Time{}, time.Time{}
+	for _, g := range t.Gates {
+		g.Asked, g.Until = time.Time{}, time.Time{}
 	}
 }
 
-func (c *Core) inCanary() bool { return c.tempo.canaries < c.Spec.Pacing.Canary }
+func (c *Core) inCanary() bool { return c.Tempo.Canaries < c.Spec.Pacing.Canary }
 
 func (c *Core) windowOpen() events.RolloutWaiting {
-	needed := max(time.Duration(c.Spec.Pacing.NodeTime), c.tempo.longest)
+	needed := max(time.Duration(c.Spec.Pacing.NodeTime), c.Tempo.Longest)
 	switch next := c.calendar.Next(c.Now, needed); {
 	case next.IsZero():
 		return events.RolloutWaiting{Reason: "Window", Idle: true,
@@ -65,39 +65,39 @@ func (c *Core) windowOpen() events.RolloutWaiting {
 
 // gatesOpen asks each gate whose answer is old, and says why a node may not start yet.
 func (c *Core) gatesOpen() (wait events.RolloutWaiting) {
-	if c.tempo.gates == nil {
-		c.tempo.gates = map[events.Gate]*gate{}
+	if c.Tempo.Gates == nil {
+		c.Tempo.Gates = map[events.Gate]*gate{}
 	}
 	for _, spec := range c.Spec.Pacing.Gates {
-		if c.tempo.gates[spec] == nil {
-			c.tempo.gates[spec] = &gate{}
+		if c.Tempo.Gates[spec] == nil {
+			c.Tempo.Gates[spec] = &gate{}
 		}
-		g := c.tempo.gates[spec]
-		fresh := c.Waiting(g.until)
-		if !fresh && !g.asking {
-			g.asking, g.asked = true, c.Now
+		g := c.Tempo.Gates[spec]
+		fresh := c.Waiting(g.Until)
+		if !fresh && !g.Asking {
+			g.Asking, g.Asked = true, c.Now
 			c.Do(core.Effect{Query: &spec})
 		}
-		if wait.Reason == "" && (!fresh || g.shut != "") {
-			wait = waitFor("Gate", "%s", cmp.Or(g.shut, "asking "+spec.Prometheus))
+		if wait.Reason == "" && (!fresh || g.Shut != "") {
+			wait = waitFor("Gate", "%s", cmp.Or(g.Shut, "asking "+spec.Prometheus))
 		}
 	}
 	return wait
 }
 
 func (c *Core) queried(o core.Outcome) {
-	g := c.tempo.gates[*o.Effect.Query]
+	g := c.Tempo.Gates[*o.Effect.Query]
 	if g == nil {
 		return
 	}
-	if g.asking = false; g.asked.IsZero() {
+	if g.Asking = false; g.Asked.IsZero() {
 		return
 	}
-	g.until, g.shut = c.Now.Add(gateLife), ""
+	g.Until, g.Shut = c.Now.Add(gateLife), ""
 	switch {
 	case o.Answer != core.Done:
-		g.shut = "a gate is shut, because Prometheus gives no answer: " + o.Message
+		g.Shut = "a gate is shut, because Prometheus gives no answer: " + o.Message
 	case len(o.Series) > 0:
-		g.shut = "a gate is shut by " + fleet.List(o.Series)
+		g.Shut = "a gate is shut by " + fleet.List(o.Series)
 	}
 }

@@ -26,25 +26,25 @@ type trial struct {
 func (c *Core) newTrial() *trial {
 	t := &trial{Core: c, room: c.room(), landed: map[string][]*cluster.Pod{}, stranded: map[*cluster.Budget]int{}, moving: map[*cluster.Budget]int{}}
 	t.start = t.room.Checkpoint()
-	for _, v := range c.visits {
-		if v.drains && (v.cordon || v.phase == admitted) {
-			t.room.Close(v.node)
+	for _, v := range c.Visits {
+		if v.Drains && (v.Cordon || v.Phase == admitted) {
+			t.room.Close(v.Node)
 		}
 	}
 	t.record(t.place(slices.DeleteFunc(slices.Clone(c.State.PodsOn("")), func(p *cluster.Pod) bool {
 		return cluster.Terminating(p) || cluster.Finished(p) || (p.Trouble != "" && len(c.State.BudgetsOf(p)) == 0 && !c.isDisplaced(p))
 	})))
-	for _, v := range c.visits {
-		if v.drains && (v.phase == admitted || v.phase == cordoned) {
-			t.record(t.place(t.leaving(v.node)))
+	for _, v := range c.Visits {
+		if v.Drains && (v.Phase == admitted || v.Phase == cordoned) {
+			t.record(t.place(t.leaving(v.Node)))
 		}
 	}
 	return t
 }
 
 func (c *Core) isDisplaced(p *cluster.Pod) bool {
-	return slices.ContainsFunc(c.visits, func(v *visit) bool {
-		return slices.ContainsFunc(v.displaced, func(d displaced) bool { return d.Owner == cluster.OwnerNamed(p) })
+	return slices.ContainsFunc(c.Visits, func(v *visit) bool {
+		return slices.ContainsFunc(v.Displaced, func(d displaced) bool { return d.Owner == cluster.OwnerNamed(p) })
 	})
 }
 

@@ -18,14 +18,14 @@ const (
 )
 
 func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
-	f, policy := c.survey(), fleet.PolicyFor(c.State, c.policy)
+	f, policy := c.survey(), fleet.PolicyFor(c.State, c.Policy)
 	status := events.ClusterStatus{Policy: policy, Components: f.Components(), APIServers: c.State.APIServers.Instances, History: history}
 	var lagging []fleet.Instance
 	if desired := desiredOf(f, history); desired.Known() {
 		status.Desired = desired.String()
 		if lagging = f.Lagging(desired); len(lagging) == 0 {
 			history[0].State = completed
-		} else if c.upgrade != nil {
+		} else if c.Upgrade != nil {
 			history[0].State = partial // a node has joined, or fallen back, before the rollout's end
 		}
 		for at := range status.Components {
@@ -53,11 +53,11 @@ func (c *Core) holdBack(status *events.ClusterStatus) {
 			*claim = was.String()
 		}
 	}
-	lower(&status.Current, c.status.Current)
+	lower(&status.Current, c.Status.Current)
 	for at, now := range status.Components {
 		earlier := ""
-		if was := slices.IndexFunc(c.status.Components, func(was events.ComponentVersions) bool { return was.Name == now.Name }); was >= 0 {
-			earlier = c.status.Components[was].Current
+		if was := slices.IndexFunc(c.Status.Components, func(was events.ComponentVersions) bool { return was.Name == now.Name }); was >= 0 {
+			earlier = c.Status.Components[was].Current
 		}
 		lower(&status.Components[at].Current, earlier)
 	}
@@ -66,23 +66,23 @@ func (c *Core) holdBack(status *events.ClusterStatus) {
 // survey adds, as unknown, each component that a node ran earlier in this upgrade and does not show now.
 func (c *Core) survey() *fleet.Fleet {
 	f := fleet.Survey(c.State)
-	if c.upgrade == nil {
+	if c.Upgrade == nil {
 		return f
 	}
-	missing := maps.Clone(c.upgrade.seen)
+	missing := maps.Clone(c.Upgrade.Seen)
 	shown := f.Clients
 	if f.Source == fleet.FromPods {
 		shown = f.All()
 	}
 	for _, i := range shown {
 		key := placed{i.Node, c.State.Nodes[i.Node].UID, i.Component}
-		c.upgrade.seen[key] = true
+		c.Upgrade.Seen[key] = true
 		delete(missing, key)
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b placed) int { return cmp.Compare(a.node+a.component, b.node+b.component) }) {
-		switch n, gone := c.State.Nodes[key.node], (fleet.Instance{Component: key.component, Node: key.node}); {
-		case n == nil || n.UID != key.uid:
-		case key.component != events.APIServer:
+	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b placed) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }) {
+		switch n, gone := c.State.Nodes[key.Node], (fleet.Instance{Component: key.Component, Node: key.Node}); {
+		case n == nil || n.UID != key.UID:
+		case key.Component != events.APIServer:
 			f.Clients = append(f.Clients, gone)
 		// An API server that is asked itself stays listed while it is down.
 		case f.Source == fleet.FromPods || f.Source == fleet.FromKubelets:
@@ -103,11 +103,11 @@ func desiredOf(f *fleet.Fleet, history []events.Upgrade) version.Version {
 // current is the version that the cluster may claim. While it is short of the
 // desired one, the claim may fall but does not rise to it, nor rise at all during the rollout.
 func (c *Core) current(oldest, desired version.Version, short bool) version.Version {
-	claimed := version.Read(c.status.Current)
+	claimed := version.Read(c.Status.Current)
 	switch {
 	case !short:
 		return oldest
-	case oldest.Older(claimed), oldest.Older(desired.Release()) && (c.upgrade == nil || !claimed.Known()):
+	case oldest.Older(claimed), oldest.Older(desired.Release()) && (c.Upgrade == nil || !claimed.Known()):
 		return oldest
 	}
 	return claimed
@@ -116,10 +116,10 @@ func (c *Core) current(oldest, desired version.Version, short bool) version.Vers
 func (c *Core) progressing(status events.ClusterStatus, lagging []fleet.Instance) events.Condition {
 	cond := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Message: "No upgrade is running.", Nodes: []string{}}
 	switch {
-	case c.upgrade == nil:
-	case c.upgrade.paused != "":
+	case c.Upgrade == nil:
+	case c.Upgrade.Paused != "":
 		cond.Reason, cond.Nodes = "Paused", fleet.NodesOf(lagging)
-		cond.Message = fmt.Sprintf("The upgrade to %s is paused: %s", status.Desired, c.upgrade.paused)
+		cond.Message = fmt.Sprintf("The upgrade to %s is paused: %s", status.Desired, c.Upgrade.Paused)
 	default:
 		cond.Status, cond.Reason, cond.Nodes = events.True, "Upgrading", fleet.NodesOf(lagging)
 		cond.Message = fmt.Sprintf("Upgrading to %s.", status.Desired)
@@ -129,9 +129,9 @@ func (c *Core) progressing(status events.ClusterStatus, lagging []fleet.Instance
 
 func (c *Core) degraded(f *fleet.Fleet, status events.ClusterStatus, lagging []fleet.Instance) events.Condition {
 	cond := events.Condition{Type: events.Degraded, Status: events.True}
-	if c.upgrade != nil {
-		for _, node := range slices.Sorted(maps.Keys(c.upgrade.phases)) {
-			if phase := c.upgrade.phases[node]; phase == events.PhaseFailed || phase == events.PhaseHandedOver {
+	if c.Upgrade != nil {
+		for _, node := range slices.Sorted(maps.Keys(c.Upgrade.Phases)) {
+			if phase := c.Upgrade.Phases[node]; phase == events.PhaseFailed || phase == events.PhaseHandedOver {
 				cond.Nodes = append(cond.Nodes, node)
 			}
 		}
@@ -146,6 +146,6 @@ func (c *Core) degraded(f *fleet.Fleet, status events.ClusterStatus, lagging []f
 	}
 	return f.Degraded(status.Policy, func(i fleet.Instance) bool {
 		n := c.State.Nodes[i.Node]
-		return (n != nil && n.Hold.Marked()) || (c.upgrade != nil && i.Component == events.KubeProxy)
+		return (n != nil && n.Hold.Marked()) || (c.Upgrade != nil && i.Component == events.KubeProxy)
 	})
 }

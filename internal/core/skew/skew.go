@@ -32,22 +32,22 @@ const pace = 100 * time.Millisecond
 // Core is the skew core.
 type Core struct {
 	core.Base
-	status   events.ClusterStatus
-	policy   *events.Policy
-	upgrade  *upgrade
-	dirty    bool
-	assessed time.Time
+	Status   events.ClusterStatus
+	Policy   *events.Policy
+	Upgrade  *upgrade
+	Dirty    bool
+	Assessed time.Time
 }
 
 // upgrade is the rollout in progress.
 type upgrade struct {
-	paused string
-	phases map[string]events.Phase
-	// seen remembers each node's components, so that one whose pod is being replaced is not taken for done.
-	seen map[placed]bool
+	Paused string
+	Phases map[string]events.Phase
+	// Seen remembers each node's components, so that one whose pod is being replaced is not taken for done.
+	Seen core.Table[placed, bool]
 }
 
-type placed struct{ node, uid, component string }
+type placed struct{ Node, UID, Component string }
 
 // New returns a core that knows nothing yet.
 func New() *Core { return &Core{Base: core.NewBase(Name, nil)} }
@@ -57,16 +57,16 @@ func (c *Core) Step(in core.Input) core.Output {
 	if !c.Begin(in) || !c.Synced {
 		return c.End()
 	}
-	if c.State.Status.Revision > c.status.Revision {
-		c.status = *c.State.Status
+	if c.State.Status.Revision > c.Status.Revision {
+		c.Status = *c.State.Status
 	}
-	history := slices.Clone(c.status.History)
+	history := slices.Clone(c.Status.History)
 	for _, e := range c.Unheard(in.Events) {
 		c.Because(e.ID)
 		history = c.consume(e, history)
 	}
-	c.dirty = c.dirty || in.Synced || slices.ContainsFunc(c.Applied(), func(change cluster.Change) bool { return change.Status == nil })
-	if !reflect.DeepEqual(history, c.status.History) || (c.dirty && !c.Waiting(c.assessed.Add(pace))) {
+	c.Dirty = c.Dirty || in.Synced || slices.ContainsFunc(c.Applied(), func(change cluster.Change) bool { return change.Status == nil })
+	if !reflect.DeepEqual(history, c.Status.History) || (c.Dirty && !c.Waiting(c.Assessed.Add(pace))) {
 		c.publish(c.assess(history))
 	}
 	return c.End()
@@ -74,28 +74,28 @@ func (c *Core) Step(in core.Input) core.Output {
 
 func (c *Core) consume(e events.Event, history []events.Upgrade) []events.Upgrade {
 	if started, ok := e.Data.(*events.RolloutStarted); ok && started.Spec.Kind == events.KindUpgrade {
-		c.policy, c.upgrade = started.Spec.Policy, &upgrade{phases: map[string]events.Phase{}, seen: map[placed]bool{}}
+		c.Policy, c.Upgrade = started.Spec.Policy, &upgrade{Phases: map[string]events.Phase{}, Seen: map[placed]bool{}}
 		return c.begin(history, e, started.Spec.Target)
 	}
-	if c.upgrade == nil {
+	if c.Upgrade == nil {
 		return history
 	}
 	switch data := e.Data.(type) {
 	case *events.VerdictRequested:
-		verdict := fleet.Judge(c.State, fleet.PolicyFor(c.State, c.policy), e.Node, data.Part, version.Read(data.Version))
+		verdict := fleet.Judge(c.State, fleet.PolicyFor(c.State, c.Policy), e.Node, data.Part, version.Read(data.Version))
 		verdict.Nodes, _ = core.Listed(verdict.Nodes)
 		if data.Part == events.PartControlPlane {
 			verdict.Findings, _ = core.Listed(fleet.RemovedAPIs(c.State, version.Read(data.Version)))
 		}
 		c.Emit(e.Node, &verdict)
 	case *events.NodeChanged:
-		c.upgrade.phases[e.Node], c.dirty = data.Phase, true
+		c.Upgrade.Phases[e.Node], c.Dirty = data.Phase, true
 	case *events.RolloutPaused:
-		c.upgrade.paused, c.dirty = data.Reason, true
+		c.Upgrade.Paused, c.Dirty = data.Reason, true
 	case *events.RolloutResumed:
-		c.upgrade.paused, c.dirty = "", true
+		c.Upgrade.Paused, c.Dirty = "", true
 	case *events.RolloutFinished:
-		c.upgrade = nil
+		c.Upgrade = nil
 		if at := slices.IndexFunc(history, func(u events.Upgrade) bool { return u.Rollout == e.Rollout }); at >= 0 {
 			history[at].Outcome, history[at].Finished = data.Outcome, e.Time
 		}
@@ -108,28 +108,28 @@ func (c *Core) begin(history []events.Upgrade, e events.Event, target string) []
 	if slices.ContainsFunc(history, func(u events.Upgrade) bool { return u.Rollout == e.Rollout }) {
 		return history
 	}
-	entry := events.Upgrade{Rollout: e.Rollout, From: c.status.Current, Version: target, State: partial, Started: e.Time}
+	entry := events.Upgrade{Rollout: e.Rollout, From: c.Status.Current, Version: target, State: partial, Started: e.Time}
 	return slices.Concat([]events.Upgrade{entry}, history[:min(len(history), kept-1)])
 }
 
 func (c *Core) publish(next events.ClusterStatus) {
-	c.dirty, c.assessed = false, c.Now
-	next.Revision = c.status.Revision
+	c.Dirty, c.Assessed = false, c.Now
+	next.Revision = c.Status.Revision
 	for at := range next.Conditions {
 		condition := &next.Conditions[at]
 		condition.Nodes, condition.MoreNodes = core.Listed(condition.Nodes)
 		condition.LastTransitionTime = c.Now
-		for _, old := range c.status.Conditions {
+		for _, old := range c.Status.Conditions {
 			if old.Type == condition.Type && old.Status == condition.Status {
 				condition.LastTransitionTime = old.LastTransitionTime
 			}
 		}
 	}
-	if reflect.DeepEqual(next, c.status) {
+	if reflect.DeepEqual(next, c.Status) {
 		return
 	}
 	next.Revision++
-	c.status = next
+	c.Status = next
 	c.Emit("", &next)
 	c.Emit("", &events.VersionsChanged{ClusterStatus: next})
 }
