@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/refit-k8s/refit/events"
@@ -50,7 +52,8 @@ func (a *app) setPool(ctx context.Context, pool events.Pool) error {
 	if old := known.Pools[pool.Name]; pool.Selector == "" && old != nil {
 		pool.Selector = old.Selector
 	}
-	if _, err := labels.Parse(pool.Selector); err != nil || strings.TrimSpace(pool.Selector) == "" {
+	selector, err := labels.Parse(pool.Selector)
+	if err != nil || strings.TrimSpace(pool.Selector) == "" {
 		return usage(errors.Join(fmt.Errorf("say which nodes pool %q holds, like -l role=worker", pool.Name), err))
 	}
 	pool.User = a.operator(ctx)
@@ -63,8 +66,22 @@ func (a *app) setPool(ctx context.Context, pool events.Pool) error {
 	}
 	if pool.Paused {
 		fmt.Printf("pool %s (%s) is paused: no upgrade starts on its nodes\n", pool.Name, pool.Selector)
+		a.warnIfEmpty(ctx, selector)
 	} else {
 		fmt.Printf("pool %s is resumed: an open upgrade takes it in, or else the next one does\n", pool.Name)
 	}
 	return nil
+}
+
+// warnIfEmpty catches a misspelt selector, which would protect nothing. Pausing needs no cluster, so one that does not answer is no error.
+func (a *app) warnIfEmpty(ctx context.Context, selector labels.Selector) {
+	client, err := a.client()
+	if err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if found, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector.String()}); err == nil && len(found.Items) == 0 {
+		say("No node has the labels %s now: check them against kubectl get nodes --show-labels.", selector)
+	}
 }

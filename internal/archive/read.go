@@ -99,7 +99,7 @@ func (r *Reader) Each(each func(Record) error) error {
 		if unread++; l.N > 0 {
 			unread = 0
 		} else if unread > maxDamaged {
-			return fmt.Errorf("%d lines in a row are no records, up to line %d: export the log again", maxDamaged, r.number)
+			return fmt.Errorf("%d lines in a row are no records, up to line %d (%.200s): export the log again, and leave it unedited", maxDamaged, r.number, err.Error())
 		}
 		if r.admit(l, err) {
 			if err := each(l.Record); err != nil {

@@ -46,6 +46,7 @@ func TestEveryFormGivesWhatAFullDecodeDoes(t *testing.T) {
 		"typed JSON list":       `{"kind":"NodeList","apiVersion":"v1","items":[` + asJSON(t, kindless) + "]}" + podJSON,
 		"an anchor in two":      yamlList(strings.Replace(node, "name: node-1\n  res", "name: &n node-1\n  res", 1), strings.Replace(pod, "node-1", "*n", 1)),
 		"a kind's letter case":  yamlList(strings.Replace(node, "kind: Node", "kind: ' node'", 1), pod),
+		"a list's letter case":  strings.Replace(yamlList(node, pod), "kind: List", "kind: LIST", 1),
 		"a Machine":             yamlList(node, pod, "{apiVersion: cluster.x-k8s.io/v1beta1, kind: Machine, status: {nodeInfo: {kubeletVersion: v1.20.0}}}"),
 		"the same twice":        yamlList(node, pod, node, pod),
 		"other kinds and group": yamlList(node, pod, "{apiVersion: longhorn.io/v1, kind: Node, metadata: {name: x}, spec: 3}", "{apiVersion: v1, kind: Secret}"),

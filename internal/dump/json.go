@@ -3,6 +3,7 @@ package dump
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -80,8 +81,11 @@ func (s *scanner) word() string {
 	return strings.ReplaceAll(string(bytes.Trim(s.quoted(), `"`)), `\/`, "/")
 }
 
+var listKind = regexp.MustCompile(`(?i)list\s*$`)
+
+// isList takes a kind in another letter case for a list only if it has items: Allowlist is none.
 func (d *document) isList() bool {
-	return strings.HasSuffix(d.Kind, "List") || d.hasItems && d.Kind == ""
+	return strings.HasSuffix(d.Kind, "List") || d.hasItems && (d.Kind == "" || listKind.MatchString(d.Kind))
 }
 
 // flatten appends the objects in a document. A typed list stays too: even empty, it shows that its kind was asked for.
@@ -89,7 +93,7 @@ func flatten(all []document, d document) ([]document, error) {
 	if !d.isList() {
 		return append(all, d), nil
 	}
-	itemType := metav1.TypeMeta{APIVersion: d.APIVersion, Kind: strings.TrimSuffix(d.Kind, "List")}
+	itemType := metav1.TypeMeta{APIVersion: d.APIVersion, Kind: listKind.ReplaceAllString(d.Kind, "")}
 	all = append(all, document{TypeMeta: itemType})
 	for i, item := range d.items {
 		if item.Kind == "" {

@@ -70,7 +70,7 @@ func (c *checker) carriesRefit(p *cluster.Pod) bool {
 	for _, n := range c.state.Nodes {
 		elsewhere = elsewhere || (n.Name != p.Node && n.Ready && !n.Hold.Cordoned)
 	}
-	return p.Labels[cluster.PartLabel] != "" && (p.Labels[cluster.PinnedLabel] == "true" || !elsewhere)
+	return cluster.Own(p) && (p.Labels[cluster.PinnedLabel] == "true" || !elsewhere)
 }
 
 func mayStay(p *cluster.Pod, o events.DrainOptions, now time.Time) bool {

@@ -77,6 +77,7 @@ func TestAPoolPausedMidRunIsWaitedForAndLevelsOnceResumed(t *testing.T) {
 	gate := c.Host("a").Hold(host.UpgradeKubelet)
 	c.Refit("upgrade", "--to", labtest.Version, "--yes", "--detach").Exits(0)
 	awaitHostWork(c, 1)
+	c.Refit("pause", "--pool", "db", "-l", "pool=bd").Exits(0, "No node has the labels pool=bd")
 	c.Refit("pause", "--pool", "db", "-l", "pool=db").Exits(0)
 	gate.Release()
 	labtest.AwaitLogged(c, "", func(w *events.RolloutWaiting) bool { return w.Reason == "PoolPaused" })
