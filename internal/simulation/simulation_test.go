@@ -22,7 +22,7 @@ import (
 var (
 	first     = flag.Uint64("first", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 25, "how many seeds to run")
-	trace     = flag.Bool("trace", false, "print all that happens")
+	trace     = flag.Bool("tell", false, "print all that happens")
 	verifying = flag.Uint64("verify", 20, "in one of how many seeds the logs are also exported and verified")
 	most      = flag.Int("failures", 3, "how many failing seeds to report before stopping")
 )
@@ -48,7 +48,7 @@ func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
 				}
 				if len(run.Problems) > 0 {
 					failures.Add(1)
-					t.Errorf("seed %d: %s\n\tgo test ./internal/simulation -run Invariants -first %[1]d -seeds 1 -trace", seed, run.Problems[0])
+					t.Errorf("seed %d: %s\n\tgo test ./internal/simulation -run Invariants -first %[1]d -seeds 1 -tell", seed, run.Problems[0])
 				}
 				mu.Lock()
 				total.Add(run.Invariants)

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"log"
@@ -13,6 +15,9 @@ import (
 )
 
 const namespace = "refit-system"
+
+//go:embed upgrade.yaml
+var upgradeSettings []byte
 
 // build is Refit as the working tree has it.
 type build struct {
@@ -44,7 +49,10 @@ func (g *guest) offerRelease(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	script := []string{"cd " + releaseFolder + "/v" + to.version, "mkdir -p bin/linux/amd64"}
+	script := []string{
+		"echo " + base64.StdEncoding.EncodeToString(upgradeSettings) + " | base64 -d > /etc/kubeadm/upgrade.yaml",
+		"cd " + releaseFolder + "/v" + to.version, "mkdir -p bin/linux/amd64",
+	}
 	for _, name := range hostPrograms {
 		content, err := os.ReadFile(programs[name])
 		if err != nil {

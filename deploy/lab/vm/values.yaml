@@ -5,7 +5,6 @@ agent:
     kubeadm:
       install: binaries
       source: /srv/kubernetes
-      # kubeadm gives its test Job 15 seconds, which an emulated machine may miss. The guest has no CoreDNS.
-      applyArgs: [--patches, /etc/kubeadm/patches, --ignore-preflight-errors, "CreateJob,CoreDNSUnsupportedPlugins,CoreDNSMigration"]
+      applyArgs: [--config, /etc/kubeadm/upgrade.yaml]
 # An emulated machine can stall for longer than the usual lease.
 services: {lease: 60s}
