@@ -120,8 +120,8 @@ func explainExhausted(s *cluster.State, o *Obstacle, pods []*cluster.Pod, b *clu
 		o.Message = fmt.Sprintf("Budget %s allows none until the pods that it has lost are replaced.", b.Key())
 		o.Fix = fmt.Sprintf("Wait. If no replacement appears, ask its controller why: kubectl -n %s get events --field-selector type=Warning", b.Namespace)
 		// The disruption controller knows an evicted pod by name, and may miss one that is back within a moment.
-		if pods[0].OwnerKind == "StatefulSet" && s.Recount(b).Allowed > 0 {
-			o.Fix = "Wait. Its pods are all back, and a budget can count one that returned under its old name as evicted for two minutes."
+		if s.Recount(b).Allowed > 0 {
+			o.Fix = "Wait. Its pods are all there, but a budget counts one as evicted for two minutes if its eviction was cut off, or it came back under its old name."
 		}
 		return
 	}

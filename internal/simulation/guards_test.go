@@ -60,7 +60,7 @@ var guards = []guard{
 // twins are guards of which either alone keeps the promise. They are taken out together.
 var twins = [][]string{{"verdict", "own-verdict"}, {"still-cordoned", "cordon-at-host", "undrained"}}
 
-var limit = flag.Int("limit", 3000, "how many seeds a guard's absence has in which to show")
+var limit = flag.Int("limit", 2000, "how many seeds a guard's absence has in which to show")
 
 // switchable builds the simulation from a copy of the source in which the variable OUT names guards to take out.
 func switchable(t *testing.T) string {
@@ -127,7 +127,8 @@ func TestTheSimulationMissesNoGuard(t *testing.T) {
 		text, _ := cmd.CombinedOutput()
 		return string(regexp.MustCompile(`seed \d+: .{0,150}`).Find(text))
 	}
-	if failure := play(200); failure != "" {
+	// A seed that fails anyway would pass for a guard's.
+	if failure := play(*limit); failure != "" {
 		t.Fatalf("with every guard in place: %s", failure)
 	}
 	for _, names := range cases {

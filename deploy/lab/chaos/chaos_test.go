@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/refit-k8s/refit/deploy/lab"
 	"github.com/refit-k8s/refit/deploy/lab/host"
 	"github.com/refit-k8s/refit/deploy/lab/labtest"
@@ -79,6 +81,14 @@ func newArena(t *testing.T) *arena {
 	}
 	a.Must(a.NATS.BecomeCluster(labtest.Bin(), maxStore))
 	a.InstallWith(options)
+	t.Cleanup(func() {
+		if t.Failed() {
+			for _, args := range [][]string{{"get", "nodes,pods", "-n", "shop", "-o", "wide"}, {"get", "pdb", "-n", "shop", "-o", "jsonpath={.items[*].status}"}} {
+				state, _ := a.Kubectl(context.Background(), args...).CombinedOutput()
+				t.Logf("%s", state)
+			}
+		}
+	})
 	nc, err := a.NATS.Dial(access.Services)
 	a.Must(err)
 	t.Cleanup(nc.Close)
@@ -166,6 +176,7 @@ func (a *arena) awaitSuccess(id string) {
 	a.Await("rollout "+id+" to end", func() (err error) {
 		ctx, cancel := context.WithTimeout(a.T.Context(), 3*time.Second)
 		defer cancel()
+		a.hurryBudgets(ctx)
 		if r, err = view.Load(ctx, a.bus.Log, id); err == nil && r.Result == nil && r.Pause == nil {
 			var page report.Page
 			page.Rollout(r, 10)
@@ -175,6 +186,25 @@ func (a *arena) awaitSuccess(id string) {
 	})
 	if r.State != string(events.Succeeded) {
 		a.T.Fatalf("the rollout is %s: %+v %+v", r.State, r.Pause, r.Result)
+	}
+}
+
+// hurryBudgets does after ten seconds what the disruption controller does after two minutes: it
+// gives back the slot of an eviction that was cut off between taking that and deleting its pod.
+func (a *arena) hurryBudgets(ctx context.Context) {
+	budgets := a.Client.PolicyV1().PodDisruptionBudgets("shop")
+	list, err := budgets.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return
+	}
+	for _, b := range list.Items {
+		for pod, since := range b.Status.DisruptedPods {
+			if time.Since(since.Time) > 10*time.Second {
+				delete(b.Status.DisruptedPods, pod)
+				_, err := budgets.UpdateStatus(ctx, &b, metav1.UpdateOptions{})
+				a.T.Logf("    the eviction of %s was cut off, and its slot is given back (%v)", pod, err)
+			}
+		}
 	}
 }
 

@@ -49,7 +49,12 @@ func (c *Core) unproven(v *visit, n *cluster.Node) string {
 	case v.NeedsAgent && r.Reporter != events.ReporterAgent:
 		return "its agent, to say that no command is still running"
 	case r.Working != "":
+		v.NeedsAgent = v.NeedsAgent || !v.Worked
 		return "its agent to finish command " + r.Working
+	case v.NeedsAgent: // that work has ended only now, for all that is known
+		v.NeedsAgent = false
+		c.workEnded(v, v.Since)
+		return c.unproven(v, n)
 	case v.OldBoot != "" && (n.BootID == v.OldBoot || n.BootID == ""):
 		return "a new boot id"
 	case !n.Ready || !r.Ready:
