@@ -59,7 +59,8 @@ type node struct {
 	// joined is when it was first seen, cameBack when it last became available, and uncordoned when it last lost a cordon.
 	joined, cameBack, uncordoned time.Time
 
-	drained bool
+	// back says that it has been returned since it was taken in hand.
+	drained, back bool
 	// residents are the pods that it had when it was taken in hand.
 	residents []string
 	work      *work
@@ -157,7 +158,7 @@ func (f Taken) apply(c *checker) {
 		return
 	}
 	c.judgeAdmission(f)
-	c.inHand[f.Node] = f.Rollout
+	c.inHand[f.Node], c.node(f.Node).back = f.Rollout, false
 	c.awaitDrain(f.Node)
 	c.adoptWork(f.Node)
 }

@@ -30,8 +30,13 @@ func (c *checker) overLimit(f Taken, spec events.Spec) string {
 	if f.InPlace || costsNothing {
 		return ""
 	}
-	ledger := c.ledger(f.Rollout, spec.Kind)
-	if limit := limitOf(spec.MaxUnavailable, c.peak); len(ledger) >= limit {
+	ledger, limit := c.ledger(f.Rollout, spec.Kind), limitOf(spec.MaxUnavailable, c.peak)
+	// Above a limit of one, as many nodes again may be in service and wait only for what they displaced.
+	recovering := slices.DeleteFunc(slices.Clone(ledger), func(name string) bool {
+		_, down := c.down[name]
+		return limit == 1 || c.inHand[name] != f.Rollout || !c.node(name).back || (down && !c.tooRecent(c.down[name], admissionLag))
+	})
+	if len(ledger)-min(len(recovering), limit) >= limit {
 		return fmt.Sprintf("taken with %s unavailable, and a limit of %d", strings.Join(ledger, ", "), limit)
 	}
 	for _, pool := range spec.Pacing.Limits {

@@ -121,6 +121,7 @@ func (c *checker) judgeReturn(f HoldWritten) {
 		c.judge(NoEarlyReturn, f.Node, "returned with its work begun, by a rollout that never took it in hand")
 	case w == nil, !w.begun && len(w.out) == 0:
 	case w.proven:
+		n.back = true
 		c.judge(NoEarlyReturn, f.Node)
 	default:
 		c.judge(NoEarlyReturn, f.Node, "returned while "+c.unproven(f.Node, w))

@@ -30,8 +30,10 @@ func (s *sim) build() {
 	for n := range apps {
 		name := "app-" + strconv.Itoa(n+1)
 		switch shape := s.rand.IntN(8); {
-		case s.Workers > 0 || shape < 3:
+		case s.Workers > 0 || shape < 2:
 			s.addWorkload("Deployment", name, 2+s.rand.IntN(3), &cluster.Budget{MaxUnavailable: "1"})
+		case shape < 3:
+			s.addWorkload("Deployment", name, 5, &cluster.Budget{MaxUnavailable: "4"})
 		case shape < 5:
 			s.addWorkload("StatefulSet", name, 3, &cluster.Budget{MinAvailable: "2"})
 		case shape < 7:

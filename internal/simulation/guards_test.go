@@ -36,6 +36,7 @@ var guards = []guard{
 	{"others-count", "core/rollout/admit.go", `if «c.Spec.Kind != events.KindDrain» {`, false},
 	{"pool-limit", "core/rollout/admit.go", `in(n.Name) && count(down, in) >= c.poolLimit(pool, in)`, false},
 	{"etcd-health", "core/rollout/admit.go", `len(unhealthy) > 0`, false},
+	{"limit", "core/rollout/admit.go", `!v.Aside && (counts == nil || counts(at, v))`, false},
 	{"agent-present", "core/rollout/admit.go", `c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.Current.Part, n.Name)) > 0`, false},
 	{"stale-refusal", "core/rollout/command.go", `r.Status != events.CommandRefused || r.Epoch >= cmd.Epoch`, true},
 	{"own-cordon", "cluster/hold.go", `h.Cordoned && «!h.Mark.Cordon»`, false},

@@ -140,7 +140,7 @@ func (w *work) runWith(ctx context.Context, env []string, args ...string) error 
 	return nil
 }
 
-var failedCheck = regexp.MustCompile(`\[ERROR [^\]]+\]: .*`)
+var failedCheck = regexp.MustCompile(`(?m)\[ERROR [^\]]+\]: .*|^\t- .*`)
 
 // lastLine remembers what a program said last, which is most often why it failed.
 type lastLine struct{ tail []byte }
@@ -158,7 +158,7 @@ func (l *lastLine) String() string {
 	}
 	// kubeadm's last line says only that its checks failed.
 	if checks := failedCheck.FindAllString(text, -1); len(checks) > 0 {
-		return fmt.Sprintf(" (%.900s)", strings.Join(checks, "; "))
+		return fmt.Sprintf(" (%.900s)", strings.ReplaceAll(strings.Join(checks, "; "), "\t- ", ""))
 	}
 	return fmt.Sprintf(" (%.300s)", text[strings.LastIndex(text, "\n")+1:])
 }

@@ -186,4 +186,8 @@ func TestKubeadmsFailedChecksAreTheReason(t *testing.T) {
 	if got := said.String(); got != " ([ERROR A]: one; [ERROR B]: two)" {
 		t.Errorf("got %q", got)
 	}
+	said = lastLine{[]byte("error: the version is invalid:\n\n\t- no nodes\n\nIt can be forced\n")}
+	if got := said.String(); got != " (no nodes)" {
+		t.Errorf("got %q", got)
+	}
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"io"
@@ -127,7 +128,7 @@ func (i *installation) upgrade(nodes []string, hosts string, done func() int) (s
 	}
 	var outages []span
 	for at, name := range services {
-		i.await(func() bool { return done() >= len(nodes)*(80+5*at)/100 })
+		i.await(done, len(nodes)*(80+5*at)/100)
 		account(name)
 		i.processes[name].Kill()
 		killed := time.Now()
@@ -136,9 +137,8 @@ func (i *installation) upgrade(nodes []string, hosts string, done func() int) (s
 		outages = append(outages, span{killed, time.Now()})
 		b.ReportMetric(time.Since(killed).Seconds(), name+"-restart-s")
 	}
-	i.await(func() bool {
-		return i.metric(lab.Orchestrator, `refit_decisions_total{part="orchestrator",type="dev.refit.rollout.finished"`) > 0
-	})
+	i.await(done, len(nodes))
+	i.run("refit", "status", "--follow")
 	b.ReportMetric(time.Since(began).Seconds(), "s")
 	for _, name := range services {
 		account(name)
@@ -156,10 +156,15 @@ func (i *installation) upgrade(nodes []string, hosts string, done func() int) (s
 	return spent
 }
 
-// await has no deadline but the test binary's: a large rollout takes many minutes.
-func (i *installation) await(done func() bool) {
-	for !done() {
-		i.must(bus.Sleep(i.b.Context(), 500*time.Millisecond))
+// await fails once two minutes have passed with no progress. A whole rollout may take many.
+func (i *installation) await(progress func() int, enough int) {
+	for seen := progress(); seen < enough; seen = progress() {
+		i.must(workload.Await(i.b.Context(), "the rollout", func(ctx context.Context) error {
+			if _ = bus.Sleep(ctx, 500*time.Millisecond); progress() == seen {
+				return fmt.Errorf("it is stuck at %d of %d", seen, enough)
+			}
+			return nil
+		}))
 	}
 }
 

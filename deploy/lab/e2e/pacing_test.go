@@ -114,6 +114,24 @@ func TestANodeIsDoneWhenWhatItRanHasRecovered(t *testing.T) {
 	run.Exits(0)
 }
 
+func TestANodeGivesUpItsPlaceWhileABudgetSparesWhatItDisplaced(t *testing.T) {
+	c := behind(t, 5).Install()
+	app := workload.Workload{Namespace: "shop", Name: "web", Replicas: 15, Budget: &workload.Budget{MinAvailable: "1"}}
+	c.Run(app)
+	// With its ReplicaSet's own template changed, the pods that run stay, and each new one never becomes Ready.
+	sets := strings.Fields(c.RunKubectl("get", "replicasets", "-n", "shop", "-o", "name").Exits(0).Stdout())
+	c.RunKubectl("rollout", "pause", "-n", "shop", "deployment/web").Exits(0)
+	c.RunKubectl("patch", "-n", "shop", sets[0], "-p", `{"spec":{"template":{"metadata":{"annotations":{"`+kubelet.Health+`":"unready"}}}}}`).Exits(0)
+	run := upgradeTo(c, labtest.Version, "--max-unavailable=2")
+	for _, node := range []string{"w-1", "w-2", "w-3", "w-4"} {
+		c.AwaitPhase(node, events.PhaseRecovering, "to recover")
+	}
+	wantWork(c, "w-5", host.UpgradeKubelet, 0)
+	c.RunKubectl("patch", "-n", "shop", sets[0], "-p", `{"spec":{"template":{"metadata":{"annotations":null}}}}`).Exits(0)
+	c.RunKubectl("annotate", "pods", "-n", "shop", "--all", kubelet.Health+"-").Exits(0)
+	run.Exits(0)
+}
+
 func TestAGateHoldsNodesBack(t *testing.T) {
 	var answer, asked atomic.Pointer[string]
 	answer.Store(new("not Prometheus"))

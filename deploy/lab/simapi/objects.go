@@ -41,7 +41,7 @@ func (c *Cluster) populate() {
 		c.put(budgets, app, &policyv1.PodDisruptionBudget{
 			ObjectMeta: named(namespace, app),
 			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}, MaxUnavailable: new(intstr.FromInt32(replicas / 4))},
-			Status:     policyv1.PodDisruptionBudgetStatus{ExpectedPods: replicas, CurrentHealthy: replicas, DesiredHealthy: replicas - replicas/4, DisruptionsAllowed: replicas / 4},
+			Status:     policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, ExpectedPods: replicas, CurrentHealthy: replicas, DesiredHealthy: replicas - replicas/4, DisruptionsAllowed: replicas / 4},
 		})
 		for r := range c.Replicas {
 			c.place(c.newPod("ReplicaSet", namespace, app, c.names[(r*apps+a)/c.Movable]))

@@ -78,7 +78,8 @@ func (c *Core) crowded() bool {
 
 // mayAdmit checks what holds for every node alike.
 func (c *Core) mayAdmit() events.RolloutWaiting {
-	if len(c.Visits) >= min(c.Limit(c.State), MaxInHand) {
+	// Twice the limit bounds the harm, should the pods that are starting never become Ready.
+	if limit := c.Limit(c.State); len(c.Visits) >= min(2*limit, MaxInHand) || count(c.Visits, func(v *visit) bool { return !v.Aside }) >= limit {
 		return c.waitForVisits()
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.State.Peers)) {
@@ -164,7 +165,7 @@ func (c *Core) ledger(counts func(int, *visit) bool) []string {
 		down = c.State.Unavailable()
 	}
 	for at, v := range c.Visits {
-		if counts == nil || counts(at, v) {
+		if !v.Aside && (counts == nil || counts(at, v)) {
 			down = append(down, v.Node)
 		}
 	}
@@ -228,7 +229,9 @@ func (c *Core) secondThoughts(v *visit, n *cluster.Node) string {
 		return ""
 	}
 	ahead := slices.Index(c.Visits, v)
-	return c.risk(n, v.Drains, c.ledger(func(at int, other *visit) bool { return at < ahead || (at > ahead && other.Marked) })).Message
+	return c.risk(n, v.Drains, c.ledger(func(at int, other *visit) bool {
+		return (at < ahead || (at > ahead && other.Marked)) && (other.Phase != recovering || !c.mayOverlap())
+	})).Message
 }
 
 func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
@@ -268,10 +271,9 @@ func (c *Core) poolLimit(pool poolLimit, in func(string) bool) int {
 	return pool.limit.of(size)
 }
 
-func count(nodes []string, in func(string) bool) int {
-	n := 0
-	for _, node := range nodes {
-		if in(node) {
+func count[T any](all []T, counts func(T) bool) (n int) {
+	for _, one := range all {
+		if counts(one) {
 			n++
 		}
 	}

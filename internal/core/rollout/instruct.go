@@ -82,6 +82,8 @@ func (c *Core) skip(node, by string) (string, error) {
 	switch v, n := c.visitOf(node), c.State.Nodes[node]; {
 	case v != nil && v.Begun && v.Phase != failed && !v.awaitsOperator():
 		return "", fmt.Errorf("work on %s is under way, and must end and be verified first", node)
+	case v != nil && v.Exit.Phase == handedOver:
+		return "", fmt.Errorf("%s is already being left to you, with its cordon", node)
 	case v != nil:
 		v.Exit = exit{Phase: skipped, Outcome: events.Partial, Reason: by}
 		if v.Failure != nil && !v.Begun {

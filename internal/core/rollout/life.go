@@ -176,7 +176,7 @@ func (c *Core) enter(v *visit, m move) {
 	if !slices.Contains(life[v.Phase].next, m.to) {
 		panic(fmt.Sprintf("node %s cannot go from %s to %s (%s)", v.Node, v.Phase, m.to, m.reason))
 	}
-	v.Deadline = c.after(c.Spec.VerifyTimeout)
+	v.Deadline, v.Aside = c.after(c.Spec.VerifyTimeout), false
 	if _, open := life[m.to]; open {
 		m.deadline, m.operator = v.Deadline, m.to == failed
 	}

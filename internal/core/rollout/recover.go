@@ -15,6 +15,8 @@ type recovery struct {
 	Daemons   []cluster.Owner
 	Displaced []displaced
 	SoakEnds  time.Time
+	// Aside says that the node, which is in service again, leaves its place in the limit to the next.
+	Aside bool
 }
 
 // displaced is a workload that loses a pod to the drain.
@@ -57,26 +59,48 @@ func (c *Core) noteUnready(v *visit) {
 	}
 }
 
-// unrecovered returns what has yet to recover, or "".
-func (c *Core) unrecovered(v *visit, n *cluster.Node) string {
+// unrecovered returns what has yet to recover, or "", and whether all of that can be spared meanwhile.
+func (c *Core) unrecovered(v *visit, n *cluster.Node) (missing string, spared bool) {
 	if !n.Ready {
-		return "the node to be Ready again"
+		return "the node to be Ready again", false
 	}
 	for _, daemon := range v.Daemons {
 		exists := c.State.Workloads[cluster.WorkloadKey(daemon.Kind, daemon.Namespace, daemon.Name)] != nil
 		if exists && !slices.ContainsFunc(c.State.PodsOn(v.Node), func(p *cluster.Pod) bool { return cluster.OwnerNamed(p) == daemon && cluster.Healthy(p) }) {
-			return fmt.Sprintf("DaemonSet %s/%s to be Ready here", daemon.Namespace, daemon.Name)
+			return fmt.Sprintf("DaemonSet %s/%s to be Ready here", daemon.Namespace, daemon.Name), false
 		}
 	}
 	if n.Hold.Cordoned {
-		return "" // what only this node can run will not recover under its admin's cordon
+		return "", false // what only this node can run will not recover under its admin's cordon
 	}
 	for _, d := range v.Displaced {
-		if c.short(d) > d.Sick {
-			return fmt.Sprintf("%s %s/%s to recover", d.Kind, d.Namespace, d.Name)
+		if c.short(d) <= d.Sick {
+			continue
+		}
+		if missing == "" {
+			missing = fmt.Sprintf("%s %s/%s to recover", d.Kind, d.Namespace, d.Name)
+		}
+		if !c.spares(d.Owner) {
+			return missing, false
 		}
 	}
-	return ""
+	return missing, true
+}
+
+// spares reports whether a workload's missing pods are only starting, and its budget could lose another even so.
+func (c *Core) spares(o cluster.Owner) bool {
+	starting := c.State.FamilyOf(o).Unready
+	if len(starting) == 0 || slices.ContainsFunc(starting, func(p *cluster.Pod) bool { return p.Trouble != "" }) {
+		return false
+	}
+	budgets := c.State.BudgetsOf(starting[0])
+	return len(budgets) == 1 && budgets[0].Allowed > 0
+}
+
+// mayOverlap reports whether the operator has left the pace to the limit and the budgets.
+func (c *Core) mayOverlap() bool {
+	p := c.Spec.Pacing
+	return c.Limit(c.State) > 1 && p.Soak == 0 && len(p.Limits)+len(p.Gates) == 0 && !c.inCanary()
 }
 
 func (c *Core) shortfall(o cluster.Owner) int {

@@ -120,7 +120,8 @@ func (c *Core) returning(v *visit, n *cluster.Node) move {
 
 func (c *Core) recovering(v *visit, n *cluster.Node) move {
 	if c.Ending == nil && !v.RollingBack {
-		if missing := c.unrecovered(v, n); missing != "" {
+		if missing, spared := c.unrecovered(v, n); missing != "" {
+			v.Aside = spared && c.mayOverlap()
 			return c.quietly(v, missing)
 		}
 		if c.soaking(v) {
