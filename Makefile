@@ -4,7 +4,7 @@ PACKAGES = ./... ./deploy/lab/...
 LAB_TEST = go test -count=1 -p 1 -timeout 60m
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab test test-unit test-sim test-lab test-alerts test-failover test-guards test-bounds test-mixed test-vm chaos fuzz lint dist accuracy bench
+.PHONY: help build demo lab test test-unit test-sim test-lab test-alerts test-failover test-guards test-bounds test-mixed test-vm chaos fuzz lint dist accuracy bench bench-rollout bench-scale bench-parts
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -72,11 +72,20 @@ lint: ## Run go vet and golangci-lint
 accuracy: build ## Compare plans with what the real scheduler then does, over 100 random clusters
 	$(LAB_TEST) -v ./deploy/lab/accuracy -run Foretell -first 101 -seeds 100
 
-bench: build ## Measure check, plan, conditions, and drain beside kubectl
+BENCH = $(LAB_TEST) -v -run '^$$' -benchtime 1x
+bench: bench-rollout bench-scale bench-parts ## Run the three below, which takes about an hour
+
+bench-rollout: build ## Race Refit against kubectl and a model of Karpenter, and redraw the chart
+	$(BENCH) -bench 'Rollout|OwnDelay' ./deploy/lab/bench -chart $(CURDIR)/docs/rollouts.svg
+
+bench-scale: build ## Upgrade 500 and 5,000 nodes, and measure an agent (needs 12 GiB)
+	$(BENCH) -bench 'Scale|Agent' ./deploy/lab/bench
+
+bench-parts: build ## Measure check, plan, replay, conditions, and drain beside kubectl
 	go test -run '^$$' -bench 'Check|Plan' -benchtime 1x -p 1 ./cmd/refit ./internal/rehearsal
 	go test -run '^$$' -bench Replay ./internal/replay
-	$(LAB_TEST) -run '^$$' -bench ConditionDelay -benchtime 20x ./deploy/lab/e2e
-	$(LAB_TEST) -run '^$$' -bench Drain -benchtime 1x ./deploy/lab/e2e
+	$(BENCH) -bench ConditionDelay -benchtime 20x ./deploy/lab/e2e
+	$(BENCH) -bench Drain ./deploy/lab/e2e
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64

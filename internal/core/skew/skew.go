@@ -26,8 +26,8 @@ var Role = core.Role{
 	},
 }
 
-// pace bounds how often the whole fleet is assessed while it keeps changing.
-const pace = 100 * time.Millisecond
+// pace bounds how often the whole fleet is assessed while it keeps changing: ten times a second, down to twice at 5,000 nodes.
+func pace(nodes int) time.Duration { return time.Duration(max(nodes, 1000)) * 100 * time.Microsecond }
 
 // Core is the skew core.
 type Core struct {
@@ -66,7 +66,7 @@ func (c *Core) Step(in core.Input) core.Output {
 		history = c.consume(e, history)
 	}
 	c.Dirty = c.Dirty || in.Synced || slices.ContainsFunc(c.Applied(), func(change cluster.Change) bool { return change.Status == nil })
-	if !reflect.DeepEqual(history, c.Status.History) || (c.Dirty && !c.Waiting(c.Assessed.Add(pace))) {
+	if !reflect.DeepEqual(history, c.Status.History) || (c.Dirty && !c.Waiting(c.Assessed.Add(pace(len(c.State.Nodes))))) {
 		c.publish(c.assess(history))
 	}
 	return c.End()
