@@ -19,6 +19,10 @@ const namespace = "refit-system"
 //go:embed upgrade.yaml
 var upgradeSettings []byte
 
+// mendProxy restarts kube-proxy once if it loses its Services. In this guest, 1.34's can
+// leave its map empty when it starts over the rules of 1.33's, and no pod then reaches the API.
+const mendProxy = `systemd-run --quiet sh -c 'until nft list map ip kube-proxy service-ips | grep -c goto | grep -qx 0; do sleep 15; done; pkill -x kube-proxy'`
+
 // build is Refit as the working tree has it.
 type build struct {
 	cli   string
@@ -78,5 +82,5 @@ func (k *cluster) install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return k.awaitServing(ctx)
+	return errors.Join(k.awaitServing(ctx), k.do(ctx, mendProxy))
 }
