@@ -75,8 +75,8 @@ accuracy: build ## Compare plans with what the real scheduler then does, over 10
 BENCH = $(LAB_TEST) -v -run '^$$' -benchtime 1x
 bench: bench-rollout bench-scale bench-parts ## Run the three below, which takes about an hour
 
-bench-rollout: build ## Race Refit against kubectl and a model of Karpenter, and redraw the chart
-	$(BENCH) -bench 'Rollout|OwnDelay' ./deploy/lab/bench -chart $(CURDIR)/docs/rollouts.svg
+bench-rollout: build ## Race Refit against kubectl and a model of Karpenter, and redraw the charts
+	$(BENCH) -bench 'Rollout|OwnDelay' ./deploy/lab/bench -charts $(CURDIR)/docs
 
 bench-scale: build ## Upgrade 500 and 5,000 nodes, and measure an agent (needs 12 GiB)
 	$(BENCH) -bench 'Scale|Agent' ./deploy/lab/bench

@@ -24,7 +24,7 @@ type api struct {
 	stranded string
 }
 
-func (s *sim) apiUp() bool { return !s.now.Before(s.api.down) }
+func (s *sim) apiUp() bool { return !s.now.Before(s.down) }
 
 // write changes the truth, and tells the watches.
 func (s *sim) write(c cluster.Change) {

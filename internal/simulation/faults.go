@@ -47,7 +47,7 @@ var faults = []fault{
 			s.loseLog()
 		}
 	}},
-	{"the API server is down", func(s *sim) { s.api.down = later(s.api.down, s.now.Add(s.upTo(time.Minute))) }},
+	{"the API server is down", func(s *sim) { s.down = later(s.down, s.now.Add(s.upTo(time.Minute))) }},
 	{"the API server throttles, and loses answers", func(s *sim) { s.throttled = s.now.Add(s.upTo(time.Minute)) }},
 	{"an agent is killed, or cut off", func(s *sim) { s.killAgent(s.anyHost(), s.upTo(pick(s, 10*time.Second, 5*time.Minute))) }},
 	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},

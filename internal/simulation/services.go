@@ -203,7 +203,7 @@ func later(a, b time.Time) time.Time {
 }
 
 func (l *leader) deliver(ch channel, letter func() engine.Letter) {
-	l.busy[ch] = later(l.busy[ch], l.now.Add(l.upTo(pick[time.Duration](l.sim, 5, 5, 50, 400)*time.Millisecond)))
+	l.busy[ch] = later(l.busy[ch], l.now.Add(l.upTo(time.Duration(pick(l.sim, 5, 5, 50, 400))*time.Millisecond)))
 	l.agenda.Add(l.busy[ch], func() {
 		l.inbox = append(l.inbox, letter())
 		l.wake(l.now.Add(l.upTo(10 * time.Millisecond)))
@@ -235,7 +235,7 @@ func (l *leader) ended(err error) bool {
 		if l.dead = true; l.leaders[len(l.leaders)-1] == l {
 			l.elect(l.service, l.upTo(pick(l.sim, time.Second, 5*time.Second, 5*time.Second, time.Minute)))
 		}
-		l.service.leaders = slices.DeleteFunc(slices.Clone(l.leaders), func(other *leader) bool { return other == l })
+		l.leaders = slices.DeleteFunc(slices.Clone(l.leaders), func(other *leader) bool { return other == l })
 	}
 	return l.dead
 }

@@ -131,7 +131,7 @@ func (b *book) Append(_ context.Context, entry journal.Entry) error {
 	}
 	return b.call(func() error {
 		switch {
-		case !b.natsUp() || b.leader.log != b.streams.log:
+		case !b.natsUp() || b.log != b.streams.log:
 			return errNoNATS
 		case b.read != len(b.journals[key]):
 			b.count("a leader is fenced")

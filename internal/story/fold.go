@@ -162,7 +162,10 @@ func (s *Story) tell(n *Node, text string) { n.Lines = append(n.Lines, Line{s.No
 
 func (s *Story) hearOfNode(n *Node, e events.Event) {
 	if _, routine := e.Data.(*events.CommandProgress); !routine {
-		text, _ := report.Describe(e)
+		text, findings := report.Describe(e)
+		if len(findings) > 0 {
+			text += ": " + findings[0].Message
+		}
 		s.tell(n, text)
 	}
 	switch data := e.Data.(type) {

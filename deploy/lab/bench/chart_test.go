@@ -5,13 +5,14 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
-var chartFile = flag.String("chart", "", "where BenchmarkRollout draws its results, as SVG")
+var charts = flag.String("charts", "", "the folder in which BenchmarkRollout draws its results")
 
 // chart gathers the races' results, as a Markdown table and as bars.
 type chart struct {
@@ -54,7 +55,7 @@ func (c *chart) bar(name string, took, bound time.Duration) {
 
 func (c *chart) publish(b *testing.B) {
 	fmt.Printf("\n| Race | Bound | Refit | Model of Karpenter | kubectl, window | kubectl, serial |%s\n\n", &c.table)
-	if *chartFile == "" {
+	if *charts == "" {
 		return
 	}
 	svg := fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="11">
@@ -62,7 +63,7 @@ func (c *chart) publish(b *testing.B) {
 %s<path d="M%d 6V%d" stroke="#000" stroke-dasharray="3"/><text x="%[4]d" y="%[6]d" text-anchor="middle">the lower bound</text>
 </svg>
 `, chartWidth, c.height+26, &c.bars, left+perBound, c.height+6, c.height+19)
-	if err := os.WriteFile(*chartFile, []byte(svg), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(*charts, filepath.Base(b.Name())+".svg"), []byte(svg), 0o644); err != nil {
 		b.Error(err)
 	}
 }

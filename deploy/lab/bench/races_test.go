@@ -28,11 +28,14 @@ type race struct {
 	start                        time.Duration
 }
 
-var races = []race{
+var quickRaces = []race{
 	{"loose", workload.Deployment, 2, 16, 8, "100m", 2 * time.Second},
 	{"tight", workload.Deployment, 2, 16, 1, "100m", 2 * time.Second},
 	{"quorum", workload.StatefulSet, 4, 3, 1, "100m", 2 * time.Second},
 	{"full", workload.Deployment, 3, 9, 3, "1", 2 * time.Second},
+}
+
+var slowRaces = []race{
 	{"loose-slow", workload.Deployment, 2, 16, 8, "100m", 10 * time.Second},
 	{"tight-slow", workload.Deployment, 2, 8, 1, "100m", 10 * time.Second},
 	{"quorum-slow", workload.StatefulSet, 4, 3, 1, "100m", 10 * time.Second},
@@ -57,7 +60,8 @@ func (r race) workloadsIn(pool string) (all []workload.Workload) {
 
 // bound is a time that no rollout can beat, from the pods spread evenly to every node upgraded and every pod Ready. It assumes room.
 func (r race) bound() time.Duration {
-	rounds := func(n, atOnce int) time.Duration { return time.Duration((n + atOnce - 1) / atOnce) }
+	// untilLast is the time before the last of n things can begin, if so many go at once.
+	untilLast := func(n, atOnce int, each time.Duration) time.Duration { return time.Duration(max(0, n-1)/atOnce) * each }
 	// A StatefulSet's replacement is made, and so placed, only once its pod has stopped.
 	var placed time.Duration
 	if r.kind == workload.StatefulSet {
@@ -67,19 +71,19 @@ func (r race) bound() time.Duration {
 	last := max(stop+work, replaced)
 	first := work
 	if r.workloads*r.replicas >= nodes {
-		first += stop + (max(1, rounds(r.replicas/nodes, r.allowed))-1)*replaced
+		first += stop + untilLast(r.replicas/nodes, r.allowed, replaced)
 	}
 	// No pod is placed for good until a first node is back, so every replica leaves at least once after that.
-	byBudget := first - placed + (rounds(r.replicas, r.allowed)-1)*replaced + last
-	byWindow := (rounds(nodes, window)-1)*first + last
+	byBudget := first - placed + untilLast(r.replicas, r.allowed, replaced) + last
+	byWindow := untilLast(nodes, window, first) + last
 	return max(byBudget, byWindow)
 }
 
 func TestBoundsAreThoseWorkedOutByReasoning(t *testing.T) {
-	want := map[string]time.Duration{"loose": 12, "tight": 38, "quorum": 12, "full": 12, "loose-slow": 23, "tight-slow": 83, "quorum-slow": 35}
-	for _, r := range races {
-		if got := r.bound(); got != want[r.name]*time.Second {
-			t.Errorf("%s has the bound %s, want %d s", r.name, got, want[r.name])
+	want := map[string]float64{"loose": 12, "tight": 38, "quorum": 12, "full": 12, "loose-slow": 23, "tight-slow": 83, "quorum-slow": 35}
+	for _, r := range append(quickRaces, slowRaces...) {
+		if got := r.bound(); got.Seconds() != want[r.name] {
+			t.Errorf("%s has the bound %s, want %g s", r.name, got, want[r.name])
 		}
 	}
 }

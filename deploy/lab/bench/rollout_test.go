@@ -35,6 +35,11 @@ type lap struct {
 
 // BenchmarkRollout upgrades each race's kubelets three times with each contender, and then with Refit.
 func BenchmarkRollout(b *testing.B) {
+	b.Run("quick-pods", func(b *testing.B) { runRaces(b, quickRaces) })
+	b.Run("slow-pods", func(b *testing.B) { runRaces(b, slowRaces) })
+}
+
+func runRaces(b *testing.B, races []race) {
 	var chart chart
 	for _, r := range races {
 		b.Run(r.name, func(b *testing.B) {
