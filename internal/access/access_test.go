@@ -210,6 +210,7 @@ func TestAStrayReplyDoesNotDamageAJournal(t *testing.T) {
 		s.must(err)
 	}
 	var ids []string
+	record = journal.Of(s.services.JS, "orchestrator", "r")
 	s.must(record.Read(s.ctx, func(e journal.Entry) error { ids = append(ids, e.Input.ID); return nil }))
 	if len(ids) != 1 || ids[0] != "first" {
 		t.Errorf("the journal holds %q", ids)

@@ -72,7 +72,7 @@ func TestABadPolicyFileNamesTheCause(t *testing.T) {
 		"kubelet: 1\n---\nbase: x":   "a second document begins at line 2",
 		"kubelet: 1\n\tbase: x":      "line 2",
 		"```yaml\nkubelet: 1\n```":   "remove any text around it",
-		"a: &a [*a]":                 "contains itself",
+		"a: &a [*a]":                 "aliases expand",
 
 		strings.Repeat("#", MaxSize+1): "size limit of 1 MiB",
 	} {

@@ -59,7 +59,7 @@ func TestOneAlteredDecisionFailsTheLog(t *testing.T) {
 		"in the journal alone":      {alter(t, `"entry":`, `"phase":"drained"`, `"phase":"working"`, false), "the orchestrator core decides otherwise"},
 		"everywhere alike":          {alter(t, `"n":`, `"allowed":true`, `"allowed":false`, true), "the skew core decides otherwise"},
 		"an eviction":               {alter(t, `"effects":[{"remove"`, `"remove":{"node":"`, `"remove":{"delete":true,"node":"`, false), "the drain core decides otherwise"},
-		"an input that it rests on": {alter(t, `"service":"orchestrator"`, `"ready":true,"kubelet"`, `"ready":false,"kubelet"`, false), "decides otherwise"},
+		"an input that it rests on": {alter(t, `"service":"orchestrator"`, `"kubelet":"v1.32.3"`, `"kubelet":"v1.20.0"`, false), "decides otherwise"},
 		"under another id":          {alter(t, `"type":"dev.refit.pod.removed"`, `"event":{"specversion":"1.0","id":"`, `"event":{"specversion":"1.0","id":"x`, false), "which the drain journal never decided"},
 	} {
 		v := verify(t, c.file)
