@@ -28,6 +28,8 @@ func newChecker(source Source) *checker {
 }
 
 type checker struct {
+	// listed is when the first nodes were seen.
+	listed time.Time
 	source Source
 	now    time.Time
 	result Result
@@ -56,7 +58,7 @@ type node struct {
 	runs      Runs
 	etcdSick  bool
 	heartbeat time.Time
-	// joined is when it was first seen, cameBack when it last became available, and uncordoned when it last lost a cordon.
+	// joined is when it was first seen, unless it was there from the start, cameBack when it last became available, and uncordoned when it last lost a cordon.
 	joined, cameBack, uncordoned time.Time
 
 	// back says that it has been returned since it was taken in hand.
@@ -116,7 +118,10 @@ func (f Observed) apply(c *checker) {
 
 func (c *checker) noteAvailability(old, now *cluster.Node) {
 	n := c.node(now.Name)
-	if old == nil {
+	if c.peak == 0 {
+		c.listed = c.now
+	}
+	if old == nil && c.now.After(c.listed) {
 		n.joined = c.now
 	}
 	c.peak = max(c.peak, len(c.state.Nodes))

@@ -33,7 +33,9 @@ func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheMarks(t *testing.T) {
 	working.Release()
 	c.AwaitAgents()
 	c.Refit("status").Exits(0, "No rollout has run", "w-1 has work that is not verified", "refit release w-1", "w-2 is cordoned or marked", "Deployment shop/till has an extra replica")
-	c.WantCordoned("w-1", "w-2")
+	if !c.Node("w-1").Spec.Unschedulable || !c.Node("w-2").Spec.Unschedulable || c.Node("w-3").Spec.Unschedulable {
+		t.Error("a cordon changed after the loss")
+	}
 	wantWork(c, "", host.UpgradeKubelet, 1)
 
 	c.RunKubectl("delete", "pdb", "-n", "shop", "till").Exits(0)

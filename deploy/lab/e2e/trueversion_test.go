@@ -42,7 +42,7 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 		run.Exits(0)
 		wantClaim(c, metrics, hop.to, hop.to, host.Kubelet, hop.to, events.Available)
 		report, _ := postmortem(c)
-		wantWentWrong(c, report, `cp-1: VersionNotRunning.*`+hop.component+` to run.*\(it runs `+hop.runs+`\).*the cluster's version as `+from)
+		wantWentWrong(c, report, `cp-1: VersionNotRunning.*`+hop.component+` to run.*\(it runs `+hop.runs+`(-0)?\).*the cluster's version as `+from)
 		from = hop.to
 	}
 
