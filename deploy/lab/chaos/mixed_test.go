@@ -34,7 +34,7 @@ func TestAgentsAndServicesOfTwoReleasesWorkTogether(t *testing.T) {
 			}
 			c.InstallWith(lab.Options{Bin: mixed})
 			c.Refit("upgrade", "--to", labtest.Version, "--yes", "--surge", "--max-unavailable=2").Exits(0, "succeeded")
-			c.Refit("maintain", "w-1", "--action", "patch", "--reboot").Exits(0, "node/w-1 returned")
+			c.Refit("maintain", "w-1", "--action", "patch", "--reboot", "--surge").Exits(0, "node/w-1 returned")
 			c.WantCordoned()
 		})
 	}
