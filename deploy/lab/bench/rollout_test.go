@@ -56,7 +56,8 @@ func runRaces(b *testing.B, races []race) {
 }
 
 func (r race) runContenders(b *testing.B, laps map[string][]*lap) {
-	c := labtest.Shared(b)
+	// No contender reads a Lease, and so many quick ones would take a processor.
+	c := labtest.Own(b, scenario.Scenario{Version: labtest.Version, Timings: scenario.Timings{Lease: 10 * time.Second, NodeGrace: time.Minute}})
 	var all []*lap
 	for _, contender := range contenders {
 		for n := range runs {
