@@ -20,6 +20,10 @@ func (e *Engine) changesOf(status events.Event) []cluster.Change {
 	case *events.Pool:
 		return []cluster.Change{{Pool: data}}
 	case *events.ClusterStatus:
+		// A leader that was frozen may publish an old one late.
+		if data.Revision < e.live.Status.Revision {
+			return nil
+		}
 		// The service that writes this asks the API servers itself. The others take its word.
 		if e.Standing {
 			return []cluster.Change{{Status: data}}

@@ -97,7 +97,11 @@ func (f Released) apply(c *checker) {
 func (c *checker) adoptWork(name string) {
 	mark, w := c.state.Nodes[name].Hold.Mark, c.workOn(name)
 	w.endOperatorsWork(c.now)
-	*w = work{out: w.out, begun: mark.Work, oldBoot: mark.Rebooted, since: c.now, oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
+	for id, cmd := range w.out {
+		cmd.Command.Version = ""
+		w.out[id] = cmd
+	}
+	*w = work{out: w.out, begun: mark.Work, oldBoot: mark.Rebooted, since: cmp.Or(w.since, c.now), oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
 	// The node's clock may be behind this one. Its next heartbeat will do all the same.
 	if last := c.node(name).heartbeat; !last.IsZero() && last.Before(w.since) {
 		w.since = last

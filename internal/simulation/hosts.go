@@ -148,6 +148,7 @@ func (s *sim) powerCycle(h *host, d time.Duration) {
 	}
 	s.after(d, func() {
 		h.up, h.serving, h.boot = s.exists(h), true, s.newID()
+		s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
 		s.ran(h)
 	})
 }

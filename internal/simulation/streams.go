@@ -99,7 +99,8 @@ type checkpoint struct {
 	read int
 }
 
-func (b *book) Long() bool { return b.stormy() && b.oneIn(20) }
+// Long is false for a frozen leader, which in truth has yet to return from publishing.
+func (b *book) Long() bool { return b.stormy() && b.oneIn(20) && !b.frozen.After(b.now) }
 
 func (b *book) Save(_ context.Context, c journal.Checkpoint) {
 	b.checkpoints[[2]string{b.Name, b.rollout}] = checkpoint{c, b.read}
