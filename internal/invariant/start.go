@@ -43,7 +43,7 @@ func (c *checker) judgeStart(f Began) {
 	}
 	began, wrong := string(f.Command.Kind)+" began", ""
 	switch n, hold := c.node(f.Node), c.state.Nodes[f.Node].Hold; {
-	case !hold.Cordoned && !c.tooRecent(n.uncordoned, fenceLag):
+	case !hold.Cordoned && !c.tooRecent(n.uncordoned, fenceLag) && !c.tooRecent(n.joined, fenceLag):
 		wrong = began + " with no cordon"
 	case c.source == FromCluster:
 		// A pod that came later may tolerate the cordon, and have come after the drain.

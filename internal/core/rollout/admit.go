@@ -225,7 +225,12 @@ func (c *Core) risk(n *cluster.Node, drains bool, down []string) (wait events.Ro
 // secondThoughts says why a node that was admitted, and is not yet marked, can no longer be spared.
 // A verdict or an API server can take minutes, in which another node may go down.
 func (c *Core) secondThoughts(v *visit, n *cluster.Node) string {
-	if n.Hold.Mark.Rollout == c.Rollout || v.Begun || c.Holds.InFlight[n.Name] || c.Spec.Kind == events.KindRelease {
+	switch mark := n.Hold.Mark; {
+	case mark.Rollout == c.Rollout || v.Begun || c.Holds.InFlight[n.Name]:
+		return ""
+	case mark.Work || c.isPeer(mark.Rollout): // the watch had yet to show that when the node was admitted
+		return "rollout " + mark.Rollout + " has marked it"
+	case c.Spec.Kind == events.KindRelease:
 		return ""
 	}
 	ahead := slices.Index(c.Visits, v)
