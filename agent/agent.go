@@ -112,7 +112,7 @@ func (a *agent) run(ctx context.Context) (err error) {
 	a.observe(ctx)
 	var exists atomic.Bool
 	a.reporter = &reporter.Reporter{Log: a.bus.Log, Source: source, Decorate: a.decorate, Reported: a.Reported, Noticed: func(_ string, gone bool) { exists.Store(!gone) }}
-	if err := a.reporter.Watch(ctx, a.env.Kube, a.Node); err != nil {
+	if err := a.reporter.WatchNode(ctx, a.env.Kube, a.Node); err != nil {
 		return err
 	}
 	if !exists.Load() {

@@ -48,6 +48,18 @@ func (e *entry) running() bool {
 	return errors.Is(err, syscall.EWOULDBLOCK)
 }
 
+// unlocked returns a channel that closes once the program and its supervisor have ended.
+func (e *entry) unlocked() <-chan struct{} {
+	ended := make(chan struct{})
+	go func() {
+		if held, err := lockAs(e.path(lockFile), syscall.LOCK_EX); err == nil {
+			_ = held.Close()
+			close(ended)
+		}
+	}()
+	return ended
+}
+
 // look reads the entry in the order in which its files come about, so that a program that is seen to have started and ended has left any result.
 func (e *entry) look() duty.Entry {
 	seen := duty.Entry{Command: e.Command, Started: e.started(), Running: e.running()}

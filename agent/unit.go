@@ -62,7 +62,7 @@ func (e *entry) launch(ctx context.Context, h host.Host, stateDir string, patien
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for err == nil && !e.started() && e.look().Outcome() == nil {
-		if bus.Sleep(ctx, lookEvery) != nil {
+		if bus.Sleep(ctx, 25*time.Millisecond) != nil {
 			err = fmt.Errorf("systemd did not start the work in %s: see journalctl -u %s, and check that the host may run programs from %s", patience, unit, stateDir)
 		}
 	}

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	lookEvery     = 25 * time.Millisecond
+	// lookEvery is for a result that is recorded while the lock is still held, by something that the program left running.
+	lookEvery     = 500 * time.Millisecond
 	progressEvery = 2 * time.Second
 )
 
@@ -66,6 +67,7 @@ func (a *agent) finish(ctx context.Context, e *entry) error {
 // outcome starts the command's program unless an earlier run did, and waits for its result.
 func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, error) {
 	begun, said, next := false, "", time.Now().Add(progressEvery)
+	var ended <-chan struct{}
 	for {
 		seen := e.look()
 		seen.Started = seen.Started || begun
@@ -82,7 +84,16 @@ func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, e
 				said = output
 			}
 		case step == duty.Wait:
-			err = bus.Sleep(ctx, lookEvery)
+			if ended == nil {
+				ended = e.unlocked()
+			}
+			select {
+			case <-ctx.Done():
+				err = ctx.Err()
+			case <-ended:
+				ended = nil
+			case <-time.After(lookEvery):
+			}
 		}
 		if result != nil || err != nil {
 			return result, err
