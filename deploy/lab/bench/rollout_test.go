@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/refit-k8s/refit/deploy/lab/scenario"
 	"github.com/refit-k8s/refit/deploy/lab/workload"
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/report"
 )
 
 const (
@@ -24,11 +26,14 @@ const (
 	deadlock = 10 * time.Minute
 )
 
+var tell = flag.Bool("tell", false, "print the events of each of Refit's laps")
+
 // lap is one run of a race, on a pool of nodes and in a namespace of its own.
 type lap struct {
 	race
 	pool      string
 	nodes     []string
+	began     time.Time
 	took      time.Duration
 	evictions int
 }
@@ -97,6 +102,13 @@ func (r race) runRefit(b *testing.B) *lap {
 		return nil
 	}))
 	l.judge(c)
+	if *tell {
+		for _, e := range c.Events() {
+			if text, _ := report.Describe(e); text != "" {
+				fmt.Printf("%7.3f %s %s\n", e.Time.Sub(l.began).Seconds(), e.Node, text)
+			}
+		}
+	}
 	b.ReportMetric(l.took.Seconds(), "s")
 	b.ReportMetric(l.took.Seconds()/r.bound().Seconds(), "×bound")
 	b.ReportMetric(l.moves(), "evictions/pod")
@@ -114,9 +126,9 @@ func (r race) newLap(c *labtest.Cluster, pool string) *lap {
 func (l *lap) time(c *labtest.Cluster, upgrade func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(c.T.Context(), deadlock)
 	defer cancel()
-	began := time.Now()
+	l.began = time.Now()
 	err := errors.Join(upgrade(ctx), workload.WaitAvailable(ctx, c.Client, l.workloadsIn(l.pool)...))
-	l.took = time.Since(began)
+	l.took = time.Since(l.began)
 	return err
 }
 
