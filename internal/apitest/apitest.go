@@ -84,7 +84,7 @@ func (s *Server) since(revision int, resource string, selector fields.Selector) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.history[revision:] {
-		set := fields.Set{"metadata.name": c.Object.GetName()}
+		set := fields.Set{"metadata.name": c.Object.GetName(), "metadata.namespace": c.Object.GetNamespace()}
 		if pod, is := c.Object.(*corev1.Pod); is {
 			set["spec.nodeName"] = pod.Spec.NodeName
 		}

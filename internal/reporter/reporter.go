@@ -69,13 +69,24 @@ type lease struct {
 	renewed time.Time
 }
 
-// Watch lists one node, or for "" all of them, and keeps watching. It covers none yet.
-func (r *Reporter) Watch(ctx context.Context, c *kube.Client, only string) error {
+// WatchNode lists one node, and keeps watching it. It covers none yet.
+func (r *Reporter) WatchNode(ctx context.Context, c *kube.Client, name string) error {
+	return r.watch(ctx, c, kube.Nodes.Where("metadata.name="+name), kube.NodeLeases.Where("metadata.name="+name), kube.Pods.Where("spec.nodeName="+name))
+}
+
+// WatchFleet is like WatchNode for every node, but of the pods it watches only those that can be components.
+func (r *Reporter) WatchFleet(ctx context.Context, c *kube.Client) error {
+	return r.watch(ctx, c, kube.Nodes, kube.NodeLeases, kube.Pods.Where("spec.nodeName!=,metadata.namespace=kube-system"))
+}
+
+// WatchWorkloads adds the pods that WatchFleet leaves out. It must succeed, once, before any node of the fleet is covered.
+func (r *Reporter) WatchWorkloads(ctx context.Context, c *kube.Client) error {
+	_, err := kube.Watch(ctx, c, kube.Pods.Where("spec.nodeName!=,metadata.namespace!=kube-system"), trimPod, r.podChanged)
+	return err
+}
+
+func (r *Reporter) watch(ctx context.Context, c *kube.Client, nodes, leases, pods kube.Kind) error {
 	r.nodes, r.dirty, r.wake = map[string]*node{}, map[string]bool{}, make(chan struct{}, 1)
-	nodes, leases, pods := kube.Nodes, kube.NodeLeases, kube.Pods.Where("spec.nodeName!=")
-	if only != "" {
-		nodes, leases, pods = nodes.Where("metadata.name="+only), leases.Where("metadata.name="+only), pods.Where("spec.nodeName="+only)
-	}
 	var group errgroup.Group
 	group.Go(func() error { _, err := kube.Watch(ctx, c, nodes, cluster.Trim, r.nodeChanged); return err })
 	group.Go(func() error { _, err := kube.Watch(ctx, c, pods, trimPod, r.podChanged); return err })

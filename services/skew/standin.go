@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/core/skew"
 	"github.com/refit-k8s/refit/internal/kube"
@@ -16,8 +18,11 @@ import (
 type standIn struct {
 	*reporter.Reporter
 	term    *service.Term
+	client  *kube.Client
 	silence time.Duration
 	review  chan struct{}
+	// informed says that every pod is watched. That costs the most, so it waits for a node that needs it.
+	informed bool
 
 	mu    sync.Mutex
 	nodes map[string]*presence
@@ -32,7 +37,7 @@ type presence struct {
 }
 
 func startStandIn(ctx context.Context, t *service.Term, client *kube.Client, silence time.Duration) (*standIn, error) {
-	s := &standIn{term: t, silence: silence, review: make(chan struct{}, 1), nodes: map[string]*presence{}}
+	s := &standIn{term: t, client: client, silence: silence, review: make(chan struct{}, 1), nodes: map[string]*presence{}}
 	s.Reporter = &reporter.Reporter{Log: t.Log, Source: skew.Name, Noticed: func(node string, gone bool) {
 		s.change(node, func(p *presence) bool { p.exists = !gone; return true })
 	}}
@@ -41,7 +46,7 @@ func startStandIn(ctx context.Context, t *service.Term, client *kube.Client, sil
 		t.Group.Go(func() error { return s.Run(ctx) })
 		t.Group.Go(func() error { return s.supervise(ctx) })
 	}
-	return s, s.Watch(ctx, client, "")
+	return s, s.WatchFleet(ctx, client)
 }
 
 func (s *standIn) change(node string, change func(*presence) (urgent bool)) {
@@ -109,11 +114,18 @@ func (s *standIn) settle(ctx context.Context) error {
 	for _, node := range s.term.Silent(ctx, stale) {
 		silent[node] = true
 	}
+	if len(silent) > 0 && !s.informed {
+		if err := s.WatchWorkloads(ctx, s.client); err != nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot yet report for the nodes whose agents are silent")
+		} else {
+			s.informed = true
+		}
+	}
 	for _, node := range stale {
 		s.change(node, func(p *presence) bool {
 			if !silent[node] {
 				probes, p.heard = append(probes, node), time.Now()
-			} else if time.Since(p.heard) > s.silence {
+			} else if s.informed && time.Since(p.heard) > s.silence {
 				p.covered = true
 				s.Cover(node, true)
 			}
