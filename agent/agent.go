@@ -25,6 +25,9 @@ import (
 
 const source = "agent"
 
+// DefaultHeartbeat is long, since each one is written to disk and read by every service. The skew service pings a quiet agent sooner.
+const DefaultHeartbeat = time.Minute
+
 // Options are an agent's own settings.
 type Options struct {
 	Node      string

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"flag"
 	"sync/atomic"
-	"time"
 
 	"github.com/refit-k8s/refit/agent"
 	"github.com/refit-k8s/refit/internal/process"
@@ -20,7 +19,7 @@ func main() {
 	var options agent.Options
 	flag.StringVar(&options.Node, "node", "", "this node's name")
 	flag.StringVar(&options.StateDir, "state-dir", "/var/lib/refit", "the folder of the command journal, which must outlast a reboot")
-	flag.DurationVar(&options.Heartbeat, "heartbeat", 10*time.Second, "how often the kubelet's status is repeated")
+	flag.DurationVar(&options.Heartbeat, "heartbeat", agent.DefaultHeartbeat, "how often the kubelet's status is repeated")
 	path := flag.String("config", "", "the file that names the driver; without one the agent only reports")
 	hostRoot := flag.String("host-root", "", "where a pod has the host's / mounted; empty if the agent runs on the host itself")
 	prepare := func() (err error) {

@@ -30,7 +30,7 @@ type standIn struct {
 
 type presence struct {
 	exists, covered bool
-	// heard is when the node's agent last reported, and zero if the latest report is not its own.
+	// heard is when the node's agent last reported or answered, and zero if the latest report is not its own.
 	heard time.Time
 	// probe says that the agent should publish everything again, over what was said in its place.
 	probe bool
@@ -101,7 +101,7 @@ func (s *standIn) supervise(ctx context.Context) error {
 	}
 }
 
-// settle covers each node whose report is stale and whose agent does not answer, and probes those that do.
+// settle covers each node whose agent is quiet and does not answer a ping. One that answers is probed, unless its own report stands.
 func (s *standIn) settle(ctx context.Context) error {
 	deleted, stale, probes := s.sort()
 	for _, node := range deleted {
@@ -123,18 +123,20 @@ func (s *standIn) settle(ctx context.Context) error {
 	}
 	for _, node := range stale {
 		s.change(node, func(p *presence) bool {
-			if !silent[node] {
-				probes, p.heard = append(probes, node), time.Now()
-			} else if s.informed && time.Since(p.heard) > s.silence {
-				p.covered = true
+			switch {
+			case !silent[node]:
+				p.probe, p.heard = p.probe || p.heard.IsZero(), time.Now()
+			case s.informed && time.Since(p.heard) > s.silence:
+				// An agent that is only frozen or cut off finds the probe when it is back, long before its next heartbeat.
+				p.covered, p.probe = true, !p.heard.IsZero()
 				s.Cover(node, true)
 			}
-			return false
+			return p.probe
 		})
 	}
 	for _, node := range probes {
 		e := events.New(skew.Name, &events.Command{
-			ID: events.NewID(), Kind: events.CommandProbe, Log: s.term.ID(), Expires: time.Now().Add(time.Minute).UTC(), Reason: "its report is stale",
+			ID: events.NewID(), Kind: events.CommandProbe, Log: s.term.ID(), Expires: time.Now().Add(time.Minute).UTC(), Reason: "its own report is missing",
 		})
 		e.Node = node
 		if err := s.term.Publish(ctx, e); err != nil {

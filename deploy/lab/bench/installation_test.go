@@ -154,7 +154,7 @@ func (i *installation) startAgents(nodes []string, hosts string) {
 		running.Go(func() {
 			defer nc.Close()
 			if err := agent.Run(i.b.Context(), service.Env{NATS: nc, Kube: client, VerifyingKey: key}, agent.Options{
-				Node: node, StateDir: filepath.Join(i.dir, "agents", node), Driver: driver, Heartbeat: 10 * time.Second, Reported: sync.OnceFunc(func() { <-starting }),
+				Node: node, StateDir: filepath.Join(i.dir, "agents", node), Driver: driver, Heartbeat: agent.DefaultHeartbeat, Reported: sync.OnceFunc(func() { <-starting }),
 			}); err != nil {
 				i.b.Error(err)
 			}

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,11 +29,22 @@ import (
 
 var (
 	largest = flag.Int("nodes", 5000, "the size of BenchmarkScale's largest cluster")
-	share   = flag.String("max-unavailable", "2%", "the limit in BenchmarkScale's rollouts")
+	share   = flag.String("max-unavailable", "2%", "the limit on BenchmarkScale's simulated API")
 )
 
-// The simulated times of the large clusters.
-const podStart, podStop, hostWork = 2 * time.Second, time.Second, 8 * time.Second
+const (
+	podStart, podStop = 2 * time.Second, time.Second
+	// flatOut is the percentage of the nodes whose hosts work faster than any real one, to keep the run short.
+	flatOut = 85
+)
+
+// hostWork is the time that the nth of so many hosts takes: 2 s while the rollout runs flat out, and then 20 to 60 s.
+func hostWork(n, of int) time.Duration {
+	if n*100 < of*flatOut {
+		return 2 * time.Second
+	}
+	return time.Duration(20_000+n*7919%40_000) * time.Millisecond
+}
 
 // cost is what the three services took together.
 type cost struct{ cpu, memory, requests float64 }
@@ -54,7 +66,7 @@ func BenchmarkScale(b *testing.B) {
 func realScale(b *testing.B) {
 	const nodes, apps, replicas = 500, 100, 20
 	s := scenario.Scenario{Version: labtest.Version, Nodes: []scenario.Group{{Count: nodes, Kubelet: oldKubelet}}, Timings: scenario.Timings{
-		PodStart: podStart, PodStop: podStop, Lease: 10 * time.Second, NodeGrace: 5 * time.Minute, Host: host.Times{UpgradeKubelet: hostWork},
+		PodStart: podStart, PodStop: podStop, Lease: 10 * time.Second, NodeGrace: 5 * time.Minute, Host: host.Times{UpgradeKubelet: 8 * time.Second},
 	}}
 	for n := range apps {
 		s.Workloads = append(s.Workloads, workload.Workload{Name: fmt.Sprint("app", n), Replicas: replicas, CPU: "100m", Budget: &workload.Budget{MaxUnavailable: "25%"}})
@@ -64,7 +76,7 @@ func realScale(b *testing.B) {
 		b.Fatal(err)
 	}
 	b.Cleanup(l.Close)
-	install(b, l.Kubeconfig(lab.RefitUser)).upgrade(s.Nodes[0].NodeNames(), l.HostAddress(), func() int { return len(l.Operations()) })
+	install(b, l.Kubeconfig(lab.RefitUser)).upgrade(s.Nodes[0].NodeNames(), l.HostAddress(), "20", func() int { return len(l.Operations()) })
 	for _, h := range l.Hosts() {
 		if h.InstalledVersion() != labtest.Version {
 			b.Errorf("%s is not upgraded", h.Name())
@@ -97,13 +109,14 @@ func simulatedScale(b *testing.B, nodes int) cost {
 	hosts, err := net.Listen("tcp", "127.0.0.1:0")
 	i.must(err)
 	defer hosts.Close()
+	var begun atomic.Int64
 	go hostcall.Serve(hosts, func(r hostcall.Request, _ io.Writer) error {
-		time.Sleep(hostWork)
+		time.Sleep(hostWork(int(begun.Add(1)), nodes))
 		cluster.RestartKubelet(r.Node, r.Version)
 		upgraded <- r.Node
 		return nil
 	})
-	spent := i.upgrade(cluster.NodeNames(), hosts.Addr().String(), func() int { return len(upgraded) })
+	spent := i.upgrade(cluster.NodeNames(), hosts.Addr().String(), *share, func() int { return len(upgraded) })
 	if len(upgraded) != nodes {
 		b.Errorf("%d of %d nodes were upgraded", len(upgraded), nodes)
 	}
@@ -115,20 +128,23 @@ func simulatedScale(b *testing.B, nodes int) cost {
 }
 
 // upgrade runs the rollout, restarts each service late in it, and verifies its log.
-func (i *installation) upgrade(nodes []string, hosts string, done func() int) (spent cost) {
+func (i *installation) upgrade(nodes []string, hosts, limit string, done func() int) (spent cost) {
 	b := i.b
 	once(b)
 	i.startServices()
 	i.startAgents(nodes, hosts)
 	began := time.Now()
-	i.run("refit", "upgrade", "--to", labtest.Version, "--yes", "--max-unavailable", *share, "--detach")
+	i.run("refit", "upgrade", "--to", labtest.Version, "--yes", "--max-unavailable", limit, "--detach")
 	peaks := map[string]float64{}
 	account := func(name string) {
 		spent.cpu, peaks[name] = spent.cpu+i.metric(name, "process_cpu_seconds_total"), max(peaks[name], i.processes[name].Peak())
 	}
+	i.await(done, len(nodes)*flatOut/100)
+	eased := time.Now()
+	b.ReportMetric(float64(done())/eased.Sub(began).Seconds(), "early-nodes/s")
 	var outages []span
 	for at, name := range services {
-		i.await(done, len(nodes)*(80+5*at)/100)
+		i.await(done, len(nodes)*(92+2*at)/100)
 		account(name)
 		i.processes[name].Kill()
 		killed := time.Now()
@@ -151,7 +167,7 @@ func (i *installation) upgrade(nodes []string, hosts string, done func() int) (s
 	b.ReportMetric(spent.cpu, "cpu-s")
 	file := filepath.Join(i.dir, "log.jsonl")
 	i.run("refit", "export", "--out", file)
-	i.reportDelays(file, outages)
+	i.reportDelays(file, eased, outages)
 	i.run("refit", "replay", file, "--verify")
 	return spent
 }
@@ -171,14 +187,14 @@ func (i *installation) await(progress func() int, enough int) {
 type span struct{ from, to time.Time }
 
 // reportDelays measures from the making of each event that a service consumed until the decision on it was stored.
-// Events from a service's outage, and from as long again after it, are left out.
-func (i *installation) reportDelays(path string, outages []span) {
+// It does so before and after the pace eased. Events from a service's outage, and from as long again after it, are left out.
+func (i *installation) reportDelays(path string, eased time.Time, outages []span) {
 	file, err := os.Open(path)
 	i.must(err)
 	defer file.Close()
 	log, err := archive.Open(file)
 	i.must(err)
-	var delays []time.Duration
+	delays := map[string][]time.Duration{}
 	i.must(log.Each(func(r archive.Record) error {
 		for _, o := range outages {
 			if r.Entry == nil || (r.At.After(o.from) && r.At.Before(o.to.Add(o.to.Sub(o.from)))) {
@@ -186,12 +202,16 @@ func (i *installation) reportDelays(path string, outages []span) {
 			}
 		}
 		for _, e := range r.Entry.Input.Events {
-			delays = append(delays, r.At.Sub(e.Time))
+			when := map[bool]string{false: "early", true: "late"}[e.Time.After(eased)]
+			delays[when] = append(delays[when], r.At.Sub(e.Time))
 		}
 		return nil
 	}))
-	i.b.ReportMetric(percentile(delays, 50).Seconds()*1000, "p50-ms")
-	i.b.ReportMetric(percentile(delays, 99).Seconds()*1000, "p99-ms")
+	for when, some := range delays {
+		i.b.ReportMetric(float64(len(some)), when+"-events")
+		i.b.ReportMetric(percentile(some, 50).Seconds()*1000, when+"-p50-ms")
+		i.b.ReportMetric(percentile(some, 99).Seconds()*1000, when+"-p99-ms")
+	}
 	size, err := file.Seek(0, io.SeekEnd)
 	i.must(err)
 	i.b.ReportMetric(float64(size)/(1<<20), "log-MiB")

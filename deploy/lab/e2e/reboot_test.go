@@ -12,22 +12,6 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-func awaitPendingReboot(c *labtest.Cluster, node string) {
-	b, err := c.AwaitRefit(c.T.Context())
-	c.Must(err)
-	defer b.Conn.Close()
-	c.Await(node+" to report a pending reboot", func() error {
-		missing := errors.New("it has not")
-		err := b.Replay(c.T.Context(), events.Query{Stream: events.StreamStatus}, func(e events.Event) error {
-			if status, is := e.Data.(*events.KubeletStatus); is && e.Node == node && status.RebootPending {
-				missing = nil
-			}
-			return nil
-		})
-		return errors.Join(err, missing)
-	})
-}
-
 func TestOnlyNodesWithAPendingRebootAreRebooted(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 4}).InstallWith(lab.Options{NoAgent: []string{"w-4"}, Args: map[string][]string{lab.Agents: {"--heartbeat", "1s"}}})
 	c.Run(storefront(2))
@@ -39,7 +23,7 @@ func TestOnlyNodesWithAPendingRebootAreRebooted(t *testing.T) {
 	asking, gates := []string{"w-1", "w-3"}, map[string]*host.Gate{}
 	for _, node := range asking {
 		c.Must(os.WriteFile(c.Sentinel(node), nil, 0o600))
-		awaitPendingReboot(c, node)
+		awaitReport(c, node, "a pending reboot", func(s *events.KubeletStatus) bool { return s.RebootPending })
 		gates[node] = c.Host(node).Hold(host.Reboot)
 	}
 	pending("w-2").Exits(0, "no node has a reboot pending")
