@@ -63,23 +63,20 @@ func (f *Fleet) standingOf(p events.Policy, i Instance, newest int) standing {
 
 // Upgradeable says whether the control plane may move to its next minor. The worst reason wins, and lists its nodes.
 func (f *Fleet) Upgradeable(p events.Policy) events.Condition {
-	worst, title, newest := level+1, "", f.newestMinor()
-	var culprits []Instance
+	worst, first, newest := level+1, judged[0], f.newestMinor()
 	for _, kind := range judged {
-		var by [level + 1][]Instance
-		for _, i := range f.Of(kind.component) {
-			s := f.standingOf(p, i, newest)
-			by[s] = append(by[s], i)
-		}
-		for s := range worst {
-			if len(by[s]) > 0 {
-				worst, title, culprits = s, kind.title, by[s]
-				break
+		for i := range f.All() {
+			if i.Component != kind.component {
+				continue
+			}
+			if s := f.standingOf(p, *i, newest); s < worst {
+				worst, first = s, kind
 			}
 		}
 	}
+	culprits := f.where(func(i Instance) bool { return i.Component == first.component && f.standingOf(p, i, newest) == worst })
 	c := events.Condition{
-		Type: events.Upgradeable, Status: standings[worst].status, Reason: title + standings[worst].reason,
+		Type: events.Upgradeable, Status: standings[worst].status, Reason: first.title + standings[worst].reason,
 		Message: f.describe(p, worst, culprits), Nodes: NodesOf(culprits),
 	}
 	if worst == level {
@@ -131,17 +128,16 @@ func (f *Fleet) Reach(p events.Policy) version.Version {
 // Instances that are excused, because they are being worked on, need not be ready or readable.
 func (f *Fleet) Degraded(p events.Policy, excused func(Instance) bool) events.Condition {
 	c := events.Condition{Type: events.Degraded, Status: events.True}
-	all := f.All()
-	if bad := filter(all, func(i Instance) bool { return skewOf(p, i, f.APIServers) != skew{} }); len(bad) > 0 {
+	if bad := f.where(func(i Instance) bool { return skewOf(p, i, f.APIServers) != skew{} }); len(bad) > 0 {
 		c.Reason, c.Nodes = "SkewViolation", NodesOf(bad)
 		c.Message = fmt.Sprintf("Outside the %s policy: %s.", p.Name, Describe(bad))
 		return c
 	}
-	if down := filter(all, func(i Instance) bool { return !i.Ready && !excused(i) && i.Node != "" }); len(down) > 0 {
+	if down := f.where(func(i Instance) bool { return !i.Ready && !excused(i) && i.Node != "" }); len(down) > 0 {
 		c.Reason, c.Nodes, c.Message = "ComponentNotReady", NodesOf(down), "Not ready: "+Describe(down)+"."
 		return c
 	}
-	if unread := filter(all, func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) }); len(unread) > 0 {
+	if unread := f.where(func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) }); len(unread) > 0 {
 		c.Status, c.Reason, c.Nodes = events.Unknown, "VersionUnknown", NodesOf(unread)
 		c.Message = "The version of " + Describe(unread) + " cannot be read."
 		return c

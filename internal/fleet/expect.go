@@ -13,7 +13,7 @@ import (
 // Expected returns what an instance must run once the cluster is at the target,
 // or the unknown version if nothing is expected of it.
 func (f *Fleet) Expected(i Instance, target version.Version) version.Version {
-	if d := f.state.DriverOf(i.Node); d != nil {
+	if d := f.state.DriverOf(i.Node); d != nil && len(d.Expect) > 0 {
 		for _, key := range slices.Sorted(maps.Keys(d.Expect)) {
 			if own, stated := d.Expect[key][i.Component]; stated && target.Reached(version.Read(key)) {
 				return version.Read(own) // "unmanaged" reads as unknown
@@ -65,7 +65,7 @@ func (i Instance) movesWith(part events.Part) bool {
 // Running returns the names of the components on a node, to be given to [Shortfall] after the work.
 func Running(s *cluster.State, node string) []string {
 	var names []string
-	for _, i := range SurveyNodes(s, node).All() {
+	for i := range SurveyNodes(s, node).All() {
 		if i.Node == node && i.Component != events.KubeProxy {
 			names = append(names, i.Component)
 		}

@@ -5,6 +5,7 @@ package fleet
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -156,16 +157,46 @@ func IsControlPlane(s *cluster.State, node string) bool {
 	return api || etcd
 }
 
-// All returns the API servers, then their clients.
-func (f *Fleet) All() []Instance { return slices.Concat(f.APIServers, f.Clients) }
+// All yields the API servers, then their clients. It makes no copy, since a large fleet is gone through many times a second.
+func (f *Fleet) All() iter.Seq[*Instance] {
+	return func(yield func(*Instance) bool) {
+		for _, some := range [][]Instance{f.APIServers, f.Clients} {
+			for at := range some {
+				if !yield(&some[at]) {
+					return
+				}
+			}
+		}
+	}
+}
 
 func (f *Fleet) where(keep func(Instance) bool) []Instance {
-	return append(filter(f.APIServers, keep), filter(f.Clients, keep)...)
+	var found []*Instance
+	for i := range f.All() {
+		if keep(*i) {
+			found = append(found, i)
+		}
+	}
+	kept := slices.Grow([]Instance(nil), len(found))
+	for _, i := range found {
+		kept = append(kept, *i)
+	}
+	return kept
 }
 
 // Of returns the instances of one component.
 func (f *Fleet) Of(component string) []Instance {
 	return f.where(func(i Instance) bool { return i.Component == component })
+}
+
+// First returns one instance of a component, or the zero one.
+func (f *Fleet) First(component string) Instance {
+	for i := range f.All() {
+		if i.Component == component {
+			return *i
+		}
+	}
+	return Instance{}
 }
 
 // Oldest returns the oldest Kubernetes release still running, which is unknown if any instance's is.
@@ -193,15 +224,18 @@ func oldest(instances []Instance) version.Version {
 func (f *Fleet) Components() []events.ComponentVersions {
 	var all []events.ComponentVersions
 	for _, name := range []string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy, events.Kubelet} {
-		instances := f.Of(name)
-		if len(instances) == 0 {
-			continue
+		running, oldest := map[string]int{}, f.First(name).Version
+		for i := range f.All() {
+			if i.Component != name {
+				continue
+			}
+			if running[i.Version.String()]++; version.Compare(i.Version, oldest) < 0 {
+				oldest = i.Version
+			}
 		}
-		c := events.ComponentVersions{Name: name, Current: oldest(instances).Release().String(), Running: map[string]int{}}
-		for _, i := range instances {
-			c.Running[i.Version.String()]++
+		if len(running) > 0 {
+			all = append(all, events.ComponentVersions{Name: name, Current: oldest.Release().String(), Running: running})
 		}
-		all = append(all, c)
 	}
 	return all
 }
@@ -218,7 +252,7 @@ func filter(instances []Instance, keep func(Instance) bool) []Instance {
 
 // NodesOf returns the nodes that the instances run on, in order, each once.
 func NodesOf(instances []Instance) []string {
-	nodes := []string{}
+	nodes := make([]string, 0, len(instances))
 	for _, i := range instances {
 		if i.Node != "" {
 			nodes = append(nodes, i.Node)
@@ -244,10 +278,10 @@ func List(names []string) string {
 func versionsOf(instances []Instance) string {
 	var texts []string
 	for _, i := range instances {
-		if i.Version.Known() {
+		if i.Version.Known() && !slices.Contains(texts, i.Version.String()) {
 			texts = append(texts, i.Version.String())
 		}
 	}
 	slices.Sort(texts)
-	return List(slices.Compact(texts))
+	return List(texts)
 }

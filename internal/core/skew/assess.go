@@ -29,7 +29,7 @@ func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
 			history[0].State = partial // a node has joined, or fallen back, before the rollout's end
 		}
 		for at := range status.Components {
-			if want := f.Expected(f.Of(status.Components[at].Name)[0], desired); want.Known() {
+			if want := f.Expected(f.First(status.Components[at].Name), desired); want.Known() {
 				status.Components[at].Desired = want.String()
 			}
 		}
@@ -70,14 +70,12 @@ func (c *Core) survey() *fleet.Fleet {
 		return f
 	}
 	missing := maps.Clone(c.Upgrade.Seen)
-	shown := f.Clients
-	if f.Source == fleet.FromPods {
-		shown = f.All()
-	}
-	for _, i := range shown {
-		key := placed{i.Node, c.State.Nodes[i.Node].UID, i.Component}
-		c.Upgrade.Seen[key] = true
-		delete(missing, key)
+	for i := range f.All() {
+		if i.Component != events.APIServer || f.Source == fleet.FromPods {
+			key := placed{i.Node, c.State.Nodes[i.Node].UID, i.Component}
+			c.Upgrade.Seen[key] = true
+			delete(missing, key)
+		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b placed) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }) {
 		switch n, gone := c.State.Nodes[key.Node], (fleet.Instance{Component: key.Component, Node: key.Node}); {
@@ -130,12 +128,12 @@ func (c *Core) progressing(status events.ClusterStatus, lagging []fleet.Instance
 func (c *Core) degraded(f *fleet.Fleet, status events.ClusterStatus, lagging []fleet.Instance) events.Condition {
 	cond := events.Condition{Type: events.Degraded, Status: events.True}
 	if c.Upgrade != nil {
-		for _, node := range slices.Sorted(maps.Keys(c.Upgrade.Phases)) {
-			if phase := c.Upgrade.Phases[node]; phase == events.PhaseFailed || phase == events.PhaseHandedOver {
+		for node, phase := range c.Upgrade.Phases {
+			if phase == events.PhaseFailed || phase == events.PhaseHandedOver {
 				cond.Nodes = append(cond.Nodes, node)
 			}
 		}
-		if len(cond.Nodes) > 0 {
+		if slices.Sort(cond.Nodes); len(cond.Nodes) > 0 {
 			cond.Reason, cond.Message = "NodeFailed", fmt.Sprintf("The upgrade to %s failed on %s.", status.Desired, fleet.List(cond.Nodes))
 			return cond
 		}
