@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
@@ -26,8 +27,8 @@ import (
 
 const (
 	checkpointBucket = "REFIT_CHECKPOINTS"
-	// checkpointEvery is how many bytes of entries call for a checkpoint. They take a second or two to replay.
-	checkpointEvery = 16 << 20
+	// A checkpoint is called for by so many bytes of entries, or by so much time in deciding them: a replay spends both again.
+	checkpointEvery, checkpointAfter = 16 << 20, 1500 * time.Millisecond
 	// checkpointLife clears away those of finished rollouts, and what a writer that died has left.
 	checkpointLife = 24 * time.Hour
 	checkpointTime = 30 * time.Second
@@ -52,12 +53,14 @@ type heading struct {
 func writer() string { return fmt.Sprint(release.Version(), " ", core.Version) }
 
 // Long reports whether so much has been appended that a checkpoint is worth its cost.
-func (j *Journal) Long() bool { return j.unsaved >= checkpointEvery && !j.saving.Load() }
+func (j *Journal) Long() bool {
+	return (j.unsaved >= checkpointEvery || j.deciding >= checkpointAfter) && !j.saving.Load()
+}
 
 // Save stores a checkpoint of the latest entry, in the background.
 func (j *Journal) Save(ctx context.Context, c Checkpoint) {
 	h := heading{c, writer(), j.last, j.step}
-	j.unsaved = 0
+	j.unsaved, j.deciding = 0, 0
 	j.saving.Store(true)
 	go func() {
 		defer j.saving.Store(false)
@@ -90,10 +93,20 @@ func (j *Journal) save(ctx context.Context, h heading) error {
 
 func (j *Journal) checkpointName() string { return strings.TrimPrefix(j.subject, "refit.journal.") }
 
+// Prefetch begins to load the checkpoint that the next [Journal.Resume] will offer.
+func (j *Journal) Prefetch(ctx context.Context) {
+	fetch := sync.OnceValues(func() (heading, error) { return j.load(ctx) })
+	j.fetched = fetch
+	go func() { _, _ = fetch() }()
+}
+
 // Resume offers the latest checkpoint, if there is one. If that is taken, reading goes on from after it.
 func (j *Journal) Resume(ctx context.Context, take func(Checkpoint) error) {
-	h, err := j.load(ctx)
-	if err == nil && h.Writer == writer() {
+	if j.fetched == nil {
+		j.Prefetch(ctx)
+	}
+	h, err := j.fetched()
+	if j.fetched = nil; err == nil && h.Writer == writer() {
 		if err = take(h.Checkpoint); err == nil {
 			j.last, j.step = h.Sequence, h.Step
 		}

@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/nats-io/nats.go/jetstream"
@@ -57,9 +58,11 @@ type Journal struct {
 	subject string
 	// last is the stream sequence of the latest entry, and step its own number.
 	last, step uint64
-	// unsaved counts the bytes of the entries since the last checkpoint.
-	unsaved int
-	saving  atomic.Bool
+	// unsaved counts the bytes of the entries since the last checkpoint, and deciding the time from their inputs to their appending.
+	unsaved  int
+	deciding time.Duration
+	saving   atomic.Bool
+	fetched  func() (heading, error)
 }
 
 // Of returns a journal, which may be empty. Read it before appending to it.
@@ -137,7 +140,9 @@ func compare[T any](a, b []T) (first, second string, differ bool) {
 
 // Append adds an entry, unless the journal has grown since it was last read or written here.
 func (j *Journal) Append(ctx context.Context, entry Entry) error {
-	entry = entry.Numbered(j.step + 1)
+	if entry = entry.Numbered(j.step + 1); !entry.Input.Time.IsZero() {
+		j.deciding += time.Since(entry.Input.Time)
+	}
 	text, err := json.Marshal(entry)
 	if err != nil {
 		return err

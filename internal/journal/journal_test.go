@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -142,6 +143,10 @@ func TestACheckpointIsAShortcutThatMayBeRefused(t *testing.T) {
 	must(t, j.Append(ctx, Entry{Input: core.Input{ID: "b"}, Cursor: map[string]uint64{strings.Repeat("x", checkpointEvery): 1}}))
 	if !j.Long() {
 		t.Error("a large entry calls for no checkpoint")
+	}
+	slow := Of(js, "drain", "r-2")
+	if must(t, slow.Append(ctx, Entry{Input: core.Input{Time: time.Now().Add(-checkpointAfter)}})); !slow.Long() {
+		t.Error("an entry that took long to decide calls for no checkpoint")
 	}
 	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), World: []cluster.Change{{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}}}}
 	must(t, j.save(ctx, heading{saved, writer(), j.last, j.step}))

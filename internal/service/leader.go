@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -20,6 +21,8 @@ type leader struct {
 	Service
 	*Term
 	lease *bus.Term
+	// open holds the journals of the rollouts that the term inherits, until the engine asks for them.
+	open map[string]*journal.Journal
 }
 
 func (l *leader) run(ctx context.Context) error {
@@ -53,13 +56,17 @@ func (l *leader) run(ctx context.Context) error {
 }
 
 func (l *leader) takeOver(ctx context.Context, e *engine.Engine) error {
+	closed, err := l.findJournals(ctx)
+	if err != nil {
+		return err
+	}
 	if err := l.Start(ctx, l.Term); err != nil {
 		return err
 	}
 	if err := l.followStatus(ctx); err != nil {
 		return err
 	}
-	past, err := l.past(ctx)
+	past, err := l.past(ctx, closed)
 	if err != nil {
 		return err
 	}
@@ -77,11 +84,21 @@ func (l *leader) takeOver(ctx context.Context, e *engine.Engine) error {
 	return nil
 }
 
-func (l *leader) past(ctx context.Context) (past engine.Past, err error) {
-	past = engine.Past{Last: map[string]uint64{}, Unfinished: map[string]uint64{}}
-	if past.Closed, err = journal.List(ctx, l.JS, l.Name); err != nil {
-		return past, err
+// findJournals says of each journal whether it is closed. The checkpoints of the others load while the cluster is listed.
+func (l *leader) findJournals(ctx context.Context) (map[string]bool, error) {
+	closed, err := journal.List(ctx, l.JS, l.Name)
+	l.open = map[string]*journal.Journal{}
+	for rollout, over := range closed {
+		if !over {
+			l.open[rollout] = journal.Of(l.JS, l.Name, rollout)
+			l.open[rollout].Prefetch(ctx)
+		}
 	}
+	return closed, err
+}
+
+func (l *leader) past(ctx context.Context, closed map[string]bool) (past engine.Past, err error) {
+	past = engine.Past{Closed: closed, Last: map[string]uint64{}, Unfinished: map[string]uint64{}}
 	for _, stream := range []string{events.StreamLog, events.StreamResults} {
 		if past.Last[stream], err = l.LastSequence(ctx, stream); err != nil {
 			return past, err
@@ -131,7 +148,10 @@ func (l *leader) receive(e events.Event) error {
 // Stamp and the next three implement [engine.Ports].
 func (*leader) Stamp() (time.Time, string) { return time.Now().UTC(), events.NewID() }
 
-func (l *leader) Journal(rollout string) engine.Journal { return journal.Of(l.JS, l.Name, rollout) }
+func (l *leader) Journal(rollout string) engine.Journal {
+	defer delete(l.open, rollout)
+	return cmp.Or(l.open[rollout], journal.Of(l.JS, l.Name, rollout))
+}
 
 func (l *leader) Publish(ctx context.Context, e events.Event) error {
 	if err := l.Bus.Publish(ctx, e); err != nil {
