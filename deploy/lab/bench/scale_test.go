@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,6 +105,8 @@ func simulate(b *testing.B, config simapi.Config) (*simapi.Cluster, string) {
 
 func simulatedScale(b *testing.B, nodes int) cost {
 	const movable = 20
+	// This process holds the API and every agent, and collecting its garbage takes the services' processors.
+	defer debug.SetGCPercent(debug.SetGCPercent(200))
 	cluster, kubeconfig := simulate(b, simapi.Config{Nodes: nodes, Daemons: 10, Movable: movable, Replicas: 20})
 	i, upgraded := install(b, kubeconfig), make(chan string, nodes)
 	hosts, err := net.Listen("tcp", "127.0.0.1:0")
