@@ -42,7 +42,7 @@ nats:
   node: ""
   resources:
     requests: {cpu: 50m, memory: 128Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 2Gi}
 
 webhook:
   # A Secret whose key "url" holds a Slack webhook, or the like: see docs/monitoring.md.
