@@ -32,7 +32,7 @@ rules:
   users: [simulated-kubelet, system:kube-controller-manager, system:kube-scheduler]
   resources: [{group: coordination.k8s.io}]
 - level: RequestResponse
-  resources: [{group: "", resources: [nodes]}]
+  resources: [{group: "", resources: [nodes, nodes/status]}]
 - level: Request
   resources: [{group: "", resources: [pods/eviction]}, {group: apps, resources: [deployments, deployments/scale]}]
 - level: Request

@@ -1,6 +1,7 @@
 package witness_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/refit-k8s/refit/deploy/lab"
+	"github.com/refit-k8s/refit/deploy/lab/audit"
 	"github.com/refit-k8s/refit/deploy/lab/controlplane"
 	"github.com/refit-k8s/refit/deploy/lab/host"
 	"github.com/refit-k8s/refit/deploy/lab/hostcall"
@@ -94,6 +96,16 @@ func (a *actor) careful() {
 	a.hold("w-1", a.marked(true, "c-4"))
 	a.run("w-1", host.UpgradeKubelet, "c-4")
 	a.verifyAndReturn("w-1")
+	// The watch may show the new version only after Refit has claimed it.
+	a.await("the audit log to date the kubelet's new version", func(context.Context) error {
+		entries, err := a.lab.Audit()
+		if !slices.ContainsFunc(entries, func(e audit.Entry) bool {
+			return e.User == lab.SimulatedKubelet && e.Name == "w-1" && bytes.Contains(e.Response, []byte(`"kubeletVersion":"v1.34.3"`))
+		}) {
+			return errors.Join(err, errors.New("no entry holds it"))
+		}
+		return nil
+	})
 	a.say(&events.RolloutFinished{})
 	a.await("both returns to be examined", func(ctx context.Context) error {
 		result, err := a.witness.Check(ctx, a.log)
