@@ -73,7 +73,7 @@ accuracy: build ## Compare plans with what the real scheduler then does, over 10
 	$(LAB_TEST) -v ./deploy/lab/accuracy -run Foretell -first 101 -seeds 100
 
 BENCH = $(LAB_TEST) -v -run '^$$' -benchtime 1x
-bench: bench-rollout bench-scale bench-parts ## Run the three below, which takes about an hour
+bench: bench-rollout bench-scale bench-parts ## Run the three below, which takes about 90 minutes
 
 bench-rollout: build ## Race Refit against kubectl and a model of Karpenter, and redraw the charts
 	$(BENCH) -bench 'Rollout|OwnDelay' ./deploy/lab/bench -charts $(CURDIR)/docs
