@@ -1,5 +1,5 @@
 # Every module. With go.work, ./... is only the root's.
-PACKAGES = ./... ./deploy/lab/... ./deploy/release/...
+PACKAGES = ./... ./test/lab/... ./deploy/release/...
 # One lab at a time, since a control plane takes two cores. Tests build the programs, so no result is cached.
 LAB_TEST = go test -count=1 -p 1 -timeout 60m
 
@@ -10,7 +10,7 @@ help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build Refit's programs and the lab's into bin/
-	go build -buildvcs=false -o bin/ ./cmd/... ./deploy/lab/cmd/...
+	go build -buildvcs=false -o bin/ ./cmd/... ./test/lab/cmd/...
 
 demo: build ## Upgrade a real control plane and nine simulated nodes by two minors
 	@exec bin/refit-lab demo --out out/demo.jsonl
@@ -28,7 +28,7 @@ FLAKES ?= ./...
 RUN ?= .
 COUNT ?= 5
 LOAD ?= $(shell getconf _NPROCESSORS_ONLN)
-flakes: $(if $(findstring deploy/lab,$(FLAKES)),build) ## Repeat tests in shuffled order under CPU load (FLAKES=PACKAGES RUN=NAME COUNT=5)
+flakes: $(if $(findstring test/lab,$(FLAKES)),build) ## Repeat tests in shuffled order under CPU load (FLAKES=PACKAGES RUN=NAME COUNT=5)
 	go test -run '^$$' $(FLAKES) >/dev/null
 	@busy=; trap '[ -z "$$busy" ] || kill $$busy' EXIT; trap 'exit 1' INT TERM HUP; \
 	n=0; while [ $$((n += 1)) -le $(LOAD) ]; do (while :; do :; done) & busy="$$busy $$!"; done; \
@@ -36,17 +36,17 @@ flakes: $(if $(findstring deploy/lab,$(FLAKES)),build) ## Repeat tests in shuffl
 
 SEEDS ?= 500
 test-sim: ## Run the seeded simulation of faults (SEEDS=500)
-	go test -count=1 -timeout 0 -v ./internal/simulation -run Invariants -seeds $(SEEDS)
+	go test -count=1 -timeout 0 -v ./test/sim -run Invariants -seeds $(SEEDS)
 
 test-guards: ## See the simulation fail without each safety guard in turn
-	go test -count=1 -timeout 60m -tags guards -v ./internal/simulation -run MissesNoGuard
+	go test -count=1 -timeout 60m -tags guards -v ./test/sim -run MissesNoGuard
 
 test-lab: build ## Run the tests that need a real control plane
 	bin/refit-lab fetch 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
-	$(LAB_TEST) ./deploy/lab/...
+	$(LAB_TEST) ./test/lab/...
 
 test-failover: build ## With three NATS replicas: drain their nodes, rotate credentials and reinstall (not in CI)
-	$(LAB_TEST) -tags failover -run 'RefitDrainsItsOwnNodes|TheLogOutlastsRotation' ./deploy/lab/e2e
+	$(LAB_TEST) -tags failover -run 'RefitDrainsItsOwnNodes|TheLogOutlastsRotation' ./test/lab/e2e
 
 test-alerts: ## Test the alert rules (needs promtool)
 	promtool check rules deploy/chart/alerts.yaml
@@ -54,49 +54,49 @@ test-alerts: ## Test the alert rules (needs promtool)
 
 ROLLOUTS ?= 50
 chaos: build ## Run rollouts while real processes are killed, frozen and starved (ROLLOUTS=50)
-	$(LAB_TEST) -tags chaos -v ./deploy/lab/chaos -run Survive -rollouts $(ROLLOUTS)
+	$(LAB_TEST) -tags chaos -v ./test/lab/chaos -run Survive -rollouts $(ROLLOUTS)
 
 test-bounds: build ## Measure storage, memory and start-up over 100 rollouts
-	$(LAB_TEST) -tags chaos -run '^$$' -bench Hundred -benchtime 1x ./deploy/lab/chaos
+	$(LAB_TEST) -tags chaos -run '^$$' -bench Hundred -benchtime 1x ./test/lab/chaos
 
 EARLIER ?= $(shell git describe --tags --abbrev=0 2>/dev/null || echo HEAD^)
 test-mixed: build ## Run an earlier release's agents with today's services and the reverse, and upgrade its chart (EARLIER=REF)
 	rm -rf out/earlier && mkdir -p out/earlier && git archive $(EARLIER) | tar -x -C out/earlier
 	cd out/earlier && GOWORK=off go build -buildvcs=false -o bin/ ./cmd/...
-	$(LAB_TEST) -tags chaos -v ./deploy/lab/chaos -run TwoReleases -earlier $(CURDIR)/out/earlier/bin
+	$(LAB_TEST) -tags chaos -v ./test/lab/chaos -run TwoReleases -earlier $(CURDIR)/out/earlier/bin
 
 FUZZTIME ?= 30s
 fuzz: ## Fuzz each of Refit's parsers (FUZZTIME=30s)
-	@set -e; for package in ./events ./internal/version ./internal/dump ./internal/replay; do \
+	@set -e; for package in ./events ./internal/model/version ./internal/dump ./internal/history/verify; do \
 		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
 			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $$package; \
 		done; \
 	done
 
 test-vm: ## Try Refit on real hosts in qemu guests (slow; SCENARIOS=NAME; see docs/vm.md)
-	go run -buildvcs=false ./deploy/lab/vm $(VM_FLAGS) $(SCENARIOS)
+	go run -buildvcs=false ./test/lab/vm $(VM_FLAGS) $(SCENARIOS)
 
 lint: ## Run go vet and golangci-lint
 	nice go vet -tags failover,chaos,guards $(PACKAGES)
 	nice golangci-lint run $(PACKAGES)
 
 accuracy: build ## Compare plans with what the real scheduler then does, over 100 random clusters
-	$(LAB_TEST) -v ./deploy/lab/accuracy -run Foretell -first 101 -seeds 100
+	$(LAB_TEST) -v ./test/lab/accuracy -run Foretell -first 101 -seeds 100
 
 BENCH = $(LAB_TEST) -v -run '^$$' -benchtime 1x
 bench: bench-rollout bench-scale bench-parts ## Run the three below, which takes about 90 minutes
 
 bench-rollout: build ## Race Refit against kubectl and a model of Karpenter, and redraw the charts
-	$(BENCH) -bench 'Rollout|OwnDelay' ./deploy/lab/bench -charts $(CURDIR)/docs
+	$(BENCH) -bench 'Rollout|OwnDelay' ./test/lab/bench -charts $(CURDIR)/docs
 
 bench-scale: build ## Upgrade 500 and 5,000 nodes, and measure an agent (needs 12 GiB)
-	$(BENCH) -bench 'Scale|Agent' ./deploy/lab/bench
+	$(BENCH) -bench 'Scale|Agent' ./test/lab/bench
 
 bench-parts: build ## Measure check, plan, replay, conditions, and drain beside kubectl
-	go test -run '^$$' -bench 'Check|Plan' -benchtime 1x -p 1 ./cmd/refit ./internal/rehearsal
-	go test -run '^$$' -bench Replay ./internal/replay
-	$(BENCH) -bench ConditionDelay -benchtime 20x ./deploy/lab/e2e
-	$(BENCH) -bench Drain ./deploy/lab/e2e
+	go test -run '^$$' -bench 'Check|Plan' -benchtime 1x -p 1 ./cmd/refit ./internal/plan
+	go test -run '^$$' -bench Replay ./internal/history/verify
+	$(BENCH) -bench ConditionDelay -benchtime 20x ./test/lab/e2e
+	$(BENCH) -bench Drain ./test/lab/e2e
 
 # docs/install.md and docs/releasing.md describe the variables from here on.
 VERSION ?= $(shell git describe --tags --always --dirty)

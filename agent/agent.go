@@ -17,11 +17,11 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/refit-k8s/refit/agent/status"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/reporter"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
 )
 
 const source = "agent"
@@ -57,10 +57,10 @@ func (o Options) Check() error {
 
 type agent struct {
 	Options
-	env      service.Env
-	bus      *bus.Bus
+	env      leader.Env
+	bus      *conn.Bus
 	journal  *journal
-	reporter *reporter.Reporter
+	reporter *status.Reporter
 	// wake tells the worker that the journal has changed.
 	wake chan struct{}
 	// reading keeps an older reading of the journal from setting working after a newer one.
@@ -70,7 +70,7 @@ type agent struct {
 }
 
 // Run runs an agent until the context ends. Work that is under way then goes on, and the next run reports it.
-func Run(ctx context.Context, env service.Env, options Options) error {
+func Run(ctx context.Context, env leader.Env, options Options) error {
 	var err error
 	if options.StateDir, err = filepath.Abs(options.StateDir); err != nil {
 		return err
@@ -93,17 +93,17 @@ func Run(ctx context.Context, env service.Env, options Options) error {
 			return nil
 		}
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("starting over")
-		if bus.Sleep(ctx, 500*time.Millisecond) != nil {
+		if conn.Sleep(ctx, 500*time.Millisecond) != nil {
 			return nil
 		}
 	}
 }
 
 func (a *agent) run(ctx context.Context) (err error) {
-	if a.bus, err = bus.Open(ctx, a.env.NATS); err != nil {
+	if a.bus, err = conn.Open(ctx, a.env.NATS); err != nil {
 		return err
 	}
-	ping, err := a.env.NATS.Subscribe(bus.PingSubject(a.Node), a.answerPings(ctx))
+	ping, err := a.env.NATS.Subscribe(conn.PingSubject(a.Node), a.answerPings(ctx))
 	if err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (a *agent) run(ctx context.Context) (err error) {
 	}
 	a.observe(ctx)
 	var exists atomic.Bool
-	a.reporter = &reporter.Reporter{Log: a.bus.Log, Source: source, Decorate: a.decorate, Reported: a.Reported, Noticed: func(_ string, gone bool) { exists.Store(!gone) }}
+	a.reporter = &status.Reporter{Log: a.bus.Log, Source: source, Decorate: a.decorate, Reported: a.Reported, Noticed: func(_ string, gone bool) { exists.Store(!gone) }}
 	a.reporter.Pods = a.Pods
 	if err := a.reporter.WatchNode(ctx, a.env.Kube, a.Node); err != nil {
 		return err
@@ -133,7 +133,7 @@ func (a *agent) run(ctx context.Context) (err error) {
 	group.Go(func() error { return a.watchSentinel(ctx) })
 	group.Go(func() error { return a.watchShape(ctx) })
 	group.Go(func() error {
-		for bus.Sleep(ctx, a.Heartbeat) == nil {
+		for conn.Sleep(ctx, a.Heartbeat) == nil {
 			a.reporter.Repeat(a.Node)
 		}
 		return ctx.Err()

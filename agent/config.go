@@ -14,11 +14,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/refit-k8s/refit/agent/internal/driver"
 	"github.com/refit-k8s/refit/agent/internal/host"
-	"github.com/refit-k8s/refit/agent/internal/upgrade"
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/config"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/version"
 )
 
 // The drivers that have no job of their own to run.
@@ -29,11 +29,11 @@ const (
 
 // configuration is the agent's file.
 type configuration struct {
-	Driver  string            `json:"driver"`
-	Exec    *execDriver       `json:"exec"`
-	Kubeadm *upgrade.Settings `json:"kubeadm"`
-	K3s     *upgrade.Settings `json:"k3s"`
-	RKE2    *upgrade.Settings `json:"rke2"`
+	Driver  string           `json:"driver"`
+	Exec    *execDriver      `json:"exec"`
+	Kubeadm *driver.Settings `json:"kubeadm"`
+	K3s     *driver.Settings `json:"k3s"`
+	RKE2    *driver.Settings `json:"rke2"`
 
 	Reboot  rebootSettings    `json:"reboot"`
 	Actions actions           `json:"actions"`
@@ -66,12 +66,12 @@ func LoadDriver(path, hostRoot string) (*Driver, error) {
 // settle checks the configuration, and fills in its defaults.
 func (d *Driver) settle() error {
 	name := strings.ToLower(strings.TrimSpace(d.Driver))
-	builtin := map[string]*upgrade.Settings{upgrade.Kubeadm: d.Kubeadm, upgrade.K3s: d.K3s, upgrade.RKE2: d.RKE2}
+	builtin := map[string]*driver.Settings{driver.Kubeadm: d.Kubeadm, driver.K3s: d.K3s, driver.RKE2: d.RKE2}
 	settings, isBuiltin := builtin[name]
 	if !isBuiltin && name != driverExec && name != driverReboot {
 		return fmt.Errorf("driver is %q: write kubeadm, k3s, rke2, reboot or exec", d.Driver)
 	}
-	for _, section := range []string{driverExec, upgrade.Kubeadm, upgrade.K3s, upgrade.RKE2} {
+	for _, section := range []string{driverExec, driver.Kubeadm, driver.K3s, driver.RKE2} {
 		if given := builtin[section] != nil || (section == driverExec && d.Exec != nil); given && section != name {
 			return fmt.Errorf("driver is %s, so the section %s would be ignored: remove it, or change the driver", name, section)
 		}
@@ -82,7 +82,7 @@ func (d *Driver) settle() error {
 		d.Exec = cmp.Or(d.Exec, &execDriver{})
 		err = cmp.Or(d.Exec.check(), d.adopt(d.Exec))
 	case isBuiltin:
-		d.builtin = &upgrade.Driver{Name: name, Settings: *cmp.Or(settings, &upgrade.Settings{})}
+		d.builtin = &driver.Driver{Name: name, Settings: *cmp.Or(settings, &driver.Settings{})}
 		if err = cmp.Or(d.builtin.Check(), checkVersions(d.builtin.Settings.Versions, d.builtin.Settings.Expect)); err != nil {
 			err = fmt.Errorf("under %s, %w", name, err)
 		}

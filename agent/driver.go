@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/refit-k8s/refit/agent/internal/driver"
 	"github.com/refit-k8s/refit/agent/internal/host"
-	"github.com/refit-k8s/refit/agent/internal/upgrade"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/version"
 )
 
 // questionTime is how long installedVersion has to answer.
@@ -26,14 +26,14 @@ const questionTime = 10 * time.Second
 type Driver struct {
 	configuration
 	// builtin is the kubeadm, k3s or rke2 driver, if it is one of those.
-	builtin *upgrade.Driver
+	builtin *driver.Driver
 	host    host.Host
 }
 
 // program is what a supervisor runs, with no shell: Args, or else a job of a built-in driver.
 type program struct {
-	Args []string     `json:"args,omitempty"`
-	Job  *upgrade.Job `json:"job,omitempty"`
+	Args []string    `json:"args,omitempty"`
+	Job  *driver.Job `json:"job,omitempty"`
 	// Env is added to the supervisor's own environment.
 	Env []string `json:"env,omitempty"`
 	// Boot is the host's boot id when the program was handed over.
@@ -78,18 +78,18 @@ func (d *Driver) program(node, stateDir string, cmd events.Command) (p program, 
 		p.Args = d.Reboot.Command
 	case d.builtin != nil:
 		if target, err = d.builtin.Target(cmd.Version); err == nil {
-			p.Job = &upgrade.Job{Driver: *d.builtin, Kind: cmd.Kind, Version: target, First: cmd.First, StateDir: stateDir}
+			p.Job = &driver.Job{Driver: *d.builtin, Kind: cmd.Kind, Version: target, First: cmd.First, StateDir: stateDir}
 			p.Job.WaitUntil = cmd.WaitUntil
 		}
 	default:
 		p.Args = d.Exec.programs()[cmd.Kind]
-		target, err = upgrade.Driver{}.Target(cmd.Version)
+		target, err = driver.Driver{}.Target(cmd.Version)
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Env)) {
 		p.Env = append(p.Env, name+"="+d.Env[name])
 	}
 	if p.Job != nil { // so that env overrides an inherited proxy in either case
-		p.Env = append(p.Env, upgrade.ProxiesInBothCases(p.Env)...)
+		p.Env = append(p.Env, driver.ProxiesInBothCases(p.Env)...)
 	}
 	p.Env = append(p.Env, "REFIT_NODE="+node, "REFIT_VERSION="+target, "REFIT_ACTION="+action, "REFIT_COMMAND_ID="+cmd.ID, "REFIT_FIRST="+strconv.FormatBool(cmd.First))
 	return p, err

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/refit-k8s/refit/agent/command"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/duty"
 )
 
 // The files in a command's folder.
@@ -62,8 +62,8 @@ func (e *entry) unlocked() <-chan struct{} {
 }
 
 // look reads the entry in the order in which its files come about, so that a program that is seen to have started and ended has left any result.
-func (e *entry) look() duty.Entry {
-	seen := duty.Entry{Command: e.Command, Started: e.started(), Running: e.running()}
+func (e *entry) look() command.Entry {
+	seen := command.Entry{Command: e.Command, Started: e.started(), Running: e.running()}
 	var p program
 	_, _ = readFile(e.path(programFile), &p) // without it there is no telling of a reboot
 	seen.Boot, seen.Result = p.Boot, e.result()

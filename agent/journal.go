@@ -14,10 +14,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/refit-k8s/refit/agent/command"
 	"github.com/refit-k8s/refit/agent/internal/host"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/duty"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 const (
@@ -102,7 +102,7 @@ func (j *journal) accept(o order) error {
 	switch {
 	case err != nil:
 		return err
-	case e == nil || duty.Replaces(e.look(), o.Command):
+	case e == nil || command.Replaces(e.look(), o.Command):
 		o.Format, o.Accepted = journalFormat, time.Now().UTC()
 		e = &entry{order: o, dir: filepath.Join(j.dir, o.Command.ID)}
 		if err := errors.Join(os.MkdirAll(e.dir, 0o700), host.SyncDir(j.dir)); err != nil {
@@ -162,12 +162,12 @@ func (j *journal) pending() ([]*entry, error) {
 
 // permit refuses a command that must not start, and otherwise remembers its leader.
 func (j *journal) permit(cmd events.Command, log string, n *cluster.Node) error {
-	var obeyed duty.Leader
+	var obeyed command.Leader
 	path := filepath.Join(filepath.Dir(j.dir), "epoch.json")
 	if _, err := readFile(path, &obeyed); err != nil {
 		return fmt.Errorf("%w: remove that file", err)
 	}
-	obeyed, err := duty.Permit(cmd, log, n, obeyed, time.Now())
+	obeyed, err := command.Permit(cmd, log, n, obeyed, time.Now())
 	if err != nil {
 		return err
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/refit-k8s/refit/agent/command"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/core/duty"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // listen takes commands from the node's own subjects. It uses no consumer, which a large cluster could not afford
@@ -72,7 +72,7 @@ func (a *agent) take(ctx context.Context, m *nats.Msg, stored bool) error {
 	}
 	// The skew and drain services have no signing key: they only ask the agent to report.
 	reads := cmd.Kind == events.CommandProbe || cmd.Kind == events.CommandConfirmEmpty
-	if key := a.env.VerifyingKey; key != nil && !reads && !bus.Signed(key, m.Header, m.Data) {
+	if key := a.env.VerifyingKey; key != nil && !reads && !conn.Signed(key, m.Header, m.Data) {
 		zerolog.Ctx(ctx).Warn().Str("subject", m.Subject).Msg("ignoring a command that the orchestrator did not sign")
 		return nil
 	}
@@ -123,7 +123,7 @@ func (a *agent) confirmEmpty(ctx context.Context, o order) error {
 }
 
 func resultOf(cmd events.Command, status events.CommandStatus, reason string) *events.CommandResult {
-	return duty.Result(cmd, status, reason, time.Now())
+	return command.Result(cmd, status, reason, time.Now())
 }
 
 func refusal(cmd events.Command, why error) *events.CommandResult {

@@ -14,11 +14,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/refit-k8s/refit/agent/internal/upgrade"
+	"github.com/refit-k8s/refit/agent/internal/driver"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/version"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // This file is how an agent finds versions: only when somebody plans, and beside its reports and its host work.
@@ -36,7 +36,7 @@ type lookups struct {
 
 	turn sync.Mutex
 	mu   sync.Mutex
-	all  map[bus.Question]*lookup
+	all  map[conn.Question]*lookup
 }
 
 type lookup struct {
@@ -45,7 +45,7 @@ type lookup struct {
 }
 
 // start returns a question's lookup, which it begins if the question is new, or nil if there are too many.
-func (l *lookups) start(q bus.Question) *lookup {
+func (l *lookups) start(q conn.Question) *lookup {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.all[q] != nil || len(l.all) >= maxLookups {
@@ -67,12 +67,12 @@ func (l *lookups) start(q bus.Question) *lookup {
 	return one
 }
 
-func (l *lookups) answer(q bus.Question) (answer bus.Answer) {
+func (l *lookups) answer(q conn.Question) (answer conn.Answer) {
 	if one := l.start(q); one != nil {
 		select {
 		case <-one.done:
 			answer.Offer = &one.offer
-		case <-time.After(bus.AnswerWithin):
+		case <-time.After(conn.AnswerWithin):
 		}
 	}
 	return answer
@@ -82,7 +82,7 @@ func (l *lookups) answer(q bus.Question) (answer bus.Answer) {
 func (a *agent) answerPings(ctx context.Context) nats.MsgHandler {
 	folder := filepath.Join(a.StateDir, "lookups")
 	_ = os.RemoveAll(folder) // what an earlier run left only takes up room
-	l := &lookups{all: map[bus.Question]*lookup{}, find: func(minor int) cluster.Offer {
+	l := &lookups{all: map[conn.Question]*lookup{}, find: func(minor int) cluster.Offer {
 		offer, err := a.findVersions(ctx, folder, minor)
 		if err != nil {
 			return cluster.Offer{Error: err.Error()}
@@ -90,7 +90,7 @@ func (a *agent) answerPings(ctx context.Context) nats.MsgHandler {
 		return offer
 	}}
 	return func(m *nats.Msg) {
-		var q bus.Question
+		var q conn.Question
 		if json.Unmarshal(m.Data, &q) != nil || !validID.MatchString(q.ID) || !version.OfMinor(q.Minor).Known() || a.Driver.builtin == nil {
 			_ = m.Respond(nil)
 			return
@@ -107,9 +107,9 @@ func (a *agent) answerPings(ctx context.Context) nats.MsgHandler {
 // findVersions runs the driver's search as it runs host work, so that it has the host's network, certificates
 // and memory, and the configured proxy. It changes nothing on the host, and so is in no journal.
 func (a *agent) findVersions(ctx context.Context, folder string, minor int) (offer cluster.Offer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.LookupTime)
+	ctx, cancel := context.WithTimeout(ctx, conn.LookupTime)
 	defer cancel()
-	e := &entry{order: order{Command: events.Command{ID: events.NewID(), Kind: upgrade.FindVersions}}}
+	e := &entry{order: order{Command: events.Command{ID: events.NewID(), Kind: driver.FindVersions}}}
 	e.dir = filepath.Join(folder, e.Command.ID)
 	defer func() { _ = os.RemoveAll(e.dir) }()
 	p := a.Driver.lookup(e.dir, minor)
@@ -121,7 +121,7 @@ func (a *agent) findVersions(ctx context.Context, folder string, minor int) (off
 	}
 	select {
 	case <-ctx.Done():
-		return offer, fmt.Errorf("the search took over %s: check the repository, and the host's way to it", bus.LookupTime)
+		return offer, fmt.Errorf("the search took over %s: check the repository, and the host's way to it", conn.LookupTime)
 	case <-e.unlocked():
 	}
 	switch result := e.result(); {
@@ -130,17 +130,17 @@ func (a *agent) findVersions(ctx context.Context, folder string, minor int) (off
 	case result.Status != events.CommandSucceeded:
 		return offer, errors.New(result.Reason)
 	}
-	_, err = readFile(e.path(upgrade.OfferFile), &offer)
+	_, err = readFile(e.path(driver.OfferFile), &offer)
 	return offer, err
 }
 
 // lookup returns the program that finds a minor's versions, and keeps its files in a folder of its own.
 func (d *Driver) lookup(folder string, minor int) program {
-	job := upgrade.Job{Driver: *d.builtin, Kind: upgrade.FindVersions, Version: version.OfMinor(minor).String(), StateDir: folder}
+	job := driver.Job{Driver: *d.builtin, Kind: driver.FindVersions, Version: version.OfMinor(minor).String(), StateDir: folder}
 	p := program{Job: &job}
 	for name, value := range d.Env {
 		p.Env = append(p.Env, name+"="+value)
 	}
-	p.Env = append(p.Env, upgrade.ProxiesInBothCases(p.Env)...)
+	p.Env = append(p.Env, driver.ProxiesInBothCases(p.Env)...)
 	return p
 }

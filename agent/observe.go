@@ -10,7 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // observed is what the agent last saw of its host, kept so that no report waits for a program.
@@ -49,7 +49,7 @@ func (a *agent) observeSentinel(ctx context.Context) (changed bool) {
 
 // watchShape reads the static pods' manifests at every heartbeat, since a user may change etcd's by hand.
 func (a *agent) watchShape(ctx context.Context) error {
-	for bus.Sleep(ctx, a.Heartbeat) == nil {
+	for conn.Sleep(ctx, a.Heartbeat) == nil {
 		// During host work the manifests are of two versions.
 		if *a.working.Load() == "" {
 			a.observeShape()
@@ -64,7 +64,7 @@ func (a *agent) watchSentinel(ctx context.Context) error {
 	if a.Driver.Reboot.SentinelCommand != nil {
 		every = sentinelEvery
 	}
-	for bus.Sleep(ctx, every) == nil {
+	for conn.Sleep(ctx, every) == nil {
 		if a.observeSentinel(ctx) {
 			a.reporter.Repeat(a.Node)
 		}

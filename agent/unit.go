@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/agent/internal/host"
-	"github.com/refit-k8s/refit/internal/bus"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // This file is how an agent in a pod gets work onto the host: as a transient systemd
@@ -84,7 +84,7 @@ func (e *entry) launch(ctx context.Context, h host.Host, stateDir string, patien
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for err == nil && !e.started() && e.look().Outcome() == nil {
-		if bus.Sleep(ctx, 25*time.Millisecond) != nil {
+		if conn.Sleep(ctx, 25*time.Millisecond) != nil {
 			err = fmt.Errorf("systemd did not start the work in %s: see journalctl -u %s, and check that the host may run programs from %s", patience, unit, stateDir)
 		}
 	}

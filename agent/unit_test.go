@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/refit-k8s/refit/agent/internal/driver"
 	"github.com/refit-k8s/refit/agent/internal/host"
-	"github.com/refit-k8s/refit/agent/internal/upgrade"
 	"github.com/refit-k8s/refit/events"
 )
 
@@ -87,7 +87,7 @@ func TestWorkThatSystemdDidNotStartNeverStartsLate(t *testing.T) {
 }
 
 func TestAJobsOwnReasonIsItsResultAndNoTestsJobReachesThisMachine(t *testing.T) {
-	p := newPod(t, startsIt, program{Job: &upgrade.Job{Driver: upgrade.Driver{Name: upgrade.K3s}, Kind: "none", Version: "1.34.3+k3s1"}})
+	p := newPod(t, startsIt, program{Job: &driver.Job{Driver: driver.Driver{Name: driver.K3s}, Kind: "none", Version: "1.34.3+k3s1"}})
 	must(t, p.launch(t.Context(), p.host, p.state, time.Hour))
 	if result := p.finished(t); result.Status != events.CommandFailed || result.Reason != (host.Host{}).Check().Error() {
 		t.Errorf("got %+v", result)

@@ -12,10 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/refit-k8s/refit/agent/command"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/duty"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 const (
@@ -74,16 +74,16 @@ func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, e
 		step, result := seen.Next(a.Driver.bootID(), time.Now())
 		var err error
 		switch {
-		case step == duty.Start:
+		case step == command.Start:
 			if begun, err = e.withdraw(); begun && err == nil {
 				result, err = a.begin(ctx, e)
 			}
-		case step == duty.Wait && time.Now().After(next):
+		case step == command.Wait && time.Now().After(next):
 			next = time.Now().Add(progressEvery)
 			if now := e.progress(); now != said && a.answer(ctx, e.order, new(now)) == nil {
 				said = now
 			}
-		case step == duty.Wait:
+		case step == command.Wait:
 			if ended == nil {
 				ended = e.unlocked()
 			}
@@ -147,7 +147,7 @@ func (a *agent) fence(ctx context.Context, cmd events.Command) error {
 		case apierrors.IsNotFound(err) || time.Now().After(cmd.Expires):
 			return fmt.Errorf("the Node cannot be read: %w", err)
 		}
-		if err := bus.Sleep(ctx, 500*time.Millisecond); err != nil {
+		if err := conn.Sleep(ctx, 500*time.Millisecond); err != nil {
 			return err
 		}
 	}

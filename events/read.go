@@ -7,7 +7,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/refit-k8s/refit/internal/tail"
+	"github.com/refit-k8s/refit/internal/nats/stream"
 )
 
 // Query picks events from one stream.
@@ -21,8 +21,8 @@ type Query struct {
 	Since    time.Time
 }
 
-func (q Query) selection() tail.Selection {
-	return tail.Selection{
+func (q Query) selection() stream.Selection {
+	return stream.Selection{
 		Stream: cmp.Or(q.Stream, StreamLog), Subjects: q.Subjects, Sequence: q.Sequence, Since: q.Since, Overwritten: q.Stream == StreamStatus,
 	}
 }
@@ -32,27 +32,27 @@ type Handler func(Event) error
 
 // Replay hands over the events that are stored now, and returns.
 func (l *Log) Replay(ctx context.Context, q Query, handle Handler) error {
-	return tail.Stored(ctx, l.js, q.selection(), l.decoding(handle))
+	return stream.Stored(ctx, l.js, q.selection(), l.decoding(handle))
 }
 
 // Follow hands over the stored events, calls caughtUp if it is not nil, and
 // goes on with new events until the context ends. It leaves nothing on the server.
 func (l *Log) Follow(ctx context.Context, q Query, handle Handler, caughtUp func()) error {
-	return tail.Follow(ctx, l.js, q.selection(), l.decoding(handle), caughtUp)
+	return stream.Follow(ctx, l.js, q.selection(), l.decoding(handle), caughtUp)
 }
 
 // Consume is like Follow, but the server remembers under the given name how far
 // it has come. An event is acknowledged when its handler returns nil, and is
 // otherwise the first that the next call receives. The name's first use sets its subjects and where it starts.
 func (l *Log) Consume(ctx context.Context, name string, q Query, handle Handler) error {
-	return tail.Durable(ctx, l.js, name, q.selection(), l.decoding(handle))
+	return stream.Durable(ctx, l.js, name, q.selection(), l.decoding(handle))
 }
 
-func (l *Log) decoding(handle Handler) tail.Handler {
-	return func(m tail.Message) error {
+func (l *Log) decoding(handle Handler) stream.Handler {
+	return func(m stream.Message) error {
 		e, err := Decode(m.Subject, m.Data)
 		if err != nil {
-			tail.SetAside(l.js, m, err)
+			stream.SetAside(l.js, m, err)
 			return nil
 		}
 		e.Stream, e.Sequence = m.Stream, m.Sequence
@@ -74,7 +74,7 @@ type Rejected struct {
 func (l *Log) Rejected(ctx context.Context) ([]Rejected, error) {
 	var all []Rejected
 	var unreadable error
-	err := tail.Stored(ctx, l.js, tail.Selection{Stream: StreamRejected}, func(m tail.Message) error {
+	err := stream.Stored(ctx, l.js, stream.Selection{Stream: StreamRejected}, func(m stream.Message) error {
 		var r Rejected
 		unreadable = errors.Join(unreadable, json.Unmarshal(m.Data, &r))
 		all = append(all, r)

@@ -22,10 +22,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/apitest"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/natstest"
+	"github.com/refit-k8s/refit/internal/kube/apitest"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/nats/natstest"
 )
 
 const (
@@ -69,7 +69,7 @@ type host struct {
 	ctx    context.Context
 	dir    string
 	server *natstest.Server
-	bus    *bus.Bus
+	bus    *conn.Bus
 	api    *apitest.Server
 	agent  *exec.Cmd
 
@@ -81,7 +81,7 @@ func newHost(t *testing.T) *host {
 	t.Parallel()
 	h := &host{T: t, ctx: natstest.Context(t), dir: t.TempDir(), server: natstest.Start(t), api: apitest.Start(t)}
 	var err error
-	h.bus, err = bus.Setup(h.ctx, h.server.Connect(), bus.Options{})
+	h.bus, err = conn.Setup(h.ctx, h.server.Connect(), conn.Options{})
 	h.must(err)
 	h.write("script", script)
 	h.write("installed", "Kubernetes v1.33.4")
@@ -131,7 +131,7 @@ func (h *host) read(name string) string {
 func (h *host) until(what string, holds func() bool) {
 	h.Helper()
 	for !holds() {
-		if bus.Sleep(h.ctx, 5*time.Millisecond) != nil {
+		if conn.Sleep(h.ctx, 5*time.Millisecond) != nil {
 			h.Fatalf("gave up waiting for %s", what)
 		}
 	}

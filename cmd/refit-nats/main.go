@@ -16,9 +16,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/refit-k8s/refit/internal/access"
-	"github.com/refit-k8s/refit/internal/health"
-	"github.com/refit-k8s/refit/internal/natsd"
+	"github.com/refit-k8s/refit/internal/nats/auth"
+	natsserver "github.com/refit-k8s/refit/internal/nats/server"
+	"github.com/refit-k8s/refit/internal/process/health"
 )
 
 const usage = `Usage:
@@ -34,7 +34,7 @@ Flags:
 const imageUser = 65532
 
 func main() {
-	var s natsd.Settings
+	var s natsserver.Settings
 	credentials := flag.String("credentials", "", "the server's folder of credentials")
 	address := flag.String("http", "", "where to serve /healthz, /readyz and /metrics, such as :8080; nowhere if empty")
 	flag.StringVar(&s.Store, "store", "", "the folder that keeps the log")
@@ -61,7 +61,7 @@ func main() {
 	var err error
 	switch {
 	case flag.NArg() == 2 && flag.Arg(0) == "init":
-		err = access.CompleteFolders(flag.Arg(1))
+		err = auth.CompleteFolders(flag.Arg(1))
 	case flag.Arg(0) == "secrets":
 		err = writeSecrets(flag.Args()[1:])
 	case flag.NArg() == 2 && flag.Arg(0) == "config":
@@ -86,11 +86,11 @@ func main() {
 }
 
 func printConfig(dir string) error {
-	c, err := access.Load(dir)
+	c, err := auth.Load(dir)
 	if err != nil {
 		return err
 	}
-	if err := c.Require(access.Server); err != nil {
+	if err := c.Require(auth.Server); err != nil {
 		return err
 	}
 	text, err := c.ServerConfig()
@@ -98,15 +98,15 @@ func printConfig(dir string) error {
 	return err
 }
 
-func serve(credentials, address string, s natsd.Settings) error {
-	c, err := access.Load(credentials)
+func serve(credentials, address string, s natsserver.Settings) error {
+	c, err := auth.Load(credentials)
 	if err == nil {
 		err = fitStore(&s, freeSpace)
 	}
 	if err != nil {
 		return err
 	}
-	nats, err := natsd.New(c, s)
+	nats, err := natsserver.New(c, s)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func serve(credentials, address string, s natsd.Settings) error {
 	<-ctx.Done()
 	nats.Shutdown() // it first hands on the streams that it leads
 	nats.WaitForShutdown()
-	if cause := context.Cause(ctx); errors.Is(cause, access.ErrReplaced) {
+	if cause := context.Cause(ctx); errors.Is(cause, auth.ErrReplaced) {
 		return cause
 	}
 	return nil

@@ -10,7 +10,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/refit-k8s/refit/internal/secrets"
+	"github.com/refit-k8s/refit/internal/nats/secrets"
 )
 
 func writeSecrets(args []string) error {

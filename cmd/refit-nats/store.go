@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/refit-k8s/refit/internal/natsd"
+	"github.com/refit-k8s/refit/internal/nats/server"
 )
 
 // placeOn names a server after its node's place in a list. Its peers know a store by the server's name,
 // and any pod of the StatefulSet may come to any of the nodes.
-func placeOn(s *natsd.Settings, node string, nodes []string) error {
+func placeOn(s *server.Settings, node string, nodes []string) error {
 	at := slices.Index(nodes, node)
 	if at < 0 {
 		return fmt.Errorf("--node is %q: give one of --nodes, which are %v", node, nodes)
@@ -25,7 +25,7 @@ func placeOn(s *natsd.Settings, node string, nodes []string) error {
 
 // fitStore holds the limit to three quarters of what the store could take of its disk. That counts what it has already,
 // so that a restart does not lower the limit below it.
-func fitStore(s *natsd.Settings, freeSpace func(dir string) (int64, error)) error {
+func fitStore(s *server.Settings, freeSpace func(dir string) (int64, error)) error {
 	if err := os.MkdirAll(s.Store, 0o700); err != nil {
 		return fmt.Errorf("making the store (check --store): %w", err)
 	}

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/refit-k8s/refit/internal/natsd"
+	"github.com/refit-k8s/refit/internal/nats/server"
 )
 
 func TestTheStoresLimitFitsItsDisk(t *testing.T) {
@@ -15,7 +15,7 @@ func TestTheStoresLimitFitsItsDisk(t *testing.T) {
 		{asked: 500, free: 1000, want: 500},
 		{asked: 5000, free: 1000, want: 750},
 	} {
-		s := natsd.Settings{Store: t.TempDir(), MaxStore: test.asked}
+		s := server.Settings{Store: t.TempDir(), MaxStore: test.asked}
 		if err := os.WriteFile(filepath.Join(s.Store, "1.blk"), make([]byte, test.stored), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -26,7 +26,7 @@ func TestTheStoresLimitFitsItsDisk(t *testing.T) {
 }
 
 func TestAServersNameGoesWithItsNode(t *testing.T) {
-	s := natsd.Settings{Name: "refit-nats", Store: "store"}
+	s := server.Settings{Name: "refit-nats", Store: "store"}
 	if err := placeOn(&s, "b", []string{"c", "b", "a"}); err != nil || s.Name != "refit-nats-1" || s.Store != filepath.Join("store", s.Name) {
 		t.Errorf("got %+v and %v", s, err)
 	}

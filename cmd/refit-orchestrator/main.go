@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/refit-k8s/refit/internal/history/retention"
 	"github.com/refit-k8s/refit/internal/process"
-	"github.com/refit-k8s/refit/internal/retention"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/orchestrator"
 )
 
@@ -33,7 +33,7 @@ func main() {
 		}
 		return err
 	}
-	process.Main(process.Program{Name: "refit-orchestrator", Prepare: prepare, Run: func(ctx context.Context, env service.Env) error {
+	process.Main(process.Program{Name: "refit-orchestrator", Prepare: prepare, Run: func(ctx context.Context, env leader.Env) error {
 		orchestrator.Run(ctx, env, options)
 		return nil
 	}})

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/access"
+	"github.com/refit-k8s/refit/internal/nats/auth"
 )
 
 // voucherTime is short, because a user must be able to pause or abort a rollout while the API server is down.
@@ -17,7 +17,7 @@ const voucherTime = 4 * time.Second
 
 // publishAsUser stores a request, an instruction or a pool, with proof of who the user is to Kubernetes.
 func (a *app) publishAsUser(ctx context.Context, s *session, e events.Event) error {
-	if a.route.role != access.Operator {
+	if a.route.role != auth.Operator {
 		return s.Publish(ctx, e)
 	}
 	subject, subjectErr := e.Subject()
@@ -25,12 +25,12 @@ func (a *app) publishAsUser(ctx context.Context, s *session, e events.Event) err
 	if err = cmp.Or(subjectErr, err); err != nil {
 		return err
 	}
-	voucher, err := a.voucher(ctx, s, access.Digest(text))
+	voucher, err := a.voucher(ctx, s, auth.Digest(text))
 	if err != nil {
 		say("The log will show your name as unverified: %v", err)
 		return s.Publish(ctx, e)
 	}
-	m := &nats.Msg{Subject: subject, Data: text, Header: nats.Header{access.VoucherHeader: {voucher}}}
+	m := &nats.Msg{Subject: subject, Data: text, Header: nats.Header{auth.VoucherHeader: {voucher}}}
 	_, err = s.JS.PublishMsg(ctx, m, jetstream.WithMsgID(e.ID))
 	return err
 }
@@ -45,5 +45,5 @@ func (a *app) voucher(ctx context.Context, s *session, digest string) (string, e
 	if err != nil {
 		return "", err
 	}
-	return access.AskForVoucher(ctx, s.Conn, digest)
+	return auth.AskForVoucher(ctx, s.Conn, digest)
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/config"
-	"github.com/refit-k8s/refit/internal/fleet"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 type checkResult struct {
@@ -47,7 +47,7 @@ func (a *app) check() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			result := checkOf(s, fleet.PolicyFor(s, chosen))
+			result := checkOf(s, skew.PolicyFor(s, chosen))
 			if len(from.files) == 0 {
 				result.PausedPools = a.pausedPools(cmd.Context(), s)
 			}
@@ -65,12 +65,12 @@ func (a *app) check() *cobra.Command {
 const policyHelp = "the skew policy: upstream, openshift, or a file of limits (default: the platform's)"
 
 func checkOf(s *cluster.State, policy events.Policy) checkResult {
-	f := fleet.Survey(s)
+	f := skew.Survey(s)
 	account := *s.Status // an installed Refit's, or else empty
 	account.Policy = policy
 	result := checkResult{
 		Policy: policy.Name, Current: f.Oldest().String(), Components: f.Components(), APIServerVersionFrom: f.Source,
-		Conditions: []events.Condition{f.Upgradeable(policy), f.Progressing(), f.Health(&account, fleet.FailedNodes(s.Status)), f.Available()},
+		Conditions: []events.Condition{f.Upgradeable(policy), f.Progressing(), f.Health(&account, skew.FailedNodes(s.Status)), f.Available()},
 	}
 	// Only an installed Refit knows of an upgrade that is paused, or between two nodes.
 	for _, c := range account.Conditions {
@@ -83,7 +83,7 @@ func checkOf(s *cluster.State, policy events.Policy) checkResult {
 		ahead = f.Reach(policy)
 		result.Reach = ahead.String()
 	}
-	result.Findings = fleet.RemovedAPIs(s, ahead)
+	result.Findings = skew.RemovedAPIs(s, ahead)
 	// Upgradeable is about the next minor. While it is True, what a later one removes stops nothing yet.
 	for at := range result.Findings {
 		if result.upgradeable() {
@@ -119,7 +119,7 @@ func (a *app) pausedPools(ctx context.Context, s *cluster.State) []string {
 	return paused
 }
 
-func (r checkResult) write(p *report.Page) {
+func (r checkResult) write(p *render.Page) {
 	p.Line("Version %s under the %s policy.\nThe API server's version comes from %s.", r.Current, r.Policy, r.APIServerVersionFrom)
 	if len(r.Unchecked) > 0 {
 		p.Line("Not checked, since no pod of theirs was seen in kube-system: %s.", strings.Join(r.Unchecked, ", "))

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/fleet"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
 )
 
 func TestCheckPrintsABlockerExactlyWhenTheClusterIsNotUpgradeable(t *testing.T) {
@@ -27,7 +27,7 @@ func TestCheckPrintsABlockerExactlyWhenTheClusterIsNotUpgradeable(t *testing.T) 
 		s.Apply(cluster.Change{APIServers: &cluster.APIServers{Given: true, Instances: []events.APIServerInstance{{Version: "1.31.4"}}}})
 		called := []cluster.DeprecatedAPI{{Resource: "flowschemas", RemovedIn: removedIn}}
 		s.Apply(cluster.Change{Deprecations: &cluster.Deprecations{APIs: called}})
-		got := checkOf(s, fleet.PolicyFor(s, nil))
+		got := checkOf(s, skew.PolicyFor(s, nil))
 		if len(got.Findings) != 1 || blocks(got.Findings) != blocker || got.upgradeable() == blocker {
 			t.Errorf("with an API that %s removes: %+v, and %+v", removedIn, got.Conditions[0], got.Findings)
 		}

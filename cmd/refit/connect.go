@@ -18,15 +18,15 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/embedded"
+	"github.com/refit-k8s/refit/internal/client/embedded"
+	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // session is a connection to a log.
 type session struct {
-	*bus.Bus
+	*conn.Bus
 	// server is set if the log is in this process. Then no rollout runs unless this process runs it.
 	server *embedded.Server
 	close  func()
@@ -73,7 +73,7 @@ func (a *app) logDir() (string, error) {
 }
 
 func connected(ctx context.Context, nc *nats.Conn) (*session, error) {
-	b, err := bus.Open(ctx, nc)
+	b, err := conn.Open(ctx, nc)
 	if err != nil {
 		nc.Close()
 		return nil, err
@@ -84,7 +84,7 @@ func connected(ctx context.Context, nc *nats.Conn) (*session, error) {
 // running connects to an installed Refit, or to an embedded run that is going on now. It returns nil if there is neither.
 func (a *app) running(ctx context.Context) (*session, error) {
 	if a.nats != "" {
-		nc, err := bus.Dial(a.nats, "refit", a.route.options...)
+		nc, err := conn.Dial(a.nats, "refit", a.route.options...)
 		if untrusted := new(tls.CertificateVerificationError); err != nil && a.route.found {
 			err = fmt.Errorf("the installed Refit does not answer, and --no-lock does without it: %w", err)
 		} else if errors.Is(err, nats.ErrAuthorization) || errors.As(err, &untrusted) {
@@ -142,13 +142,13 @@ const (
 )
 
 // unfinished returns the open rollouts, newest first.
-func (s *session) unfinished(ctx context.Context) ([]*view.Rollout, error) {
+func (s *session) unfinished(ctx context.Context) ([]*status.Rollout, error) {
 	all, err := s.Rollouts(ctx)
-	var open []*view.Rollout
+	var open []*status.Rollout
 	for _, r := range slices.Backward(all) {
 		if err == nil && !r.Finished {
-			var loaded *view.Rollout
-			loaded, err = view.Load(ctx, s.Log, r.ID)
+			var loaded *status.Rollout
+			loaded, err = status.Load(ctx, s.Log, r.ID)
 			open = append(open, loaded)
 		}
 	}
@@ -156,7 +156,7 @@ func (s *session) unfinished(ctx context.Context) ([]*view.Rollout, error) {
 }
 
 // holding returns the open rollout that has a node in hand, or nil.
-func holding(open []*view.Rollout, node string) *view.Rollout {
+func holding(open []*status.Rollout, node string) *status.Rollout {
 	for _, r := range open {
 		if n := r.Node(node); n != nil && n.InHand() {
 			return r
@@ -166,16 +166,16 @@ func holding(open []*view.Rollout, node string) *view.Rollout {
 }
 
 // pick returns the named rollout, or else the latest: an open one first, and one that was refused last. With none, it has no id.
-func (s *session) pick(ctx context.Context, id string) (bus.Rollout, error) {
+func (s *session) pick(ctx context.Context, id string) (conn.Rollout, error) {
 	all, err := s.Rollouts(ctx)
 	if err != nil {
-		return bus.Rollout{}, err
+		return conn.Rollout{}, err
 	}
-	preferences := []func(bus.Rollout) bool{
-		func(r bus.Rollout) bool { return !r.Finished }, func(r bus.Rollout) bool { return r.Started }, func(bus.Rollout) bool { return true },
+	preferences := []func(conn.Rollout) bool{
+		func(r conn.Rollout) bool { return !r.Finished }, func(r conn.Rollout) bool { return r.Started }, func(conn.Rollout) bool { return true },
 	}
 	if id != "" {
-		preferences = []func(bus.Rollout) bool{func(r bus.Rollout) bool { return strings.EqualFold(r.ID, strings.TrimSpace(id)) }}
+		preferences = []func(conn.Rollout) bool{func(r conn.Rollout) bool { return strings.EqualFold(r.ID, strings.TrimSpace(id)) }}
 		err = usage(fmt.Errorf("the log has no rollout %q, or keeps it no longer: see refit events --all --type rollout.started", id))
 	}
 	for _, wanted := range preferences {
@@ -185,7 +185,7 @@ func (s *session) pick(ctx context.Context, id string) (bus.Rollout, error) {
 			}
 		}
 	}
-	return bus.Rollout{}, err
+	return conn.Rollout{}, err
 }
 
 // whileOpen runs readers side by side, until one fails or finds what it wants, or an embedded run ends and takes its log with it.

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/archive"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/page"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/story"
+	"github.com/refit-k8s/refit/internal/history/export"
+	"github.com/refit-k8s/refit/internal/history/timeline"
+	"github.com/refit-k8s/refit/internal/history/web"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 type consoleResult struct {
@@ -38,13 +38,13 @@ func (a *app) console() *cobra.Command {
 				return usage(fmt.Errorf("%w: give another --port", err))
 			}
 			defer listener.Close()
-			w := watcher{app: a, Console: page.NewConsole(), named: optional(args)}
+			w := watcher{app: a, Console: web.NewConsole(), named: optional(args)}
 			if err := w.look(ctx, false); err != nil && (w.named != "" || !errors.Is(err, errNoLog)) {
 				return err
 			}
 			go func() { _ = (&http.Server{Handler: w.Handler(), ReadHeaderTimeout: 10 * time.Second}).Serve(listener) }() // until the listener closes
 			address := consoleResult{fmt.Sprintf("http://%s%s", listener.Addr(), w.Path)}
-			if err := show(a, address, func(p *report.Page) { p.Line("%s", address.URL) }); err != nil {
+			if err := show(a, address, func(p *render.Page) { p.Line("%s", address.URL) }); err != nil {
 				return err
 			}
 			say("Open that address in a browser. Ctrl-C ends the console, and no rollout.")
@@ -52,7 +52,7 @@ func (a *app) console() *cobra.Command {
 				if err := w.look(ctx, true); err != nil && !errors.Is(err, errNoLog) {
 					w.Warn("The log cannot be read at present, so this may be out of date: " + err.Error())
 				}
-				_ = bus.Sleep(ctx, time.Second)
+				_ = conn.Sleep(ctx, time.Second)
 			}
 			return nil
 		},
@@ -64,10 +64,10 @@ func (a *app) console() *cobra.Command {
 // watcher keeps a console up with the log.
 type watcher struct {
 	*app
-	*page.Console
+	*web.Console
 	named string
 	// source is the rollout that is shown, and how far it has been read.
-	source *archive.Source
+	source *export.Source
 	// attached says that the last look was at a run, whose last records may have come after it.
 	attached bool
 }
@@ -94,7 +94,7 @@ func (w *watcher) look(ctx context.Context, follow bool) error {
 	}
 	if w.source == nil || w.source.Rollout != r.ID {
 		w.Begin(r.ID)
-		w.source = archive.NewSource(r, story.Journal)
+		w.source = export.NewSource(r, timeline.Journal)
 	}
 	if r.ID != "" {
 		err = w.source.Stored(ctx, s.JS, w.Add)

@@ -7,14 +7,14 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/refit-k8s/refit/internal/access"
-	"github.com/refit-k8s/refit/internal/tunnel"
+	"github.com/refit-k8s/refit/internal/client/tunnel"
+	"github.com/refit-k8s/refit/internal/nats/auth"
 )
 
 // route is how the installed Refit at app.nats is reached.
 type route struct {
 	options []nats.Option
-	role    access.Role
+	role    auth.Role
 	// found says that it was found through the kubeconfig, and not named.
 	found bool
 }
@@ -48,11 +48,11 @@ func (a *app) loadCredentials() error {
 	if a.credentials == "" {
 		return nil
 	}
-	c, err := access.Load(a.credentials)
+	c, err := auth.Load(a.credentials)
 	if err != nil {
 		return err
 	}
-	if err := c.Require(access.Operator, access.Viewer); err != nil {
+	if err := c.Require(auth.Operator, auth.Viewer); err != nil {
 		return err
 	}
 	a.route.role = c.Role()
@@ -62,7 +62,7 @@ func (a *app) loadCredentials() error {
 
 // mayAsk spares a viewer the wait for an answer that NATS would never give.
 func (a *app) mayAsk() error {
-	if a.route.role == access.Viewer {
+	if a.route.role == auth.Viewer {
 		return errors.New("nothing was changed, because you may only view this Refit: ask to be bound to its role refit-operator")
 	}
 	return nil

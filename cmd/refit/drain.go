@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/eviction"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/rehearsal"
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+	"github.com/refit-k8s/refit/internal/plan"
+	"github.com/refit-k8s/refit/internal/render"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 func (a *app) drain() *cobra.Command {
@@ -45,7 +45,7 @@ func (a *app) drain() *cobra.Command {
 			client.PageSize = max(chunkSize, 0)
 			switch dry, empty := dryRun != "none" && dryRun != "false", a.selectsNothing(cmd.Context(), spec); {
 			case dry && empty:
-				return show(a, newDryRunResult(), func(p *report.Page) { p.Line("%s", noneSelected(spec)) })
+				return show(a, newDryRunResult(), func(p *render.Page) { p.Line("%s", noneSelected(spec)) })
 			case dry:
 				return a.dryRun(cmd.Context(), client, order, dryRun == "server")
 			case empty:
@@ -106,7 +106,7 @@ func (a *app) dryRun(ctx context.Context, client *kube.Client, order *rollout.Or
 			}
 		}
 	}
-	preemptions, err := rehearsal.Preemptions(s, order.Spec)
+	preemptions, err := plan.Preemptions(s, order.Spec)
 	if err != nil {
 		return usage(err)
 	}
@@ -117,7 +117,7 @@ func (a *app) dryRun(ctx context.Context, client *kube.Client, order *rollout.Or
 	return blocked(nil)
 }
 
-func (r dryRunResult) write(p *report.Page) {
+func (r dryRunResult) write(p *render.Page) {
 	if len(r.Nodes) == 0 {
 		p.Line("The drain would be refused, with nothing cordoned or evicted (dry run)")
 	}

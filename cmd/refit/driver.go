@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/follow"
+	"github.com/refit-k8s/refit/internal/client/follow"
+	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 // answerTime is how long a service has to answer a request or an instruction.
@@ -110,7 +110,7 @@ func (d *driver) run(ctx context.Context, spec events.Spec) error {
 	say("Started. Follow it with: %s", d.wayBack(request.Rollout))
 	return show(d.app, struct {
 		ID string `json:"id"`
-	}{request.Rollout}, func(p *report.Page) { p.Line("%s", request.Rollout) })
+	}{request.Rollout}, func(p *render.Page) { p.Line("%s", request.Rollout) })
 }
 
 var (
@@ -123,7 +123,7 @@ var (
 func (s *session) await(ctx context.Context, id string, wanted func(events.Event) bool) (found events.Event, err error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
-	err = s.Follow(ctx, view.Query(id), func(e events.Event) error {
+	err = s.Follow(ctx, status.Query(id), func(e events.Event) error {
 		if _, last := e.Data.(*events.RolloutFinished); last || wanted(e) {
 			found = e
 			return errFound

@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/calendar"
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/model/calendar"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 // eventFilter picks events. A field that is not set picks all.
@@ -107,7 +107,7 @@ func (f eventFilter) wants(e events.Event) bool {
 }
 
 // queries has the server leave out what it can.
-func (f eventFilter) queries(r bus.Rollout) []events.Query {
+func (f eventFilter) queries(r conn.Rollout) []events.Query {
 	node, since := "*", r.Began
 	if f.node != "" {
 		node = events.NodeToken(f.node)
@@ -134,7 +134,7 @@ func (a *app) printEvents(ctx context.Context, named string, flags eventFlags, f
 		return err
 	}
 	defer s.close()
-	var r bus.Rollout
+	var r conn.Rollout
 	if named != "" || (!flags.all && flags.since+flags.until == "") {
 		if r, err = s.pick(ctx, named); err != nil {
 			return err
@@ -211,7 +211,7 @@ func (a *app) printEvent(e events.Event) error {
 	case "yaml":
 		fmt.Println("---")
 	}
-	return show(a, e, func(p *report.Page) {
+	return show(a, e, func(p *render.Page) {
 		p.Clock = time.DateTime
 		p.Event(e)
 	})

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/refit-k8s/refit/internal/archive"
+	"github.com/refit-k8s/refit/internal/history/export"
 )
 
 func (a *app) export() *cobra.Command {
@@ -35,7 +35,7 @@ func (a *app) export() *cobra.Command {
 				say("The rollout is still open, so this is its log so far.")
 			}
 			return saveFile(out, func(w io.Writer) error {
-				dropped, err := archive.Export(ctx, s.Bus, r, w)
+				dropped, err := export.Export(ctx, s.Bus, r, w)
 				for _, note := range dropped {
 					say("%s", note)
 				}

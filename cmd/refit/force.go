@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/eviction"
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 type forceResult struct {
@@ -63,7 +63,7 @@ func (a *app) force() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(a, forceResult{pod, instruction.Cost}, func(p *report.Page) { p.Line("%s", answer) })
+			return show(a, forceResult{pod, instruction.Cost}, func(p *render.Page) { p.Line("%s", answer) })
 		},
 	}
 	cmd.Flags().StringVar(&pod, "pod", "", "the pod, as NAMESPACE/NAME")

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/archive"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/embedded"
+	"github.com/refit-k8s/refit/internal/client/embedded"
+	"github.com/refit-k8s/refit/internal/history/export"
 	"github.com/refit-k8s/refit/internal/kube"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // installed connects to an installed Refit whose services are all there.
@@ -27,11 +27,11 @@ func (a *app) installed(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	deadline := time.Now().Add(handOver)
-	for _, service := range archive.Services {
+	for _, service := range export.Services {
 		for led := false; !led && err == nil; {
 			if led, err = s.Led(ctx, service); err == nil && !led {
-				if err = bus.Sleep(ctx, folderPoll); time.Now().After(deadline) {
-					err = fmt.Errorf("no %s service is running on %s: start refit-%[1]s, or read its log", service, bus.Redact(a.nats))
+				if err = conn.Sleep(ctx, folderPoll); time.Now().After(deadline) {
+					err = fmt.Errorf("no %s service is running on %s: start refit-%[1]s, or read its log", service, conn.Redact(a.nats))
 				}
 			}
 		}
@@ -106,7 +106,7 @@ func (a *app) takeFolder(ctx context.Context, kind events.RolloutKind, me string
 	if err != nil {
 		return nil, err
 	}
-	for deadline, awaited := time.Now().Add(folderPatience), ""; ctx.Err() == nil; _ = bus.Sleep(ctx, folderPoll) {
+	for deadline, awaited := time.Now().Add(folderPatience), ""; ctx.Err() == nil; _ = conn.Sleep(ctx, folderPoll) {
 		server, err := startLog(ctx, dir)
 		if err == nil {
 			server.Claim(me)

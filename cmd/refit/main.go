@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/refit-k8s/refit/internal/exit"
+	"github.com/refit-k8s/refit/internal/buildinfo"
+	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/process"
-	"github.com/refit-k8s/refit/internal/release"
 )
 
 // exitError gives an error its exit status. With no cause, all has been said already.
@@ -89,7 +89,7 @@ func (a *app) root() *cobra.Command {
 		Use: "refit", Short: "Upgrade and maintain Kubernetes nodes without hurting what runs on them",
 		Long: "Refit upgrades and maintains Kubernetes nodes without hurting what runs on them.\n\n" +
 			"Exit status: 0 done or safe, 1 failed, 2 bad usage or input, 3 blocked, 4 done in part, 5 cannot tell.",
-		SilenceErrors: true, SilenceUsage: true, PersistentPreRunE: a.begin, Version: release.Version(),
+		SilenceErrors: true, SilenceUsage: true, PersistentPreRunE: a.begin, Version: buildinfo.Version(),
 	}
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl refit"}

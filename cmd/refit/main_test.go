@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/refit-k8s/refit/internal/simulation"
+	"github.com/refit-k8s/refit/test/sim"
 )
 
 var update = flag.Bool("update", false, "rewrite the files that a script's cmp expects")
@@ -63,5 +63,5 @@ func simulate(ts *testscript.TestScript, negated bool, args []string) {
 	if negated || len(args) != 1 {
 		ts.Fatalf("usage: simulate FILE")
 	}
-	ts.Check(os.WriteFile(ts.MkAbs(args[0]), simulation.Play(1, simulation.Options{Workers: 2}).Logs[0].Export(), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), sim.Play(1, sim.Options{Workers: 2}).Logs[0].Export(), 0o600))
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/exit"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 type maintenance struct {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/fleet"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // pendingReboots returns those of a spec's nodes whose agents report a pending reboot. A spec that names none means all that have an agent.
@@ -26,7 +26,7 @@ func (a *app) pendingReboots(ctx context.Context, spec events.Spec) (pending []s
 		return nil, false, usage(err)
 	}
 	if unknown := slices.DeleteFunc(slices.Concat(spec.Nodes, spec.Exclude), func(name string) bool { return s.Nodes[name] != nil }); len(unknown) > 0 {
-		return nil, false, usage(fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", fleet.List(unknown)))
+		return nil, false, usage(fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", skew.List(unknown)))
 	}
 	var silent []string
 	selected := slices.DeleteFunc(slices.Clone(s.NodeNames()), func(name string) bool { return !order.Selects(s.Nodes[name]) })
@@ -44,7 +44,7 @@ func (a *app) pendingReboots(ctx context.Context, spec events.Spec) (pending []s
 	case len(silent) == len(selected):
 		return nil, false, blocked(rollout.NoAgent(silent))
 	case len(silent) > 0:
-		say("Leaving out %s, where no agent can tell whether a reboot is pending.", fleet.List(silent))
+		say("Leaving out %s, where no agent can tell whether a reboot is pending.", skew.List(silent))
 	}
 	return pending, len(silent) > 0 && !all, nil
 }

@@ -4,10 +4,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/rehearsal"
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/plan"
+	"github.com/refit-k8s/refit/internal/render"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 func (a *app) plan() *cobra.Command {
@@ -37,12 +37,12 @@ func (a *app) plan() *cobra.Command {
 					return err
 				}
 			}
-			plan, err := rehearsal.Rehearse(state, spec, s.Assume)
+			plan, err := plan.Rehearse(state, spec, s.Assume)
 			if err != nil {
 				return usage(err)
 			}
 			spec.Cluster = state.Platform.ID
-			if err := show(a, plan, func(p *report.Page) { p.Plan(plan) }); err != nil {
+			if err := show(a, plan, func(p *render.Page) { p.Plan(plan) }); err != nil {
 				return err
 			}
 			if err := (savedPlan{planFormat, spec, plan}).save(out); err != nil {

@@ -9,11 +9,11 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/rollout"
 	"github.com/refit-k8s/refit/internal/dump"
-	"github.com/refit-k8s/refit/internal/fleet"
-	"github.com/refit-k8s/refit/internal/rehearsal"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+	"github.com/refit-k8s/refit/internal/plan"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 const (
@@ -22,9 +22,9 @@ const (
 )
 
 type savedPlan struct {
-	Format int             `json:"refitPlan"`
-	Spec   events.Spec     `json:"spec"`
-	Plan   *rehearsal.Plan `json:"plan"`
+	Format int         `json:"refitPlan"`
+	Spec   events.Spec `json:"spec"`
+	Plan   *plan.Plan  `json:"plan"`
 }
 
 func (p savedPlan) save(path string) error {
@@ -81,7 +81,7 @@ func (p savedPlan) pinned() events.Spec {
 }
 
 // plannedWork returns the work that a plan shows, beyond which the orchestrator does none without asking.
-func plannedWork(plan *rehearsal.Plan) []events.Planned {
+func plannedWork(plan *plan.Plan) []events.Planned {
 	steps := make([]events.Step, len(plan.Waves))
 	for at, w := range plan.Waves {
 		steps[at] = events.Step{Part: w.Part, Version: w.Version, Nodes: w.Nodes}
@@ -90,7 +90,7 @@ func plannedWork(plan *rehearsal.Plan) []events.Planned {
 }
 
 // covers returns an error if the cluster now needs work that the saved plan did not show. Less is fine.
-func (p savedPlan) covers(now *rehearsal.Plan) error {
+func (p savedPlan) covers(now *plan.Plan) error {
 	type work struct {
 		node  string
 		part  events.Part
@@ -111,7 +111,7 @@ func (p savedPlan) covers(now *rehearsal.Plan) error {
 		}
 	}
 	if len(extra) > 0 {
-		return fmt.Errorf("the cluster has changed, and now also needs %s: make a new plan", fleet.List(extra))
+		return fmt.Errorf("the cluster has changed, and now also needs %s: make a new plan", skew.List(extra))
 	}
 	return nil
 }

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/follow"
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/client/follow"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 // addPoolFlags makes pause or resume act on a pool, if one is named.
@@ -72,7 +72,7 @@ func (a *app) setPool(ctx context.Context, pool events.Pool) error {
 		text = fmt.Sprintf("pool %s (%s) is paused: no upgrade or maintenance starts on its nodes", pool.Name, pool.Selector)
 		defer a.warnIfEmpty(ctx, selector)
 	}
-	return show(a, pool, func(p *report.Page) { p.Line("%s", text) })
+	return show(a, pool, func(p *render.Page) { p.Line("%s", text) })
 }
 
 // warnIfEmpty catches a misspelt selector, which would protect nothing. Pausing needs no cluster, so one that does not answer is no error.

@@ -12,33 +12,33 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/rehearsal"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/plan"
+	"github.com/refit-k8s/refit/internal/render"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // This file holds what a command checks before it asks for a rollout.
 
 // rehearse plays a maintenance on a model of the cluster, prints what it finds, and refuses one that has a blocker.
-func (a *app) rehearse(ctx context.Context, spec events.Spec, assume rehearsal.Times) error {
+func (a *app) rehearse(ctx context.Context, spec events.Spec, assume plan.Times) error {
 	// The rehearsal would take the cordons of a rollout in progress for abandoned ones.
 	open, err := a.openRollouts(ctx, source{})
 	if err != nil {
 		return err
 	}
-	if at := slices.IndexFunc(open, func(r *view.Rollout) bool { return r.Waiting == nil || !r.Waiting.Idle }); at >= 0 {
+	if at := slices.IndexFunc(open, func(r *status.Rollout) bool { return r.Waiting == nil || !r.Waiting.Idle }); at >= 0 {
 		return blocked(errors.New(rollout.InProgress(open[at].Spec.Kind, open[at].ID)))
 	}
 	state, err := a.load(ctx, source{}, everything...)
 	if err != nil {
 		return err
 	}
-	plan, err := rehearsal.Rehearse(state, spec, assume)
+	plan, err := plan.Rehearse(state, spec, assume)
 	if err != nil {
 		return usage(err)
 	}
-	var page report.Page
+	var page render.Page
 	if page.Forecast(plan); page.String() != "" {
 		say("%s", page.String())
 	}
@@ -56,9 +56,9 @@ func (a *app) refusePreemption(ctx context.Context, spec events.Spec, accepted [
 		return err
 	}
 	// An unknown node, the only cause of an error here, is left for the rollout to refuse and record.
-	found, _ := rehearsal.Preemptions(state, spec)
+	found, _ := plan.Preemptions(state, spec)
 	if len(found) > 0 {
-		var page report.Page
+		var page render.Page
 		page.Findings(found)
 		say("%s", page.String())
 	}
@@ -126,7 +126,7 @@ func (a *app) nothingToDo(spec events.Spec, reason string) error {
 
 // showEnding prints, for a rollout that was never started, a result in the form of a rollout's, so that a script reads both alike.
 func (a *app) showEnding(spec events.Spec, end events.RolloutFinished) error {
-	r := view.New("")
+	r := status.New("")
 	r.Spec, r.State, r.Result = spec, string(end.Outcome), &end
-	return show(a, r, func(p *report.Page) { p.Line("%s", end.Reason) })
+	return show(a, r, func(p *render.Page) { p.Line("%s", end.Reason) })
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/history/status"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 func (a *app) release() *cobra.Command {
@@ -52,25 +52,25 @@ func (a *app) release() *cobra.Command {
 }
 
 // releaseFrom releases a node of an open rollout, and returns when the node is back in service or has failed.
-func (d *driver) releaseFrom(ctx context.Context, r *view.Rollout, node string) error {
+func (d *driver) releaseFrom(ctx context.Context, r *status.Rollout, node string) error {
 	answer, after, err := d.instruct(ctx, r.ID, node, events.Instruction{Verb: events.VerbRelease})
 	if err != nil {
 		return err
 	}
 	say("%s", answer)
-	w, status := watch{id: r.ID, kind: r.Spec.Kind, after: after}, exit.Unknown
-	w.reached = func(r *view.Rollout) bool {
+	w, current := watch{id: r.ID, kind: r.Spec.Kind, after: after}, exit.Unknown
+	w.reached = func(r *status.Rollout) bool {
 		// An upgrade's node is in service once it is recovering, and may then soak for hours.
-		if status == exit.Unknown && (r.Node(node).Phase != events.PhaseRecovering || r.Spec.Kind == events.KindUpgrade) {
-			status = exit.OfRelease(r, node)
+		if current == exit.Unknown && (r.Node(node).Phase != events.PhaseRecovering || r.Spec.Kind == events.KindUpgrade) {
+			current = exit.OfRelease(r, node)
 		}
 		// After the last node the rollout ends at once, and the operator's next command should not meet it.
 		last := r.Spec.Kind != events.KindUpgrade && exit.Unfinished(r) == 0 && holdsNone(r)
-		return status != exit.Unknown && !last && d.server == nil
+		return current != exit.Unknown && !last && d.server == nil
 	}
 	// With nothing installed, this process also takes the rollout to its next node. It does not wait for one that cannot go on.
-	w.hopeless = func(r *view.Rollout) bool {
-		if d.server == nil || status == exit.Unknown || !stuck(r) {
+	w.hopeless = func(r *status.Rollout) bool {
+		if d.server == nil || current == exit.Unknown || !stuck(r) {
 			return false
 		}
 		say("The next node cannot go on, so the rest of the rollout is undone.")
@@ -83,19 +83,19 @@ func (d *driver) releaseFrom(ctx context.Context, r *view.Rollout, node string) 
 	if err != nil {
 		return err
 	}
-	if status == exit.Unknown {
-		status = exit.OfRelease(r, node)
+	if current == exit.Unknown {
+		current = exit.OfRelease(r, node)
 	}
-	if status == exit.Partial {
+	if current == exit.Partial {
 		say("%s is back in service at its old version. The upgrade counts it as failed, and it still has to be upgraded.", node)
 	}
-	return exitWith(status)
+	return exitWith(current)
 }
 
-func holdsNone(r *view.Rollout) bool { return !slices.ContainsFunc(r.Nodes, (*view.Node).InHand) }
+func holdsNone(r *status.Rollout) bool { return !slices.ContainsFunc(r.Nodes, (*status.Node).InHand) }
 
 // stuck reports whether a rollout waits for something that seldom passes unless someone acts.
-func stuck(r *view.Rollout) bool {
-	return (r.Waiting != nil && view.Stuck(r.Waiting.Reason)) ||
-		slices.ContainsFunc(r.Nodes, func(n *view.Node) bool { return n.Phase == events.PhaseCordoned && blocks(n.Findings) })
+func stuck(r *status.Rollout) bool {
+	return (r.Waiting != nil && status.Stuck(r.Waiting.Reason)) ||
+		slices.ContainsFunc(r.Nodes, func(n *status.Node) bool { return n.Phase == events.PhaseCordoned && blocks(n.Findings) })
 }

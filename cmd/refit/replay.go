@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/refit-k8s/refit/internal/archive"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/page"
-	"github.com/refit-k8s/refit/internal/replay"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/story"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/history/export"
+	"github.com/refit-k8s/refit/internal/history/timeline"
+	"github.com/refit-k8s/refit/internal/history/verify"
+	"github.com/refit-k8s/refit/internal/history/web"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 type replayFlags struct {
@@ -60,12 +60,12 @@ func (a *app) runReplay(file *os.File, f replayFlags) error {
 		return usage(err)
 	}
 	unreadable := func(err error) error { return usage(fmt.Errorf("replaying %s: %w", file.Name(), err)) }
-	log, err := archive.Open(file)
+	log, err := export.Open(file)
 	if err != nil {
 		return unreadable(err)
 	}
 	if f.verify {
-		verdict, err := replay.Verify(log)
+		verdict, err := verify.Verify(log)
 		if err != nil {
 			return unreadable(err)
 		}
@@ -74,14 +74,14 @@ func (a *app) runReplay(file *os.File, f replayFlags) error {
 		}
 		return exitWith(exit.Failed)
 	}
-	s, err := story.Read(log, f.at)
+	s, err := timeline.Read(log, f.at)
 	if err != nil {
 		return unreadable(err)
 	}
 	return a.tell(s, f, write)
 }
 
-func (a *app) tell(s *story.Story, f replayFlags, write func(io.Writer, *story.Story) error) error {
+func (a *app) tell(s *timeline.Story, f replayFlags, write func(io.Writer, *timeline.Story) error) error {
 	for _, note := range s.Notes {
 		say("%s", note)
 	}
@@ -93,13 +93,13 @@ func (a *app) tell(s *story.Story, f replayFlags, write func(io.Writer, *story.S
 			return err
 		}
 		say("The report is in %s", f.report)
-		return show(a, s.Summary(), func(*report.Page) {})
+		return show(a, s.Summary(), func(*render.Page) {})
 	case f.node != "":
 		n := s.Node(nodeName(f.node))
 		if n == nil {
 			return usage(fmt.Errorf("the log has no node named %s: --at lists them", f.node))
 		}
-		return show(a, n, func(p *report.Page) { s.WriteNode(p, n) })
+		return show(a, n, func(p *render.Page) { s.WriteNode(p, n) })
 	case f.at != "":
 		moment := s.Moment()
 		return show(a, moment, moment.Write)
@@ -108,12 +108,12 @@ func (a *app) tell(s *story.Story, f replayFlags, write func(io.Writer, *story.S
 	return show(a, summary, summary.Write)
 }
 
-func reportWriter(path string) (func(io.Writer, *story.Story) error, error) {
+func reportWriter(path string) (func(io.Writer, *timeline.Story) error, error) {
 	switch extension := strings.ToLower(filepath.Ext(path)); {
 	case extension == ".html" || extension == ".htm":
-		return page.Write, nil
+		return web.Write, nil
 	case extension == ".md" || extension == ".markdown" || path == "-" || path == "":
-		return func(w io.Writer, s *story.Story) error {
+		return func(w io.Writer, s *timeline.Story) error {
 			_, err := io.WriteString(w, s.Markdown())
 			return err
 		}, nil

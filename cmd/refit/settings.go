@@ -10,7 +10,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/config"
-	"github.com/refit-k8s/refit/internal/rehearsal"
+	"github.com/refit-k8s/refit/internal/plan"
 )
 
 // settings are a rollout's, as the rollout file has them. Flags are bound to the common ones.
@@ -29,7 +29,7 @@ type settings struct {
 	BeforeDrain    []string             `json:"beforeDrain"`
 	AfterReturn    []string             `json:"afterReturn"`
 	Drain          events.DrainOptions  `json:"drain"`
-	Assume         rehearsal.Times      `json:"assume"`
+	Assume         plan.Times           `json:"assume"`
 
 	// These are spelt out because the YAML library reads no number as text inside an embedded struct.
 	Limits      []events.Limit  `json:"limits"`

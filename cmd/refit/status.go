@@ -11,19 +11,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 type statusResult struct {
 	// Cluster is an installed Refit's account. An embedded log's would be as old as its last run.
 	Cluster *events.ClusterStatus `json:"cluster,omitempty"`
 	// Stale says that no skew service is running, so that Cluster may be out of date.
-	Stale   bool           `json:"stale,omitempty"`
-	Pools   []*events.Pool `json:"pools,omitempty"`
-	Rollout *view.Rollout  `json:"rollout"`
+	Stale   bool            `json:"stale,omitempty"`
+	Pools   []*events.Pool  `json:"pools,omitempty"`
+	Rollout *status.Rollout `json:"rollout"`
 	// Dormant says that the rollout is open, and that no process is running it.
 	Dormant bool `json:"dormant,omitempty"`
 	// Left tells of the marks on the cluster's objects while no rollout is open, as after the loss of the log.
@@ -58,7 +58,7 @@ func (a *app) status() *cobra.Command {
 			case r.Result != nil || result.Dormant || exit.Idle(r):
 				return cmp.Or(show(a, result, result.write), exitOf(r))
 			}
-			var page report.Page
+			var page render.Page
 			page.Rollout(r, shownNodes)
 			say("%s", page.String())
 			return (&driver{app: a, session: s}).see(ctx, watch{id: r.ID, kind: r.Spec.Kind, after: after})
@@ -91,7 +91,7 @@ func (a *app) statusOf(ctx context.Context, s *session, id string) (result statu
 	if r.ID == "" {
 		return result, err
 	}
-	result.Rollout, err = view.Load(ctx, s.Log, r.ID)
+	result.Rollout, err = status.Load(ctx, s.Log, r.ID)
 	result.Dormant = s.server != nil && result.Rollout.Result == nil
 	return result, err
 }
@@ -116,7 +116,7 @@ func (a *app) leftovers(ctx context.Context) (left []string) {
 	return left
 }
 
-func (r statusResult) write(p *report.Page) {
+func (r statusResult) write(p *render.Page) {
 	defer func() {
 		if len(r.Left) > 0 {
 			p.Line("\n%s", strings.Join(r.Left, "\n"))

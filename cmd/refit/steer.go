@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/fleet"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 var errNoRollout = errors.New("no rollout is open: see refit status")
@@ -64,9 +64,9 @@ func (a *app) verb(verb events.Verb, short string) *cobra.Command {
 }
 
 // addressee returns the open rollout that is named, or else the only one that the instruction can be meant for.
-func addressee(open []*view.Rollout, id string, verb events.Verb, node string) (*view.Rollout, error) {
+func addressee(open []*status.Rollout, id string, verb events.Verb, node string) (*status.Rollout, error) {
 	if id = strings.TrimSpace(id); id != "" {
-		if at := slices.IndexFunc(open, func(r *view.Rollout) bool { return strings.EqualFold(r.ID, id) }); at >= 0 {
+		if at := slices.IndexFunc(open, func(r *status.Rollout) bool { return strings.EqualFold(r.ID, id) }); at >= 0 {
 			return open[at], nil
 		}
 		return nil, fmt.Errorf("no open rollout has the id %q: see refit status", id)
@@ -77,7 +77,7 @@ func addressee(open []*view.Rollout, id string, verb events.Verb, node string) (
 	if r := holding(open, node); r != nil {
 		return r, nil
 	}
-	likely := slices.DeleteFunc(slices.Clone(open), func(r *view.Rollout) bool {
+	likely := slices.DeleteFunc(slices.Clone(open), func(r *status.Rollout) bool {
 		if node != "" {
 			return r.Node(node) == nil && (r.Step == nil || !slices.Contains(r.Step.Nodes, node))
 		}
@@ -91,7 +91,7 @@ func addressee(open []*view.Rollout, id string, verb events.Verb, node string) (
 	}
 	var choices strings.Builder
 	for _, r := range likely {
-		what := strings.Fields(fmt.Sprint(r.Spec.Kind, " ", r.Spec.Target, " ", r.Spec.Selector, " ", fleet.List(r.Spec.Nodes)))
+		what := strings.Fields(fmt.Sprint(r.Spec.Kind, " ", r.Spec.Target, " ", r.Spec.Selector, " ", skew.List(r.Spec.Nodes)))
 		fmt.Fprintf(&choices, "\n  refit %s %s   # %s, %s", strings.TrimSpace(string(verb)+" "+node), r.ID, strings.Join(what, " "), r.State)
 	}
 	return nil, fmt.Errorf("%d rollouts are open, so name one:%s", len(likely), &choices)
@@ -116,13 +116,13 @@ type steerResult struct {
 	Answer string `json:"answer"`
 }
 
-func (d *driver) steer(ctx context.Context, r *view.Rollout, node string, verb events.Verb, wait bool) error {
+func (d *driver) steer(ctx context.Context, r *status.Rollout, node string, verb events.Verb, wait bool) error {
 	answer, after, err := d.instruct(ctx, r.ID, node, events.Instruction{Verb: verb})
 	if err != nil {
 		return err
 	}
 	if !wait {
-		return show(d.app, steerResult{r.ID, answer}, func(p *report.Page) { p.Line("%s", answer) })
+		return show(d.app, steerResult{r.ID, answer}, func(p *render.Page) { p.Line("%s", answer) })
 	}
 	say("%s", answer)
 	if r, err = d.follow(ctx, watch{id: r.ID, kind: r.Spec.Kind, after: after}); err == nil {

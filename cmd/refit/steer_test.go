@@ -5,11 +5,11 @@ import (
 	"testing"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/history/status"
 )
 
 func TestAnInstructionNeverGuessesBetweenRollouts(t *testing.T) {
-	open := []*view.Rollout{
+	open := []*status.Rollout{
 		{ID: "newer", Spec: events.Spec{Kind: events.KindMaintain}, Step: &events.Step{Nodes: []string{"w-1"}}},
 		{ID: "older", Spec: events.Spec{Kind: events.KindUpgrade}, Step: &events.Step{Nodes: []string{"w-1", "w-2"}},
 			Pause: &events.RolloutPaused{}},

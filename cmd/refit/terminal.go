@@ -12,18 +12,18 @@ import (
 	"github.com/spf13/pflag"
 	"sigs.k8s.io/yaml"
 
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 // say writes a line of progress or advice.
 func say(format string, args ...any) {
-	var page report.Page
+	var page render.Page
 	page.Line(format, args...)
 	fmt.Fprint(os.Stderr, page.String())
 }
 
 // show writes a result: as -o asks, or else as text.
-func show[T any](a *app, result T, text func(*report.Page)) (err error) {
+func show[T any](a *app, result T, text func(*render.Page)) (err error) {
 	var out []byte
 	switch a.output {
 	case "json":
@@ -32,7 +32,7 @@ func show[T any](a *app, result T, text func(*report.Page)) (err error) {
 	case "yaml":
 		out, err = yaml.Marshal(result)
 	default:
-		var page report.Page
+		var page render.Page
 		text(&page)
 		out = []byte(page.String())
 	}

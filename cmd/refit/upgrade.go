@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/fleet"
-	"github.com/refit-k8s/refit/internal/rehearsal"
-	"github.com/refit-k8s/refit/internal/report"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/plan"
+	"github.com/refit-k8s/refit/internal/render"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 type upgrade struct {
@@ -98,7 +98,7 @@ func (a *app) runUpgrade(ctx context.Context, u *upgrade, spec events.Spec) erro
 	if err := s.runnable(ctx, order, state); err != nil {
 		return err
 	}
-	plan, err := rehearsal.Rehearse(state, spec, u.Assume)
+	plan, err := plan.Rehearse(state, spec, u.Assume)
 	if err != nil {
 		return usage(err)
 	}
@@ -120,7 +120,7 @@ func (a *app) alreadyUpgraded(spec events.Spec, order *rollout.Order, state *clu
 	if len(behind) == 0 {
 		return a.nothingToDo(spec, "the selected nodes already run "+spec.Target)
 	}
-	end := events.RolloutFinished{Outcome: events.Partial, Reason: "left behind, in a paused pool: " + fleet.List(behind)}
+	end := events.RolloutFinished{Outcome: events.Partial, Reason: "left behind, in a paused pool: " + skew.List(behind)}
 	return cmp.Or(a.showEnding(spec, end), exitWith(exit.Partial))
 }
 
@@ -152,8 +152,8 @@ func (s *session) agentsAnswer(ctx context.Context, nodes []string) error {
 	return nil
 }
 
-func (u *upgrade) approve(a *app, plan *rehearsal.Plan, spec events.Spec) error {
-	var page report.Page
+func (u *upgrade) approve(a *app, plan *plan.Plan, spec events.Spec) error {
+	var page render.Page
 	page.Plan(plan)
 	say("%s", page.String())
 	if err := a.refuse(spec, plan.Findings, spec.Accept); err != nil {

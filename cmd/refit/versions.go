@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/access"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/fleet"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+	"github.com/refit-k8s/refit/internal/nats/auth"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 const (
@@ -34,7 +34,7 @@ func (a *app) findVersions(ctx context.Context, order *rollout.Order, state *clu
 	if len(nodes) == 0 || len(order.Route(state).Open) == 0 {
 		return nil
 	}
-	if a.route.role == access.Viewer {
+	if a.route.role == auth.Viewer {
 		say("A viewer may not ask the agents for patches, so this plan names only minors. refit upgrade finds the patches.")
 		return nil
 	}
@@ -54,9 +54,9 @@ func (s *session) findVersions(ctx context.Context, order *rollout.Order, state 
 		if len(open) == 0 || slices.ContainsFunc(route.Blockers, func(f events.Finding) bool { return f.Reason == "VersionUnavailable" }) {
 			return nil
 		}
-		q := bus.Question{ID: events.NewID(), Minor: open[0]}
+		q := conn.Question{ID: events.NewID(), Minor: open[0]}
 		asked[q.Minor] = true
-		say("Looking for the patches of %s on %s.", version.OfMinor(q.Minor), fleet.List(nodes))
+		say("Looking for the patches of %s on %s.", version.OfMinor(q.Minor), skew.List(nodes))
 		offers := make([]cluster.Offer, len(nodes))
 		var group errgroup.Group
 		group.SetLimit(lookupWindow)
@@ -94,9 +94,9 @@ func (s *session) awaitAgents(ctx context.Context, order *rollout.Order, state *
 			return nil // an agent that is still missing is refused with the others
 		}
 		if !said {
-			say("Waiting up to %s for the agents on %s to start.", agentStart, fleet.List(starting))
+			say("Waiting up to %s for the agents on %s to start.", agentStart, skew.List(starting))
 		}
-		if err := bus.Sleep(ctx, time.Second); err != nil {
+		if err := conn.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
 		if err := s.overlay(ctx, state); err != nil {

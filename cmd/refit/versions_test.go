@@ -10,11 +10,11 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/rollout"
-	"github.com/refit-k8s/refit/internal/natstest"
-	"github.com/refit-k8s/refit/internal/rehearsal"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/internal/plan"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // The agents are simulated. They report after the cluster was read, and each is still looking when it is first asked.
@@ -26,7 +26,7 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 		}
 	}
 	ctx := natstest.Context(t)
-	b, err := bus.Setup(ctx, natstest.Start(t).Connect(), bus.Options{})
+	b, err := conn.Setup(ctx, natstest.Start(t).Connect(), conn.Options{})
 	must(err)
 	s, state := &session{Bus: b}, cluster.New()
 	state.Apply(cluster.Change{Workload: &cluster.Workload{Kind: "DaemonSet"}})
@@ -42,9 +42,9 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 		e := events.New("agent", &status)
 		e.Node = node
 		must(b.Publish(ctx, e))
-		_, err := b.Conn.Subscribe(bus.PingSubject(node), func(m *nats.Msg) {
-			var q bus.Question
-			var answer bus.Answer
+		_, err := b.Conn.Subscribe(conn.PingSubject(node), func(m *nats.Msg) {
+			var q conn.Question
+			var answer conn.Answer
 			_ = json.Unmarshal(m.Data, &q) // the minor 0 would fail the test
 			if _, again := asked.LoadOrStore(node+q.ID, true); again {
 				answer.Offer = &cluster.Offer{}
@@ -62,7 +62,7 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 	must(err)
 	must(s.awaitAgents(ctx, order, state))
 	must(s.findVersions(ctx, order, state, upgradable(order, state)))
-	plan, err := rehearsal.Rehearse(state, spec, rehearsal.Times{})
+	plan, err := plan.Rehearse(state, spec, plan.Times{})
 	must(err)
 	spec = savedPlan{Spec: spec, Plan: plan}.pinned()
 	if !plan.Feasible || spec.Target != "1.34.4" || !slices.Equal(spec.Via, []string{"1.33.4", "1.34.4"}) {

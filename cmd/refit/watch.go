@@ -8,11 +8,11 @@ import (
 	"sync"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/exit"
-	"github.com/refit-k8s/refit/internal/follow"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/client/follow"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 // watch says which rollout to follow, from where, and how far.
@@ -22,9 +22,9 @@ type watch struct {
 	// after is the sequence in the log up to which events are not shown.
 	after uint64
 	// reached, if set, ends the following before the rollout ends.
-	reached func(*view.Rollout) bool
+	reached func(*status.Rollout) bool
 	// hopeless, if set, says when to abort the rollout.
-	hopeless func(*view.Rollout) bool
+	hopeless func(*status.Rollout) bool
 }
 
 // tied reports whether the rollout cannot go on without this process.
@@ -32,7 +32,7 @@ func (d *driver) tied() bool { return d.server != nil || len(d.programs) > 0 }
 
 // follow follows a rollout. An interruption aborts one that is tied to this process, and a drain
 // that this process started, as with kubectl drain. It leaves any other running.
-func (d *driver) follow(ctx context.Context, w watch) (*view.Rollout, error) {
+func (d *driver) follow(ctx context.Context, w watch) (*status.Rollout, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	abort := sync.OnceFunc(func() {
@@ -57,14 +57,14 @@ func (d *driver) follow(ctx context.Context, w watch) (*view.Rollout, error) {
 	if w.kind == events.KindUpgrade {
 		f.Display = follow.Live(os.Stderr, f.Display)
 	}
-	f.Reached = func(r *view.Rollout) bool {
+	f.Reached = func(r *status.Rollout) bool {
 		if w.hopeless != nil && w.hopeless(r) {
 			w.hopeless = nil
 			go abort()
 		}
 		return w.reached != nil && w.reached(r)
 	}
-	f.Idle = func(r *view.Rollout) bool {
+	f.Idle = func(r *status.Rollout) bool {
 		// Nobody would be left to resume it, so the first failure ends it.
 		failed := (r.Pause != nil && r.Pause.Outcome != "") || (r.Pause == nil && !r.AwaitsRelease())
 		if d.tied() && (failed || d.interruption().Err() != nil) {
@@ -100,19 +100,19 @@ func (d *driver) see(ctx context.Context, w watch) error {
 	return exitOf(r)
 }
 
-func (a *app) showResult(r *view.Rollout) error {
-	return show(a, r, func(p *report.Page) { p.Result(r) })
+func (a *app) showResult(r *status.Rollout) error {
+	return show(a, r, func(p *render.Page) { p.Result(r) })
 }
 
 func (a *app) wayBack(id string) string {
 	if a.nats == "" || a.route.found {
 		return "refit status --follow " + id
 	}
-	return "refit status --follow --nats " + bus.Redact(a.nats) + " " + id
+	return "refit status --follow --nats " + conn.Redact(a.nats) + " " + id
 }
 
 // exitOf says what to do about a rollout that waits for its operator, and returns its exit status.
-func exitOf(r *view.Rollout) error {
+func exitOf(r *status.Rollout) error {
 	status := exit.Of(r)
 	switch {
 	case r.Pause != nil && r.Pause.Outcome != "":

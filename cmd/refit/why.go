@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
 	"github.com/refit-k8s/refit/internal/config"
-	"github.com/refit-k8s/refit/internal/eviction"
-	"github.com/refit-k8s/refit/internal/report"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 type whyResult struct {
@@ -115,7 +115,7 @@ func (a *app) explain(ctx context.Context, from source, nodes []string, options 
 	return result, nil
 }
 
-func deletedInProgress(s *cluster.State, open []*view.Rollout) (nodes []string) {
+func deletedInProgress(s *cluster.State, open []*status.Rollout) (nodes []string) {
 	for _, r := range open {
 		for _, n := range r.Nodes {
 			if n.InHand() && s.Nodes[n.Name] == nil {
@@ -126,7 +126,7 @@ func deletedInProgress(s *cluster.State, open []*view.Rollout) (nodes []string) 
 	return nodes
 }
 
-func (a *app) openRollouts(ctx context.Context, from source) ([]*view.Rollout, error) {
+func (a *app) openRollouts(ctx context.Context, from source) ([]*status.Rollout, error) {
 	if len(from.files) > 0 {
 		return nil, nil
 	}
@@ -139,7 +139,7 @@ func (a *app) openRollouts(ctx context.Context, from source) ([]*view.Rollout, e
 }
 
 // addOwn explains a node that a rollout has in hand.
-func (w *whyResult) addOwn(s *cluster.State, n *view.Node, options events.DrainOptions) error {
+func (w *whyResult) addOwn(s *cluster.State, n *status.Node, options events.DrainOptions) error {
 	w.Waits = append(w.Waits, fmt.Sprintf("%s is %s: %s", n.Name, n.Phase, n.Reason))
 	if n.Phase == events.PhaseFailed {
 		w.Findings = append(w.Findings, events.Finding{
@@ -217,7 +217,7 @@ func (w *whyResult) addOther(s *cluster.State, n *cluster.Node, options events.D
 	return nil
 }
 
-func (w whyResult) write(p *report.Page) {
+func (w whyResult) write(p *render.Page) {
 	for _, wait := range w.Waits {
 		p.Line("%s", wait)
 	}

@@ -29,11 +29,11 @@ func tiny(t *testing.T) *release {
 	r := &release{source: t.TempDir(), dist: t.TempDir(), out: io.Discard}
 	r.compile = r.goBuild
 	for name, text := range map[string]string{
-		"go.mod":                      "module " + home + "\ngo 1.26\nrequire example.com/dep v1.4.0\nreplace example.com/dep => ./dep",
-		"dep/go.mod":                  "module example.com/dep",
-		"dep/dep.go":                  "package dep\nfunc Say(text string) { print(text) }",
-		"internal/release/release.go": "package release\nvar stamp string\nfunc Version() string { return stamp }",
-		"cmd/refit/main.go": `package main; import ("example.com/dep"; "` + home + `/internal/release")
+		"go.mod":                        "module " + home + "\ngo 1.26\nrequire example.com/dep v1.4.0\nreplace example.com/dep => ./dep",
+		"dep/go.mod":                    "module example.com/dep",
+		"dep/dep.go":                    "package dep\nfunc Say(text string) { print(text) }",
+		"internal/buildinfo/release.go": "package release\nvar stamp string\nfunc Version() string { return stamp }",
+		"cmd/refit/main.go": `package main; import ("example.com/dep"; "` + home + `/internal/buildinfo")
 			func main() { dep.Say(release.Version()) }`,
 		"deploy/chart/Chart.yaml":  "version: 0.1.0\nappVersion: dev\n",
 		"deploy/chart/values.yaml": "image:\n  repository: refit\n",

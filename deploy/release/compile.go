@@ -26,7 +26,7 @@ func (r *release) goBuild(ctx context.Context, p platform) ([]file, error) {
 	fmt.Fprintln(r.out, "compiling for", p)
 	// The linker's -w drops the debugging data, so the compiler is spared making it.
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false",
-		"-ldflags=-s -w -buildid= -X "+home+"/internal/release.stamp="+r.version, "-o", dir+string(os.PathSeparator), programs)
+		"-ldflags=-s -w -buildid= -X "+home+"/internal/buildinfo.stamp="+r.version, "-o", dir+string(os.PathSeparator), programs)
 	cmd.Dir, cmd.Stderr = r.source, os.Stderr
 	// These override the builder's own settings. An empty GOFLAGS would not: Go would then read it from go env -w's file.
 	cmd.Env = append(cmd.Environ(), "GOOS="+p.os, "GOARCH="+p.arch,

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/fleet"
+	"github.com/refit-k8s/refit/internal/model/skew"
 )
 
 // Policy returns the built-in policy of that name, or else the one in that file. For "" it returns nil.
@@ -15,18 +15,18 @@ func Policy(nameOrPath string) (*events.Policy, error) {
 	if nameOrPath == "" {
 		return nil, nil
 	}
-	if p, builtin := fleet.Builtin(nameOrPath); builtin {
+	if p, builtin := skew.Builtin(nameOrPath); builtin {
 		return &p, nil
 	}
 	// A limit that is left out must not be confused with one of zero, which would forbid every upgrade.
 	const unset = -1 << 30
-	p := events.Policy{Name: "custom", Base: fleet.Upstream.Base, Kubelet: unset, KubeProxy: unset, ControllerManager: unset, Scheduler: unset, APIServer: unset}
+	p := events.Policy{Name: "custom", Base: skew.Upstream.Base, Kubelet: unset, KubeProxy: unset, ControllerManager: unset, Scheduler: unset, APIServer: unset}
 	if err := Load(nameOrPath, &p); errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("policy %q is not upstream, openshift, or a file that exists", nameOrPath)
 	} else if err != nil {
 		return nil, err
 	}
-	if _, taken := fleet.Builtin(p.Name); taken {
+	if _, taken := skew.Builtin(p.Name); taken {
 		return nil, fmt.Errorf("reading %s: %s is the name of a built-in policy: give it as base, and choose another name", nameOrPath, p.Name)
 	}
 	p.Base = strings.ToLower(strings.TrimSpace(p.Base))
@@ -38,7 +38,7 @@ func Policy(nameOrPath string) (*events.Policy, error) {
 			*limit = 0
 		}
 	}
-	if err := fleet.ValidatePolicy(p); err != nil {
+	if err := skew.ValidatePolicy(p); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", nameOrPath, err)
 	}
 	return &p, nil

@@ -9,8 +9,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/version"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/version"
 )
 
 // adapt makes a hand-written or old object mean what a live one would, and notes what trimming would lose.

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // object is what one API object, or one row of a table, adds to a dump.

@@ -9,7 +9,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // The limits on input, each for all files together.

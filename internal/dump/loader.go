@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // loader gathers the objects of all files into one state.

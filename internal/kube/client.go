@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
 // patience bounds a single request, other than a watch or a large list.
@@ -26,7 +26,7 @@ type Client struct {
 	// PageSize is how many objects a list fetches at a time. Zero fetches all at once.
 	PageSize int64
 	// Permits, if set, is asked just before each effect that changes the cluster.
-	Permits func(core.Effect) bool
+	Permits func(decision.Effect) bool
 }
 
 // New returns a client. It does not connect.

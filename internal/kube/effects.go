@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
 var errDeposed = errors.New("this process is no longer the leader")
@@ -35,7 +35,7 @@ func lingering(parent context.Context) (ctx context.Context, done func()) {
 
 // Perform carries out an effect. A write is sent only while leading says so, and is
 // conditional on what was read before that, so that a stalled process cannot act late.
-func (c *Client) Perform(ctx context.Context, e core.Effect, leads func() bool) core.Outcome {
+func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bool) decision.Outcome {
 	leading := func() bool { return leads() && (c.Permits == nil || c.Permits(e)) }
 	if e.Remove != nil && ctx.Err() == nil {
 		var done func()
@@ -44,7 +44,7 @@ func (c *Client) Perform(ctx context.Context, e core.Effect, leads func() bool) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*patience) // a webhook may take 30 seconds
 	defer cancel()
-	var o core.Outcome
+	var o decision.Outcome
 	switch {
 	case e.Hold != nil:
 		o = c.setHold(ctx, e.Hold, leading)
@@ -55,7 +55,7 @@ func (c *Client) Perform(ctx context.Context, e core.Effect, leads func() bool) 
 	case e.List != nil:
 		pods, err := c.PodsOn(ctx, e.List.Node)
 		if o = outcomeOf(err, nil); err == nil {
-			o = core.Listing(pods)
+			o = decision.Listing(pods)
 		}
 	default:
 		o = outcomeOf(errDeposed, nil)
@@ -64,7 +64,7 @@ func (c *Client) Perform(ctx context.Context, e core.Effect, leads func() bool) 
 	return o
 }
 
-func (c *Client) setHold(ctx context.Context, e *core.SetHold, leading func() bool) core.Outcome {
+func (c *Client) setHold(ctx context.Context, e *decision.SetHold, leading func() bool) decision.Outcome {
 	nodes := c.CoreV1().Nodes()
 	n, err := nodes.Get(ctx, e.Node, metav1.GetOptions{})
 	if err != nil || string(n.UID) != e.UID || cluster.HoldOf(n) != e.From {
@@ -79,7 +79,7 @@ func (c *Client) setHold(ctx context.Context, e *core.SetHold, leading func() bo
 	return outcomeOf(err, n)
 }
 
-func (c *Client) setScale(ctx context.Context, e *core.SetScale, leading func() bool) core.Outcome {
+func (c *Client) setScale(ctx context.Context, e *decision.SetScale, leading func() bool) decision.Outcome {
 	deployments := c.AppsV1().Deployments(e.Namespace)
 	d, err := deployments.Get(ctx, e.Name, metav1.GetOptions{})
 	if err != nil || string(d.UID) != e.UID || cluster.ScaleOf(d) != e.From {
@@ -101,13 +101,13 @@ type object interface {
 }
 
 // unchanged is the outcome when the object is not as the effect expected.
-func unchanged[T object](err error, found T, uid string) core.Outcome {
+func unchanged[T object](err error, found T, uid string) decision.Outcome {
 	o := outcomeOf(err, found)
 	switch {
 	case err == nil && string(found.GetUID()) != uid:
-		return core.Outcome{Answer: core.Gone}
+		return decision.Outcome{Answer: decision.Gone}
 	case err == nil:
-		o.Answer = core.Outdated
+		o.Answer = decision.Outdated
 	}
 	return o
 }
@@ -126,11 +126,11 @@ func conditionalPatch[T object](old, want T, leading func() bool) ([]byte, error
 	return strategicpatch.CreateTwoWayMergePatch(before, after, want)
 }
 
-func (c *Client) remove(ctx context.Context, e *core.RemovePod, leading func() bool) core.Outcome {
+func (c *Client) remove(ctx context.Context, e *decision.RemovePod, leading func() bool) decision.Outcome {
 	// That the pod is on the node is only the node's own word.
 	switch pod, err := c.CoreV1().Pods(e.Namespace).Get(ctx, e.Name, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err), err == nil && (string(pod.UID) != e.UID || pod.Spec.NodeName != e.Node):
-		return core.Outcome{Answer: core.Gone}
+		return decision.Outcome{Answer: decision.Gone}
 	case err != nil:
 		return outcomeOf(err, nil)
 	case !leading():
@@ -142,8 +142,8 @@ func (c *Client) remove(ctx context.Context, e *core.RemovePod, leading func() b
 	// A 404 may be about the budget, and a 409 about the budget's status. Only the pod can say that it is gone.
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		pod, err := c.CoreV1().Pods(e.Namespace).Get(ctx, e.Name, metav1.GetOptions{})
-		if o.Answer = core.Outdated; apierrors.IsNotFound(err) || (err == nil && string(pod.UID) != e.UID) {
-			o.Answer = core.Gone
+		if o.Answer = decision.Outdated; apierrors.IsNotFound(err) || (err == nil && string(pod.UID) != e.UID) {
+			o.Answer = decision.Gone
 		}
 	}
 	// The watch has yet to show the budget as this eviction left it, and the next one must not rest on the old count.
@@ -155,24 +155,24 @@ func (c *Client) remove(ctx context.Context, e *core.RemovePod, leading func() b
 	return o
 }
 
-func outcomeOf(err error, fresh runtime.Object) core.Outcome {
+func outcomeOf(err error, fresh runtime.Object) decision.Outcome {
 	if err == nil {
-		o := core.Outcome{Answer: core.Done}
+		o := decision.Outcome{Answer: decision.Done}
 		if fresh != nil {
 			o.Fresh = new(cluster.Trim(fresh))
 		}
 		return o
 	}
-	o := core.Outcome{Answer: core.Errored, Message: cluster.Clip(err.Error())}
+	o := decision.Outcome{Answer: decision.Errored, Message: cluster.Clip(err.Error())}
 	switch seconds, _ := apierrors.SuggestsClientDelay(err); {
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
-		o.Answer = core.NamespaceEnding
+		o.Answer = decision.NamespaceEnding
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), apierrors.IsConflict(err):
-		o.Answer = core.Outdated // even with a Retry-After: the watch will show when a stale budget is current
+		o.Answer = decision.Outdated // even with a Retry-After: the watch will show when a stale budget is current
 	case apierrors.IsNotFound(err):
-		o.Answer = core.Gone
+		o.Answer = decision.Gone
 	case apierrors.IsForbidden(err):
-		o.Answer = core.Forbidden
+		o.Answer = decision.Forbidden
 	default:
 		o.RetryAfter = events.Duration(time.Duration(seconds) * time.Second)
 	}
@@ -194,10 +194,10 @@ func (c *Client) PodsOn(ctx context.Context, node string) ([]*cluster.Pod, error
 // TryRemoving asks the API server whether it would let a pod go. That reserves nothing.
 func (c *Client) TryRemoving(ctx context.Context, p *cluster.Pod, outright bool) error {
 	options := &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}
-	return c.removal(&core.RemovePod{Namespace: p.Namespace, Name: p.Name, Delete: outright}, options).Do(ctx).Error()
+	return c.removal(&decision.RemovePod{Namespace: p.Namespace, Name: p.Name, Delete: outright}, options).Do(ctx).Error()
 }
 
-func (c *Client) removal(e *core.RemovePod, options *metav1.DeleteOptions) *rest.Request {
+func (c *Client) removal(e *decision.RemovePod, options *metav1.DeleteOptions) *rest.Request {
 	request := c.CoreV1().RESTClient().Delete().Body(options)
 	if !e.Delete {
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name}, DeleteOptions: options}

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
 const podOnW1 = `{"kind":"Pod","apiVersion":"v1","metadata":{"uid":"1"},"spec":{"nodeName":"w-1"}}`
@@ -27,8 +27,8 @@ func TestAPodThatAnotherNodeClaimsIsNotRemovedByThatNodesDrain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	claimed := &core.RemovePod{Node: "w-2", Namespace: "shop", Name: "db-0", UID: "1"}
-	if o := client.Perform(t.Context(), core.Effect{Remove: claimed}, func() bool { return true }); o.Answer != core.Gone {
+	claimed := &decision.RemovePod{Node: "w-2", Namespace: "shop", Name: "db-0", UID: "1"}
+	if o := client.Perform(t.Context(), decision.Effect{Remove: claimed}, func() bool { return true }); o.Answer != decision.Gone {
 		t.Errorf("got %+v", o)
 	}
 }
@@ -50,14 +50,14 @@ func TestAnEvictionUnderWayOutlastsItsLeader(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	evict := func() core.Outcome {
-		pod := &core.RemovePod{Node: "w-1", Namespace: "shop", Name: "db-0", UID: "1"}
-		return client.Perform(term, core.Effect{Remove: pod}, func() bool { return true })
+	evict := func() decision.Outcome {
+		pod := &decision.RemovePod{Node: "w-1", Namespace: "shop", Name: "db-0", UID: "1"}
+		return client.Perform(term, decision.Effect{Remove: pod}, func() bool { return true })
 	}
-	if o := evict(); o.Answer != core.Done {
+	if o := evict(); o.Answer != decision.Done {
 		t.Errorf("an eviction whose term ended under it gave %+v", o)
 	}
-	if o := evict(); o.Answer != core.Errored {
+	if o := evict(); o.Answer != decision.Errored {
 		t.Errorf("an eviction after the term's end gave %+v", o)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // Load reads the nodes and some other kinds once, with read-only rights, and asks each API server for its version.

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // Marked returns the nodes and the Deployments that bear a mark of Refit's.

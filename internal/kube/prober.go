@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 const (

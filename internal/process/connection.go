@@ -13,11 +13,11 @@ import (
 	"github.com/rs/zerolog"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/refit-k8s/refit/internal/access"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/health"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/nats/auth"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/process/health"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
 )
 
 // connection is a program's way to NATS and to the cluster.
@@ -28,31 +28,31 @@ type connection struct {
 	natsNamespace string
 	apiEndpoints  []kube.Server
 
-	env     service.Env
+	env     leader.Env
 	options []nats.Option
-	pass    *access.Pass
+	pass    *auth.Pass
 }
 
 func (c *connection) loadCredentials() (err error) {
 	if c.credentials == "" {
 		return nil
 	}
-	if c.env.Credentials, err = access.Load(c.credentials); err != nil {
+	if c.env.Credentials, err = auth.Load(c.credentials); err != nil {
 		return err
 	}
 	var keyErr error
 	if c.Node == nil {
 		c.options, err = c.env.Credentials.Options()
-		role := access.Role(strings.TrimPrefix(c.Name, "refit-"))
-		if c.env.Credentials.Role() == access.Services || role == access.Orchestrator {
+		role := auth.Role(strings.TrimPrefix(c.Name, "refit-"))
+		if c.env.Credentials.Role() == auth.Services || role == auth.Orchestrator {
 			c.env.SigningKey, keyErr = c.env.Credentials.SigningKey()
 		}
-		return cmp.Or(c.env.Credentials.Require(role, access.Services), err, keyErr)
+		return cmp.Or(c.env.Credentials.Require(role, auth.Services), err, keyErr)
 	}
 	c.pass = c.env.Credentials.Pass(*c.Node)
 	c.options, err = c.pass.Options()
 	c.env.VerifyingKey, keyErr = c.env.Credentials.VerifyingKey()
-	return cmp.Or(c.env.Credentials.Require(access.Agent), err, keyErr)
+	return cmp.Or(c.env.Credentials.Require(auth.Agent), err, keyErr)
 }
 
 // openCluster gives a pod's client ways to the API that do not go through the kubernetes Service, and so through kube-proxy.
@@ -110,11 +110,11 @@ func (c *connection) open(ctx context.Context) error {
 		options = append(options, nats.SetCustomDialer(&natsDialer{ctx: ctx, find: find}), nats.SkipHostLookup())
 	}
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 3*time.Second) {
-		if c.env.NATS, err = bus.Dial(c.nats, c.Name, options...); err == nil {
+		if c.env.NATS, err = conn.Dial(c.nats, c.Name, options...); err == nil {
 			break
 		}
 		log.Warn().Err(err).Msg("trying again")
-		if err := bus.Sleep(ctx, wait); err != nil {
+		if err := conn.Sleep(ctx, wait); err != nil {
 			return err
 		}
 	}

@@ -18,11 +18,11 @@ import (
 	"github.com/rs/zerolog"
 	"k8s.io/klog/v2"
 
-	"github.com/refit-k8s/refit/internal/access"
-	"github.com/refit-k8s/refit/internal/bus"
+	"github.com/refit-k8s/refit/internal/buildinfo"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/release"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/nats/auth"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
 )
 
 // Program is what sets one of the long-running programs apart.
@@ -32,7 +32,7 @@ type Program struct {
 	Node *string
 	// Prepare, if set, checks the program's own flags before anything is connected to.
 	Prepare func() error
-	Run     func(context.Context, service.Env) error
+	Run     func(context.Context, leader.Env) error
 	// Ready, if set, says why a program that is connected to NATS is not ready yet.
 	Ready func() error
 	// APIServers, if set, returns addresses that a pod tries before the kubernetes Service.
@@ -56,11 +56,11 @@ func Main(p Program) {
 	level := flag.String("log-level", "info", "debug, info, warn or error")
 	if p.Node == nil {
 		flag.IntVar(&c.env.Streams.Replicas, "replicas", 1, "the replicas of each stream that has to be created")
-		flag.DurationVar(&c.env.Streams.Lease, "lease", bus.DefaultLease, "how long a leader may go unheard before a standby takes over; the same for every service")
+		flag.DurationVar(&c.env.Streams.Lease, "lease", conn.DefaultLease, "how long a leader may go unheard before a standby takes over; the same for every service")
 	}
 	version := flag.Bool("version", false, "print the version, and exit")
 	if flag.Parse(); *version {
-		fmt.Println(p.Name, "version", release.Version())
+		fmt.Println(p.Name, "version", buildinfo.Version())
 		return
 	}
 
@@ -82,7 +82,7 @@ func Main(p Program) {
 		exit(p.Name, 2, err)
 	}
 	// A machine that needs a long lease stalls for long. To drop its connections then would only add to its load.
-	if lease := c.env.Streams.Lease; lease > bus.DefaultLease {
+	if lease := c.env.Streams.Lease; lease > conn.DefaultLease {
 		c.options = append(c.options, nats.PingInterval(lease/2))
 	}
 	ctx, stop := signal.NotifyContext(Logging(context.Background(), os.Stderr, threshold), os.Interrupt, syscall.SIGTERM)
@@ -94,7 +94,7 @@ func Main(p Program) {
 		defer c.env.NATS.Close()
 		err = p.Run(ctx, c.env)
 	}
-	if cause := context.Cause(ctx); errors.Is(cause, access.ErrReplaced) {
+	if cause := context.Cause(ctx); errors.Is(cause, auth.ErrReplaced) {
 		exit(p.Name, 1, cause)
 	}
 	if err != nil && ctx.Err() == nil {

@@ -4,18 +4,18 @@ package drain
 import (
 	"context"
 
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/drain"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
+	"github.com/refit-k8s/refit/services/drain/core"
 )
 
 // Run runs the service until the context ends.
-func Run(ctx context.Context, env service.Env) {
-	service.Run(ctx, env, service.Service{
-		Role:  drain.Role,
+func Run(ctx context.Context, env leader.Env) {
+	leader.Run(ctx, env, leader.Service{
+		Role:  core.Role,
 		Reads: []string{"refit.status.>"},
-		Start: func(ctx context.Context, t *service.Term) error {
+		Start: func(ctx context.Context, t *leader.Term) error {
 			platform, err := env.Kube.Feed(ctx, t.Put, append([]kube.Kind{kube.Nodes, kube.Unscheduled}, kube.Surroundings...)...)
 			t.Put(cluster.Change{Platform: platform})
 			return err

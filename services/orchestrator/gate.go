@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
 const (
@@ -23,13 +23,13 @@ const (
 )
 
 // query asks Prometheus about a gate.
-func query(ctx context.Context, e core.Effect) core.Outcome {
+func query(ctx context.Context, e decision.Effect) decision.Outcome {
 	series, err := firing(ctx, *e.Query)
 	if err != nil {
-		return core.Outcome{Effect: e, Answer: core.Errored, Message: cluster.Clip(err.Error())}
+		return decision.Outcome{Effect: e, Answer: decision.Errored, Message: cluster.Clip(err.Error())}
 	}
-	series, _ = core.Listed(series)
-	return core.Outcome{Effect: e, Answer: core.Done, Series: series}
+	series, _ = decision.Listed(series)
+	return decision.Outcome{Effect: e, Answer: decision.Done, Series: series}
 }
 
 func firing(ctx context.Context, g events.Gate) ([]string, error) {

@@ -10,8 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 var (
@@ -25,12 +25,12 @@ var (
 // gauges say where the rollouts stand. They are read from the log, so that a new leader says what the last one did.
 type gauges struct {
 	mu    sync.Mutex
-	open  map[string]*view.Rollout
-	last  *view.Rollout
+	open  map[string]*status.Rollout
+	last  *status.Rollout
 	ended time.Time
 }
 
-func exposeRollouts(ctx context.Context, b *bus.Bus) error {
+func exposeRollouts(ctx context.Context, b *conn.Bus) error {
 	from, err := b.LastSequence(ctx, events.StreamLog)
 	all, listErr := b.Rollouts(ctx)
 	if err := cmp.Or(err, listErr); err != nil {
@@ -42,7 +42,7 @@ func exposeRollouts(ctx context.Context, b *bus.Bus) error {
 			from, seenLast = min(from, r.Sequence), seenLast || r.Finished
 		}
 	}
-	g := &gauges{open: map[string]*view.Rollout{}}
+	g := &gauges{open: map[string]*status.Rollout{}}
 	defer prometheus.Unregister(g)
 	subjects := []string{"refit.log.*._.rollout.*", "refit.log.*.*.node.changed", "refit.log.*.*.drain.*"}
 	return b.Follow(ctx, events.Query{Subjects: subjects, Sequence: from}, g.apply, func() { _ = prometheus.Register(g) })
@@ -52,11 +52,11 @@ func (g *gauges) apply(e events.Event) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if _, first := e.Data.(*events.RolloutStarted); first && g.open[e.Rollout] == nil {
-		g.open[e.Rollout] = view.New(e.Rollout)
+		g.open[e.Rollout] = status.New(e.Rollout)
 	}
 	if r := g.open[e.Rollout]; r != nil {
 		if r.Apply(e); r.Result != nil {
-			g.last, g.ended = &view.Rollout{ID: r.ID, State: r.State}, e.Time
+			g.last, g.ended = &status.Rollout{ID: r.ID, State: r.State}, e.Time
 			delete(g.open, e.Rollout)
 		}
 	}

@@ -4,13 +4,13 @@ package orchestrator
 import (
 	"context"
 
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core"
-	"github.com/refit-k8s/refit/internal/core/rollout"
+	"github.com/refit-k8s/refit/internal/history/retention"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/retention"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
+	"github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // Options are the orchestrator's own settings.
@@ -23,11 +23,11 @@ type Options struct {
 }
 
 // Run runs the service until the context ends.
-func Run(ctx context.Context, env service.Env, options Options) {
-	service.Run(ctx, env, service.Service{
-		Role:  rollout.Role,
-		Start: func(ctx context.Context, t *service.Term) error { return start(ctx, t, env, options) },
-		Perform: func(ctx context.Context, e core.Effect, leading func() bool) core.Outcome {
+func Run(ctx context.Context, env leader.Env, options Options) {
+	leader.Run(ctx, env, leader.Service{
+		Role:  core.Role,
+		Start: func(ctx context.Context, t *leader.Term) error { return start(ctx, t, env, options) },
+		Perform: func(ctx context.Context, e decision.Effect, leading func() bool) decision.Outcome {
 			if e.Query != nil {
 				return query(ctx, e)
 			}
@@ -36,7 +36,7 @@ func Run(ctx context.Context, env service.Env, options Options) {
 	})
 }
 
-func start(ctx context.Context, t *service.Term, env service.Env, options Options) error {
+func start(ctx context.Context, t *leader.Term, env leader.Env, options Options) error {
 	// What needs only NATS comes first: with a full store or no API server, it is what helps.
 	t.Group.Go(func() error { options.Retention.Keep(ctx, t.Bus); return nil })
 	if options.Webhook != nil {
@@ -44,7 +44,7 @@ func start(ctx context.Context, t *service.Term, env service.Env, options Option
 	}
 	if !env.Embedded {
 		t.Group.Go(func() error { return exposeRollouts(ctx, t.Bus) })
-		lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: options.Namespace, Holder: "an installed Refit: use it with --nats " + bus.Redact(env.NATS.ConnectedUrl())}
+		lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: options.Namespace, Holder: "an installed Refit: use it with --nats " + conn.Redact(env.NATS.ConnectedUrl())}
 		if options.Namespace != "" {
 			lock.Holder = "the Refit that is installed in namespace " + options.Namespace + ": to use it, ask to be bound to its role refit-operator"
 		}

@@ -9,26 +9,26 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/core/rollout"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/tail"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/nats/stream"
+	"github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // restorePools publishes each pool that the cluster has and NATS does not. It must end before the term reads the pools.
-func restorePools(ctx context.Context, b *bus.Bus, client *kube.Client) error {
+func restorePools(ctx context.Context, b *conn.Bus, client *kube.Client) error {
 	pools, err := client.Pools(ctx)
 	if err != nil {
 		return err
 	}
 	for _, pool := range pools {
-		e := events.New(rollout.Name, &pool)
+		e := events.New(core.Name, &pool)
 		subject, subjectErr := e.Subject()
 		text, err := e.MarshalJSON()
 		if err = cmp.Or(subjectErr, err); err == nil {
 			_, err = b.JS.Publish(ctx, subject, text, jetstream.WithExpectLastSequencePerSubject(0))
 		}
-		if err != nil && !tail.Outraced(err) {
+		if err != nil && !stream.Outraced(err) {
 			return err
 		}
 	}
@@ -36,7 +36,7 @@ func restorePools(ctx context.Context, b *bus.Bus, client *kube.Client) error {
 }
 
 // savePools copies each pause and resume to the cluster, until the context ends. It waits out an outage of the API server.
-func savePools(ctx context.Context, b *bus.Bus, client *kube.Client) error {
+func savePools(ctx context.Context, b *conn.Bus, client *kube.Client) error {
 	return b.Follow(ctx, events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}, func(e events.Event) error {
 		for pool, is := e.Data.(*events.Pool); is; {
 			err := client.SavePool(ctx, *pool)
@@ -44,7 +44,7 @@ func savePools(ctx context.Context, b *bus.Bus, client *kube.Client) error {
 				break
 			}
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("trying again")
-			if err := bus.Sleep(ctx, time.Second); err != nil {
+			if err := conn.Sleep(ctx, time.Second); err != nil {
 				return err
 			}
 		}

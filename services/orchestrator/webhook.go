@@ -17,10 +17,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/access"
-	"github.com/refit-k8s/refit/internal/bus"
 	"github.com/refit-k8s/refit/internal/dump"
-	"github.com/refit-k8s/refit/internal/view"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/nats/auth"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 const (
@@ -66,7 +66,7 @@ func LoadWebhook(path, name string) (*Webhook, error) {
 func (w *Webhook) Run(ctx context.Context, log *events.Log) {
 	query := events.Query{Since: time.Now().Add(-time.Minute), Subjects: []string{"refit.log.*._.rollout.*", "refit.log.*.*.node.changed", "refit.log.*.*.drain.blocked"}}
 	for pause := postEvery; ctx.Err() == nil; pause = min(2*pause, time.Minute) {
-		err := log.Consume(ctx, access.WebhookConsumer, query, func(e events.Event) error {
+		err := log.Consume(ctx, auth.WebhookConsumer, query, func(e events.Event) error {
 			err := w.tell(ctx, e)
 			if err == nil {
 				pause = postEvery
@@ -76,13 +76,13 @@ func (w *Webhook) Run(ctx context.Context, log *events.Log) {
 		if ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("the webhook will be tried again")
 		}
-		_ = bus.Sleep(ctx, pause)
+		_ = conn.Sleep(ctx, pause)
 	}
 }
 
 func (w *Webhook) tell(ctx context.Context, e events.Event) error {
-	n, _ := view.NoticeOf(e)
-	if n.Kind == "" || n.Kind == view.Routine || w.told[e.Rollout][n.Topic] {
+	n, _ := status.NoticeOf(e)
+	if n.Kind == "" || n.Kind == status.Routine || w.told[e.Rollout][n.Topic] {
 		return nil
 	}
 	status, err := 0, errors.New("it is over an hour old")
@@ -101,11 +101,11 @@ func (w *Webhook) tell(ctx context.Context, e events.Event) error {
 		return err
 	}
 	w.remember(e, n)
-	_ = bus.Sleep(ctx, postEvery)
+	_ = conn.Sleep(ctx, postEvery)
 	return nil
 }
 
-func (w *Webhook) remember(e events.Event, n view.Notice) {
+func (w *Webhook) remember(e events.Event, n status.Notice) {
 	if _, last := e.Data.(*events.RolloutFinished); last {
 		delete(w.told, e.Rollout)
 	} else if n.Topic != "" {
@@ -119,7 +119,7 @@ func (w *Webhook) remember(e events.Event, n view.Notice) {
 // slackText keeps what a cluster said from becoming a mention or a link.
 var slackText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
-func (w *Webhook) post(ctx context.Context, e events.Event, n view.Notice) (status int, err error) {
+func (w *Webhook) post(ctx context.Context, e events.Event, n status.Notice) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
 	defer cancel()
 	text := fmt.Sprintf("%s %s: %s%.3000s (rollout %s)", strings.TrimSpace("Refit "+w.name), n.Kind, strings.TrimPrefix(e.Node+": ", ": "), n.Text, e.Rollout)

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/natstest"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/nats/natstest"
 )
 
 func must(t *testing.T, err error) {
@@ -28,7 +28,7 @@ func must(t *testing.T, err error) {
 
 func TestTheWebhookIsToldOnceOfEachTopicThroughAnOutageAndANewLeader(t *testing.T) {
 	ctx := natstest.Context(t)
-	b, err := bus.Setup(ctx, natstest.Start(t).Connect(), bus.Options{})
+	b, err := conn.Setup(ctx, natstest.Start(t).Connect(), conn.Options{})
 	must(t, err)
 	heard, answers := make(chan string, 10), make(chan int, 2)
 	answers <- http.StatusTooManyRequests

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/refit-k8s/refit/internal/cluster"
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // watched is the kubelet version of each node, as far as the watch has told the core.

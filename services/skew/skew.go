@@ -9,12 +9,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/bus"
-	"github.com/refit-k8s/refit/internal/cluster"
-	"github.com/refit-k8s/refit/internal/core/skew"
-	"github.com/refit-k8s/refit/internal/fleet"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
+	"github.com/refit-k8s/refit/services/skew/core"
 )
 
 // pollEvery is how often each API server is asked for its version.
@@ -29,15 +29,15 @@ type Options struct {
 }
 
 // Run runs the service until the context ends.
-func Run(ctx context.Context, env service.Env, options Options) {
-	service.Run(ctx, env, service.Service{
-		Role:  skew.Role,
+func Run(ctx context.Context, env leader.Env, options Options) {
+	leader.Run(ctx, env, leader.Service{
+		Role:  core.Role,
 		Reads: []string{"refit.status.*.kubelet", "refit.cluster.status"},
-		Start: func(ctx context.Context, t *service.Term) error { return start(ctx, t, env, options) },
+		Start: func(ctx context.Context, t *leader.Term) error { return start(ctx, t, env, options) },
 	})
 }
 
-func start(ctx context.Context, t *service.Term, env service.Env, options Options) error {
+func start(ctx context.Context, t *leader.Term, env leader.Env, options Options) error {
 	watch, err := startStandIn(ctx, t, env.Kube, options.Silence)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func start(ctx context.Context, t *service.Term, env service.Env, options Option
 	if err != nil {
 		return err
 	}
-	platform.Policy = new(fleet.PolicyFor(cluster.New(cluster.Change{Platform: new(*platform)}), options.Policy))
+	platform.Policy = new(skew.PolicyFor(cluster.New(cluster.Change{Platform: new(*platform)}), options.Policy))
 	t.Put(cluster.Change{Platform: platform})
 	if env.Embedded {
 		return nil // it runs no upgrade, and its machine may have no way to each API server
@@ -71,7 +71,7 @@ func start(ctx context.Context, t *service.Term, env service.Env, options Option
 	}
 	poll()
 	t.Group.Go(func() error {
-		for bus.Sleep(ctx, pollEvery) == nil {
+		for conn.Sleep(ctx, pollEvery) == nil {
 			poll()
 		}
 		return ctx.Err()

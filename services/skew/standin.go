@@ -7,17 +7,17 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/refit-k8s/refit/agent/status"
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/core/skew"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/reporter"
-	"github.com/refit-k8s/refit/internal/service"
+	"github.com/refit-k8s/refit/internal/runtime/leader"
+	"github.com/refit-k8s/refit/services/skew/core"
 )
 
 // standIn reports for the nodes whose agents are absent or silent, and hands back when they speak.
 type standIn struct {
-	*reporter.Reporter
-	term    *service.Term
+	*status.Reporter
+	term    *leader.Term
 	client  *kube.Client
 	silence time.Duration
 	review  chan struct{}
@@ -36,9 +36,9 @@ type presence struct {
 	probe bool
 }
 
-func startStandIn(ctx context.Context, t *service.Term, client *kube.Client, silence time.Duration) (*standIn, error) {
+func startStandIn(ctx context.Context, t *leader.Term, client *kube.Client, silence time.Duration) (*standIn, error) {
 	s := &standIn{term: t, client: client, silence: silence, review: make(chan struct{}, 1), nodes: map[string]*presence{}}
-	s.Reporter = &reporter.Reporter{Log: t.Log, Source: skew.Name, Noticed: func(node string, gone bool) {
+	s.Reporter = &status.Reporter{Log: t.Log, Source: core.Name, Noticed: func(node string, gone bool) {
 		s.change(node, func(p *presence) bool { p.exists = !gone; return true })
 	}}
 	t.Heard = s.heard
@@ -135,7 +135,7 @@ func (s *standIn) settle(ctx context.Context) error {
 		})
 	}
 	for _, node := range probes {
-		e := events.New(skew.Name, &events.Command{
+		e := events.New(core.Name, &events.Command{
 			ID: events.NewID(), Kind: events.CommandProbe, Log: s.term.ID(), Expires: time.Now().Add(time.Minute).UTC(), Reason: "its own report is missing",
 		})
 		e.Node = node

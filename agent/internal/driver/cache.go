@@ -1,0 +1,115 @@
+//go:build unix
+
+package driver
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/refit-k8s/refit/agent/internal/host"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// This file keeps a version's downloaded packages sound. Neither apt nor dnf syncs what it downloads, and
+// apt trusts a cached package that has the right size, so a power cut could have it install zeros.
+
+// sumsFile holds the SHA-256 of each downloaded file, by its path in the version's folder.
+const sumsFile = "sums.json"
+
+func (p packages) download(ctx context.Context, v version.Version, names []string) error {
+	text, err := p.repository(v)
+	if err != nil {
+		return err
+	}
+	if !p.checkCache(v) {
+		if err := os.RemoveAll(p.host.Path(p.staged(v))); err != nil {
+			return err
+		}
+	}
+	source := p.host.Path(p.staged(v, "sources", filepath.Base(p.file())))
+	if err := host.Write(source, 0o600, excludeLine.ReplaceAllString(text, "")); err != nil {
+		return err
+	}
+	if err := p.tool().download(ctx, v, names); err != nil {
+		return fmt.Errorf("%s cannot be obtained: %w", v, p.explainDownload(v, err))
+	}
+	if name := p.firstMissing(v, names); name != "" {
+		return fmt.Errorf("%s cannot be obtained: the package manager left no package of %s in %s", v, name, p.staged(v))
+	}
+	return p.sealCache(v)
+}
+
+func (p packages) explainDownload(v version.Version, err error) error {
+	if explained := p.explain(v, err); !errors.Is(err, explained) {
+		return explained
+	}
+	return fmt.Errorf("check the version, and the repository in %s: %w", p.file(), err)
+}
+
+func (p packages) isStaged(v version.Version, names []string) bool {
+	return p.checkCache(v) && p.firstMissing(v, names) == ""
+}
+
+func (p packages) firstMissing(v version.Version, names []string) string {
+	archives := p.tool().archives(v)
+	if at := slices.IndexFunc(names, func(name string) bool { return archives[name] == "" }); at >= 0 {
+		return names[at]
+	}
+	return ""
+}
+
+// matching returns the files in a version's folder that match any of the patterns, as this process sees them.
+func (p packages) matching(v version.Version, patterns ...string) (files []string) {
+	folder := p.host.Path(p.staged(v))
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(os.DirFS(folder), pattern) // the patterns are constants
+		for _, name := range names {
+			files = append(files, filepath.Join(folder, name))
+		}
+	}
+	return files
+}
+
+// sealCache puts the downloads on the disk, and then notes their checksums.
+func (p packages) sealCache(v version.Version) error {
+	folder, sums := p.host.Path(p.staged(v)), map[string]string{}
+	for _, file := range p.matching(v, p.tool().cached()...) {
+		// SyncDir syncs a file just as well.
+		if err := errors.Join(host.SyncDir(file), host.SyncDir(filepath.Dir(file))); err != nil {
+			return err
+		}
+		sums[file[len(folder)+1:]] = host.Sum(file)
+	}
+	text, err := json.Marshal(sums)
+	if err != nil {
+		return err
+	}
+	return host.Write(filepath.Join(folder, sumsFile), 0o600, string(text))
+}
+
+// checkCache reports whether all that was noted is unchanged. It removes what a download that did not end has added.
+func (p packages) checkCache(v version.Version) bool {
+	folder := p.host.Path(p.staged(v))
+	var sums map[string]string
+	if text, err := os.ReadFile(filepath.Join(folder, sumsFile)); err != nil || json.Unmarshal(text, &sums) != nil {
+		return false
+	}
+	for name, sum := range sums {
+		if host.Sum(filepath.Join(folder, name)) != sum {
+			p.say(p.staged(v, name) + " has changed since it was downloaded")
+			return false
+		}
+	}
+	for _, file := range p.matching(v, p.tool().cached()...) {
+		if sums[file[len(folder)+1:]] == "" && os.Remove(file) != nil {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,183 @@
+//go:build unix
+
+package driver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/refit-k8s/refit/agent/internal/host"
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// FindVersions is the kind of job that lists the patches of the minor in its Version. It writes only in its
+// StateDir, where it leaves the answer in OfferFile.
+const FindVersions events.CommandKind = "find-versions"
+
+const (
+	OfferFile = "offer.json"
+)
+
+const (
+	findTime   = 6 * time.Minute
+	maxChannel = 1 << 20
+	// maxOffered keeps an answer small. The newest are kept.
+	maxOffered = 100
+)
+
+// channelServers redirect from a minor's name to its newest release. They are asked when source is the project's own.
+var channelServers = map[string]string{
+	"https://github.com/k3s-io/k3s/releases/download":   "https://update.k3s.io/v1-release/channels",
+	"https://github.com/rancher/rke2/releases/download": "https://update.rke2.io/v1-release/channels",
+}
+
+var (
+	prerelease = regexp.MustCompile(`(?i)[-~](alpha|beta|rc)`)
+	password   = regexp.MustCompile(`://[^/\s]*@`)
+)
+
+func (j Job) find(ctx context.Context, h host.Host) error {
+	minor, err := version.Parse(j.Version)
+	if err := cmp.Or(err, h.Check()); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, findTime)
+	defer cancel()
+	h.BinDir = j.Driver.Settings.BinDir
+	w := &work{Settings: j.Driver.Settings, job: j, target: minor, host: h, out: io.Discard}
+	offer, err := w.offer(ctx)
+	if err != nil {
+		return errors.New(password.ReplaceAllString(err.Error(), "://"))
+	}
+	text, err := json.Marshal(offer)
+	return cmp.Or(err, host.Write(h.Path(w.state(OfferFile)), 0o600, string(text)))
+}
+
+func (w *work) offer(ctx context.Context) (offer cluster.Offer, err error) {
+	var found []string
+	var where string
+	p, names := packages{w}, (&bundle{work: w, name: w.job.Driver.Name}).rpms(ctx)
+	if w.Install == byApt || w.Install == byDnf {
+		names = p.packaged([]string{"kubeadm", "kubelet", "kubectl"})
+	}
+	switch {
+	case names != nil:
+		found, err = p.available(ctx, names)
+		where = "the repository in " + p.file()
+	case w.Source == "":
+		err = w.checkSource()
+	case filepath.IsAbs(w.Source):
+		found, err = w.inFolder()
+		where = w.Source
+	case isURL(w.Source, "http"):
+		found, where = w.inChecksums(), "checksums, which a plain http source needs,"
+	default:
+		found, err = w.inChannel(ctx)
+		where, offer.AndOlder = "the release channel", true
+	}
+	if err != nil {
+		return offer, err
+	}
+	for _, text := range found {
+		if exact, err := w.job.Driver.Target(text); err == nil && version.Read(exact).Reached(w.target) && !prerelease.MatchString(exact) {
+			offer.Versions = append(offer.Versions, exact)
+		}
+	}
+	if len(offer.Versions) == 0 {
+		return offer, fmt.Errorf("%s has no release of %s for %s: check the version, or add the release there",
+			where, w.target, runtime.GOARCH)
+	}
+	slices.SortFunc(offer.Versions, func(a, b string) int {
+		return cmp.Or(version.Compare(version.Read(b), version.Read(a)), cmp.Compare(a, b))
+	})
+	offer.Versions = slices.Compact(offer.Versions)
+	offer.Versions = offer.Versions[:min(len(offer.Versions), maxOffered)]
+	return offer, nil
+}
+
+// complete keeps the releases, by their folders' names, of which the source has every program that this host needs.
+func (w *work) complete(folders []string, has func(file string) bool) []string {
+	return slices.DeleteFunc(folders, func(folder string) bool {
+		if name := w.job.Driver.Name; name != Kubeadm {
+			release := *w
+			release.target = version.Read(folder)
+			return !has((&bundle{work: &release, name: name}).artifact(runtime.GOARCH).file)
+		}
+		programs := path.Join(folder, "bin", "linux", runtime.GOARCH)
+		return !strings.HasPrefix(folder, "v") || !has(programs+"/kubeadm") || !has(programs+"/kubelet")
+	})
+}
+
+func (w *work) inFolder() ([]string, error) {
+	entries, err := os.ReadDir(w.host.Path(w.Source))
+	if err != nil {
+		return nil, fmt.Errorf("%w: check source in the agent's configuration", err)
+	}
+	var folders []string
+	for _, entry := range entries {
+		folders = append(folders, entry.Name())
+	}
+	return w.complete(folders, func(file string) bool { return w.host.Has(path.Join(w.Source, file)) }), nil
+}
+
+func (w *work) inChecksums() []string {
+	var folders []string
+	for file := range maps.Keys(w.Checksums) {
+		folder, _, _ := strings.Cut(file, "/")
+		folders = append(folders, folder)
+	}
+	return w.complete(folders, func(file string) bool { return w.Checksums[file] != "" })
+}
+
+// inChannel returns the minor's newest release: from the project's channel server, or from a file like Kubernetes' own stable-1.34.txt.
+func (w *work) inChannel(ctx context.Context) ([]string, error) {
+	if server := channelServers[strings.TrimRight(w.Source, "/")]; server != "" {
+		newest, err := redirectOf(ctx, fmt.Sprintf("%s/v%s", server, w.target))
+		if err != nil {
+			return nil, fmt.Errorf("%w: check the version and the host's way there, or list versions in the agent's configuration", err)
+		}
+		return []string{newest}, nil
+	}
+	var text strings.Builder
+	file := fmt.Sprintf("stable-%s.txt", w.target)
+	if err := w.read(ctx, file, maxChannel, &text); err != nil {
+		return nil, fmt.Errorf("%w; a mirror needs %s, with the newest patch in it", err, file)
+	}
+	return []string{strings.TrimSpace(strings.TrimPrefix(text.String(), "\ufeff"))}, nil
+}
+
+// redirectOf returns the last part of the address to which a server redirects.
+func redirectOf(ctx context.Context, address string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return "", err
+	}
+	client := *http.DefaultClient
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	response, err := client.Do(request)
+	if err != nil {
+		return "", err
+	}
+	_ = response.Body.Close()
+	to, err := response.Location()
+	if err != nil {
+		return "", fmt.Errorf("%s answers %s, and names no release", address, response.Status)
+	}
+	return path.Base(to.Path), nil
+}

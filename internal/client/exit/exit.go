@@ -1,0 +1,113 @@
+// Package exit decides a command's exit status from where its rollout stands. It does no I/O,
+// so the simulation judges the same decisions that the CLI makes.
+//
+// Only [Done] is zero, and it means that the command's promise holds for every node that the command named.
+package exit
+
+import (
+	"slices"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/history/status"
+)
+
+// Status is a process's exit status.
+type Status int
+
+// The exit statuses.
+const (
+	Done   Status = 0
+	Failed Status = 1
+	Usage  Status = 2
+	// Blocked means that the request was refused, timed out, or waits for an operator.
+	Blocked Status = 3
+	// Partial means that some of the nodes that were asked for are not done, though nothing failed.
+	Partial Status = 4
+	// Unknown means that Refit cannot tell: the rollout is still going on, or a plan rests on something that is not modelled.
+	Unknown Status = 5
+)
+
+// Of returns the status of a command that started or followed a rollout, and stops following it now.
+// The rollout's first step lists the nodes of a drain or a maintenance, whether they were named or selected.
+func Of(r *status.Rollout) Status {
+	switch {
+	case r.Result != nil:
+		return ofResult(r)
+	case r.Pause != nil && r.Pause.Outcome != "":
+		return ofOutcome(r.Pause.Outcome)
+	case !Idle(r):
+		return Unknown
+	case !r.AwaitsRelease():
+		return Blocked
+	case slices.ContainsFunc(r.Nodes, func(n *status.Node) bool { return n.Phase == events.PhaseFailed }):
+		return Failed
+	case Unfinished(r) > 0:
+		return Partial
+	}
+	return Done
+}
+
+// OfRelease returns the status of refit release for one node of an open rollout, whatever the rollout's other nodes do.
+func OfRelease(r *status.Rollout, node string) Status {
+	switch n := r.Node(node); {
+	case n == nil:
+		return Failed
+	case n.Phase == events.PhaseRecovering && n.Outcome == events.Partial: // it is back in service at its old version
+		return Partial
+	case n.Phase == events.PhaseRecovering || n.Phase == events.PhaseReturned:
+		return Done
+	case n.Phase == events.PhaseFailed || !n.InHand() || r.Result != nil:
+		return Failed
+	case Idle(r):
+		return Blocked
+	}
+	return Unknown
+}
+
+// Idle reports whether an open rollout can do nothing until an operator acts. A wait with a deadline, as for a window, ends by itself.
+func Idle(r *status.Rollout) bool {
+	return r.Result == nil && r.Waiting != nil && r.Waiting.Idle && r.Waiting.Deadline.IsZero()
+}
+
+// Unfinished counts the nodes of a drain or a maintenance that are not done. One that is drained for manual work is done.
+func Unfinished(r *status.Rollout) int {
+	if r.Step == nil {
+		return len(r.Spec.Nodes)
+	}
+	left := len(r.Step.Nodes) + r.Step.MoreNodes
+	for _, n := range r.Nodes {
+		drained := r.Spec.Kind == events.KindDrain && n.Phase == events.PhaseHandedOver && n.Drained
+		manual := r.AwaitsRelease() && n.Phase == events.PhaseWorking && n.Operator
+		if drained || manual || n.Phase == events.PhaseReturned || n.Outcome == events.Succeeded {
+			left--
+		}
+	}
+	return left
+}
+
+func ofResult(r *status.Rollout) Status {
+	switch outcome := r.Result.Outcome; {
+	case outcome == events.Partial && r.Result.OnlyUnselected:
+		return Done
+	case outcome == events.Succeeded && r.Spec.Kind != events.KindUpgrade && Unfinished(r) > 0:
+		return Partial
+	default:
+		return ofOutcome(outcome)
+	}
+}
+
+func ofOutcome(outcome events.Outcome) Status {
+	switch outcome {
+	case events.Succeeded:
+		return Done
+	case events.Partial:
+		return Partial
+	case events.Failed, events.Aborted:
+		return Failed
+	case events.Invalid:
+		return Usage
+	case events.Refused, events.TimedOut:
+		return Blocked
+	}
+	return Unknown
+}

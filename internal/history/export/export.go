@@ -1,0 +1,91 @@
+// Package export is one rollout's whole record: read from the streams, written as a file of JSON lines, and read back.
+// Every way streams, since the record of a large rollout runs to gigabytes.
+package export
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/runtime/journal"
+)
+
+// Format is the version of the file that this release writes, and the newest that it reads.
+const Format = 1
+
+// Services are those that keep journals.
+var Services = []string{"orchestrator", "drain", "skew"}
+
+// Header is a file's first line.
+type Header struct {
+	Format  int    `json:"refitLog"`
+	Rollout string `json:"rollout"`
+	Log     string `json:"log"`
+	// Release is that of the program that wrote the file.
+	Release string `json:"release,omitempty"`
+}
+
+// Record is an event, or an entry of a service's journal.
+type Record struct {
+	// At is when NATS stored it. Senders' own clocks may differ.
+	At      time.Time      `json:"at"`
+	Event   *events.Event  `json:"event,omitempty"`
+	Service string         `json:"service,omitempty"`
+	Entry   *journal.Entry `json:"entry,omitempty"`
+
+	// stored is the message as NATS has it, with any fields that this release does not know.
+	stored []byte
+}
+
+// line is any line of a file but the first.
+type line struct {
+	// N counts the lines from 1, so that one that is lost or repeated shows.
+	N int `json:"n"`
+	Record
+	// End closes the file, so that one that was cut off can be told from a whole one.
+	End     bool     `json:"end,omitempty"`
+	Dropped []string `json:"dropped,omitempty"`
+}
+
+// Archive is a record that is small enough to hold.
+type Archive struct {
+	Rollout  string
+	Events   []events.Event
+	Journals map[string][]journal.Entry
+}
+
+// Add takes in the next record.
+func (a *Archive) Add(r Record) error {
+	if a.Journals == nil {
+		a.Journals = map[string][]journal.Entry{}
+	}
+	if r.Event != nil {
+		a.Events = append(a.Events, *r.Event)
+	} else if r.Entry != nil {
+		a.Journals[r.Service] = append(a.Journals[r.Service], *r.Entry)
+	}
+	return nil
+}
+
+// Gather reads a rollout's record from the streams.
+func Gather(ctx context.Context, b *conn.Bus, r conn.Rollout) (*Archive, error) {
+	a := &Archive{Rollout: r.ID}
+	return a, NewSource(r, "*").Stored(ctx, b.JS, a.Add)
+}
+
+// Load reads a file, which must be whole.
+func Load(file io.Reader) (*Archive, error) {
+	r, err := Open(file)
+	if err != nil {
+		return nil, err
+	}
+	a := &Archive{Rollout: r.Rollout}
+	if err = r.Each(a.Add); err == nil && !r.Whole() {
+		err = errors.New(strings.Join(r.Notes(), " "))
+	}
+	return a, err
+}

@@ -1,0 +1,163 @@
+// Package invariant verifies Refit's nine invariants over a timeline of plain facts.
+//
+// The facts come from a rollout's journals ([CheckLog]), or from what the API
+// server and the hosts saw. The judgements share no code with the cores that
+// they judge, so that one mistake is not made twice.
+package invariant
+
+import (
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// Source says where a timeline's facts come from.
+type Source int
+
+// The sources.
+const (
+	// FromJournal is one core's own view, so a decision must agree with it exactly.
+	FromJournal Source = iota
+	// FromCluster is the truth, which Refit learns a moment late.
+	FromCluster
+)
+
+// Moment is a fact, and when it became true.
+type Moment struct {
+	Time time.Time
+	Fact Fact
+}
+
+// Fact is one of this file's types.
+type Fact interface{ apply(*checker) }
+
+// Observed is a node, pod or workload as it now stands.
+type Observed struct{ cluster.Change }
+
+// Runs is what runs on a node beside its kubelet, which the node itself shows.
+type Runs struct {
+	Node string
+	// Versions are by component. One that cannot be observed is empty.
+	Versions map[string]string
+	// Expect is as in [events.Driver].
+	Expect map[string]map[string]string
+}
+
+// Serves gives the API servers' versions, by node or address. While there are any, they overrule those in [Runs].
+type Serves struct{ Versions map[string]string }
+
+// EtcdHealth is the health of a node's etcd member.
+type EtcdHealth struct {
+	Node    string
+	Healthy bool
+}
+
+// Heartbeat is a kubelet's renewal of its Lease.
+type Heartbeat struct {
+	Node    string
+	Renewed time.Time
+}
+
+// Asked is what the operator asked of a rollout.
+type Asked struct {
+	Rollout string
+	Spec    events.Spec
+}
+
+// Forced is the operator's word to delete one pod.
+type Forced struct{ UID string }
+
+// Released is the operator's word that their own work on a node is over.
+type Released struct{ Node string }
+
+// GivenUp is the user's word to go on without a node.
+type GivenUp struct{ Node string }
+
+// Taken says that a rollout takes a node in hand.
+type Taken struct {
+	Rollout, Node string
+	// InPlace says that the node is to stay in service.
+	InPlace bool
+}
+
+// Dropped says that a rollout no longer has a node in hand.
+type Dropped struct {
+	Rollout, Node string
+	HandedOver    bool
+}
+
+// HoldWritten is Refit's write to a node. It comes before the [Observed] that shows it.
+type HoldWritten struct {
+	Node     string
+	From, To cluster.Hold
+}
+
+// ScaleWritten is Refit's write to a Deployment.
+type ScaleWritten struct {
+	Deployment string
+	From, To   cluster.Scale
+}
+
+// Removed is Refit's request to evict or delete a pod.
+type Removed struct {
+	Node, Pod string
+	// UID is the request's precondition.
+	UID      string
+	Outright bool
+}
+
+// Drained says whether a node's latest drain is complete.
+type Drained struct {
+	Node     string
+	Complete bool
+}
+
+// Emptied is the claim that a node is empty, with the pods that a fresh listing showed on it.
+type Emptied struct {
+	Rollout, Node string
+	Pods          []string
+	// Objects are those pods as the API server has them. An agent's listing has none.
+	Objects []*cluster.Pod
+	// Listed says that there was such a listing.
+	Listed bool
+}
+
+// Began is a command going out, in a journal, or a host starting on it.
+type Began struct {
+	Node    string
+	Command events.Command
+	// Hook says that the command is no part of the node's work, and Combined that it moves control plane and kubelet at once.
+	Hook, Combined bool
+	// Leader is the epoch of the leader in office, where that is known.
+	Leader uint64
+}
+
+// Ended is a command's result.
+type Ended struct {
+	Node, Command string
+	Status        events.CommandStatus
+	// Finished is the moment after which the kubelet must show a heartbeat.
+	Finished time.Time
+}
+
+// Claimed is the version that Refit says the cluster has.
+type Claimed struct{ Status events.ClusterStatus }
+
+// NodeWaits is what Refit says a node waits for.
+type NodeWaits struct {
+	Node string
+	events.NodeChanged
+}
+
+// RolloutWaits is what Refit says a rollout waits for.
+type RolloutWaits struct {
+	Rollout string
+	events.RolloutWaiting
+}
+
+// Finished ends a rollout. Nothing of its own may be left on the nodes.
+type Finished struct{ Rollout string }
+
+// Settled says that the workloads are as a finished rollout left them.
+type Settled struct{ Rollout string }

@@ -1,0 +1,192 @@
+package invariant
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// work is what has been done to a node since it was last verified.
+type work struct {
+	out map[string]outstanding
+	// begun says that some command was not refused.
+	begun bool
+	// The versions to show. oldKubelet will do as well once the operator has released the node.
+	kubelet, controlPlane, oldKubelet version.Version
+	released                          bool
+	oldBoot                           string
+	since                             time.Time
+	// components ran when the work began, and must be seen again.
+	components []string
+	// proven stays set, since a node may fall over between its verification and the write that returns it.
+	proven bool
+	// orphaned says that the Node was deleted while the work was unverified.
+	orphaned bool
+}
+
+type outstanding struct {
+	Began
+	boot string
+	sent time.Time
+}
+
+func (c *checker) workOn(name string) *work {
+	n := c.node(name)
+	if n.work == nil {
+		n.work = &work{out: map[string]outstanding{}, oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
+	}
+	return n.work
+}
+
+func (c *checker) beginWork(f Began) {
+	w := c.workOn(f.Node)
+	w.out[f.Command.ID], w.proven = outstanding{f, c.state.Nodes[f.Node].BootID, c.now}, false
+	if w.components == nil {
+		w.components = sortedKeys(c.versionsOn(f.Node))
+	}
+}
+
+func (c *checker) endWork(f Ended) {
+	w := c.node(f.Node).work
+	if w == nil {
+		return
+	}
+	cmd, isOut := w.out[f.Command]
+	delete(w.out, f.Command)
+	if isOut && f.Status != events.CommandRefused {
+		w.expect(cmd, f)
+		// An agent runs one command at a time, so one that it never answered is over too.
+		maps.DeleteFunc(w.out, func(_ string, earlier outstanding) bool {
+			return cmd.Command.Kind.ForAgent() && earlier.Command.Kind.ForAgent() && earlier.sent.Before(cmd.sent)
+		})
+	}
+	c.review(f.Node)
+}
+
+func (w *work) expect(cmd outstanding, result Ended) {
+	w.begun, w.since = true, result.Finished
+	switch target := version.Read(cmd.Command.Version); cmd.Command.Kind {
+	case events.CommandUpgradeKubelet, events.CommandRollBackKubelet:
+		w.kubelet = target
+	case events.CommandUpgradeControlPlane:
+		if w.controlPlane = target; cmd.Combined {
+			w.kubelet = target
+		}
+	case events.CommandReboot:
+		if w.oldBoot = cmd.boot; result.Status == events.CommandFailed {
+			w.oldBoot = ""
+		}
+	}
+}
+
+// endOperatorsWork ends what only the operator can know to be over.
+func (w *work) endOperatorsWork(now time.Time) {
+	before := len(w.out)
+	maps.DeleteFunc(w.out, func(_ string, cmd outstanding) bool { return !cmd.Command.Kind.ForAgent() })
+	if len(w.out) < before {
+		w.begun, w.since = true, now
+	}
+}
+
+func (f Released) apply(c *checker) {
+	if w := c.node(f.Node).work; w != nil {
+		w.endOperatorsWork(c.now)
+		w.released, w.oldBoot = true, ""
+		c.review(f.Node)
+	}
+}
+
+// adoptWork starts from the mark that an earlier run left, which names no version.
+func (c *checker) adoptWork(name string) {
+	mark, w := c.state.Nodes[name].Hold.Mark, c.workOn(name)
+	w.endOperatorsWork(c.now)
+	for id, cmd := range w.out {
+		cmd.Command.Version = ""
+		w.out[id] = cmd
+	}
+	*w = work{out: w.out, begun: mark.Work, oldBoot: mark.Rebooted, since: cmp.Or(w.since, c.now), oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
+	// The node's clock may be behind this one. Its next heartbeat will do all the same.
+	if last := c.node(name).heartbeat; !last.IsZero() && last.Before(w.since) {
+		w.since = last
+	}
+}
+
+func (c *checker) review(name string) {
+	if n := c.nodes[name]; n != nil && n.work != nil && n.work.begun && !n.work.proven && c.state.Nodes[name] != nil {
+		n.work.proven = c.unproven(name, n.work) == ""
+	}
+}
+
+func (c *checker) judgeReturn(f HoldWritten) {
+	n := c.node(f.Node)
+	returns := (f.From.Cordoned && !f.To.Cordoned) || (f.From.Mark.Work && !f.To.Mark.Work)
+	if !returns || c.state.Nodes[f.Node] == nil {
+		return
+	}
+	switch w := n.work; {
+	case w == nil && f.From.Mark.Work:
+		c.judge(NoEarlyReturn, f.Node, "returned with its work begun, by a rollout that never took it in hand")
+	case w == nil, !w.begun && len(w.out) == 0:
+	case w.proven:
+		n.back = true
+		c.judge(NoEarlyReturn, f.Node)
+	default:
+		c.judge(NoEarlyReturn, f.Node, "returned while "+c.unproven(f.Node, w))
+	}
+}
+
+func (c *checker) unproven(name string, w *work) string {
+	switch n := c.state.Nodes[name]; {
+	case len(w.out) > 0:
+		cmd := w.out[sortedKeys(w.out)[0]].Command
+		return fmt.Sprintf("command %s (%s) was outstanding", cmd.ID, cmd.Kind)
+	case !n.Ready:
+		return "it was not Ready"
+	case w.oldBoot != "" && (n.BootID == w.oldBoot || n.BootID == ""):
+		return "it showed no new boot id since its reboot"
+	case !c.node(name).heartbeat.After(w.since):
+		return cmp.Or(c.shortfall(name, w), "it had sent no heartbeat since the work")
+	}
+	return c.shortfall(name, w)
+}
+
+func (c *checker) shortfall(name string, w *work) string {
+	versions := c.versionsOn(name)
+	for _, component := range w.components {
+		if _, back := versions[component]; !back && component != events.KubeProxy {
+			return component + " had not come back"
+		}
+	}
+	for _, component := range sortedKeys(versions) {
+		runs, target := version.Read(versions[component]), w.controlPlane
+		if component == events.Kubelet {
+			target = w.kubelet
+		}
+		restored := component == events.Kubelet && w.released && runs.Reached(w.oldKubelet)
+		if want := c.expected(name, component, target); want.Known() && !runs.Reached(want) && !restored && component != events.KubeProxy {
+			return fmt.Sprintf("%s ran %s, not %s", component, runs, want)
+		}
+	}
+	return ""
+}
+
+// expected returns what a target expects of a node's component, or the unknown version if nothing.
+func (c *checker) expected(name, component string, target version.Version) version.Version {
+	expect := c.node(name).runs.Expect
+	for _, key := range sortedKeys(expect) {
+		if own, stated := expect[key][component]; stated && target.Reached(version.Read(key)) {
+			return version.Read(own)
+		}
+	}
+	switch component {
+	case events.Etcd:
+		return version.Version{}
+	case events.Kubelet:
+		return target
+	}
+	return target.Release()
+}

@@ -1,0 +1,172 @@
+// Package retention drops finished rollouts from the log, each as a whole. The streams' own
+// limits could not: they would also take the start of a rollout that is still open.
+package retention
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/history/export"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/nats/stream"
+	"github.com/refit-k8s/refit/internal/runtime/journal"
+)
+
+// Policy bounds the finished rollouts that are kept. The oldest go first.
+type Policy struct {
+	// Age is how long one is kept after its end.
+	Age      time.Duration
+	Rollouts int
+	// Bytes bounds the streams as a whole. The latest finished rollout is kept whatever its size.
+	Bytes uint64
+}
+
+// Default is the policy of a Refit that is given no other.
+var Default = Policy{Age: 90 * 24 * time.Hour, Rollouts: 1000, Bytes: 4 << 30}
+
+// Keep prunes now, after each rollout and every hour, until the context ends.
+func (p Policy) Keep(ctx context.Context, b *conn.Bus) {
+	ended := make(chan *nats.Msg, 1)
+	if subscription, err := b.Conn.Subscribe("refit.log.*._.rollout.finished", func(m *nats.Msg) {
+		select {
+		case ended <- m:
+		default:
+		}
+	}); err == nil {
+		defer func() { _ = subscription.Unsubscribe() }()
+	}
+	for {
+		if err := p.Prune(ctx, b); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("old rollouts could not be dropped from the log")
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ended:
+		case <-time.After(time.Hour):
+		}
+	}
+}
+
+// Prune drops what the policy does not keep. A rollout stays until every service has closed its journal of it.
+func (p Policy) Prune(ctx context.Context, b *conn.Bus) error {
+	// The journals are listed first: one whose rollout is not in the later list has outlived it.
+	journaled, err := journals(ctx, b)
+	if err != nil {
+		return err
+	}
+	all, err := b.Rollouts(ctx)
+	if err != nil {
+		return err
+	}
+	ended := slices.DeleteFunc(slices.Clone(all), func(r conn.Rollout) bool { return !r.Finished })
+	finished := len(ended)
+	horizon, keeping, tooLarge := time.Now().Add(-p.Age), false, true
+	for at, r := range all {
+		closed, listed := journaled[r.ID]
+		delete(journaled, r.ID)
+		drop := r.Finished && (closed || !listed)
+		if drop && finished <= p.Rollouts && time.Since(r.Ended) < p.Age {
+			if tooLarge {
+				size, err := sizeOf(ctx, b)
+				if tooLarge = size > p.Bytes; err != nil {
+					return err
+				}
+			}
+			drop = tooLarge && r.ID != ended[len(ended)-1].ID
+		}
+		switch {
+		case drop:
+			if err := dropRollout(ctx, b, r.ID); err != nil {
+				return err
+			}
+			if finished--; !keeping && at+1 < len(all) {
+				horizon = all[at+1].Began
+			}
+		case !keeping && r.Began.Before(horizon):
+			horizon = r.Began
+		}
+		keeping = keeping || !drop
+	}
+	for orphan, closed := range journaled {
+		if closed {
+			err = errors.Join(err, dropRollout(ctx, b, orphan))
+		}
+	}
+	// A command's and a result's subjects name no rollout, so they go by time.
+	return errors.Join(err, dropBefore(ctx, b, events.StreamLog, horizon, "refit.command.>", "refit.log._.>"), dropBefore(ctx, b, events.StreamResults, horizon, "refit.result.>"))
+}
+
+// journals says, of each rollout that has any, whether all its journals are closed.
+func journals(ctx context.Context, b *conn.Bus) (map[string]bool, error) {
+	all := map[string]bool{}
+	for _, service := range export.Services {
+		own, err := journal.List(ctx, b.JS, service)
+		if err != nil {
+			return nil, err
+		}
+		for rollout, closed := range own {
+			others, listed := all[rollout]
+			all[rollout] = closed && (others || !listed)
+		}
+	}
+	return all, nil
+}
+
+func sizeOf(ctx context.Context, b *conn.Bus) (total uint64, _ error) {
+	streams := b.JS.ListStreams(ctx, jetstream.WithStreamListSubject("refit.>"))
+	for info := range streams.Info() {
+		total += info.State.Bytes
+	}
+	return total, streams.Err()
+}
+
+// dropRollout takes the events first. A service that met them without its closed journal would take them for new.
+func dropRollout(ctx context.Context, b *conn.Bus, id string) error {
+	if err := purge(ctx, b, events.StreamLog, jetstream.WithPurgeSubject("refit.log."+id+".>")); err != nil {
+		return err
+	}
+	return purge(ctx, b, events.StreamJournal, jetstream.WithPurgeSubject(journal.Subject("*", id)))
+}
+
+var errFound = errors.New("found")
+
+func dropBefore(ctx context.Context, b *conn.Bus, source string, horizon time.Time, subjects ...string) error {
+	info, err := b.JS.Stream(ctx, source)
+	if err != nil {
+		return err
+	}
+	state := info.CachedInfo().State
+	if state.Msgs == 0 || !state.FirstTime.Before(horizon) {
+		return nil
+	}
+	first := state.LastSeq + 1
+	err = stream.Stored(ctx, b.JS, stream.Selection{Stream: source, Since: horizon}, func(m stream.Message) error {
+		first = min(first, m.Sequence)
+		return errFound
+	})
+	if errors.Is(err, errFound) {
+		err = nil
+	}
+	for _, subject := range subjects {
+		if err == nil {
+			err = purge(ctx, b, source, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(first))
+		}
+	}
+	return err
+}
+
+func purge(ctx context.Context, b *conn.Bus, name string, options ...jetstream.StreamPurgeOpt) error {
+	stream, err := b.JS.Stream(ctx, name)
+	if err != nil {
+		return err
+	}
+	return stream.Purge(ctx, options...)
+}

@@ -1,0 +1,89 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/refit-k8s/refit/events"
+)
+
+// Kind sorts notices by who needs them.
+type Kind string
+
+// The kinds of notice. All but the first are for a person to be told of.
+const (
+	Routine Kind = "routine"
+	Started Kind = "started"
+	Blocked Kind = "blocked"
+	Failed  Kind = "failed"
+	Done    Kind = "done"
+)
+
+// Notice is an event as it is told outside the log: on its node, or to a webhook. It holds none of a host's output.
+type Notice struct {
+	Kind Kind
+	// Reason is one word in upper camel case.
+	Reason, Text string
+	// Topic is the same for the notices of a rollout that need telling only once.
+	Topic string
+}
+
+// Stuck reports whether a rollout's reason to wait is one that seldom passes unless someone acts.
+func Stuck(reason string) bool {
+	return slices.Contains([]string{"Unavailable", "QuorumAtRisk", "AgentSilent", "NotRunnable", "Downgrade"}, reason)
+}
+
+// NoticeOf returns an event's notice, if it is worth one.
+func NoticeOf(e events.Event) (n Notice, worth bool) {
+	switch data := e.Data.(type) {
+	case *events.RolloutStarted:
+		n = Notice{Kind: Started, Reason: "Started", Text: fmt.Sprintf("%s, with at most %d node(s) unavailable", strings.TrimSpace(string(data.Spec.Kind)+" "+data.Spec.Target), data.MaxUnavailable)}
+	case *events.RolloutWaiting:
+		if Stuck(data.Reason) || (data.Idle && data.Deadline.IsZero() && data.Reason != "Paused" && data.Reason != "Operator") {
+			n = Notice{Kind: Blocked, Reason: data.Reason, Text: data.Message, Topic: data.Reason}
+		}
+	case *events.RolloutPaused:
+		if n = (Notice{Kind: Blocked, Reason: "Paused", Text: data.Reason}); data.Outcome != "" {
+			n.Kind, n.Topic = Failed, data.Reason
+		}
+	case *events.RolloutFinished:
+		if n = (Notice{Kind: Failed, Reason: "Finished", Text: string(data.Outcome) + ": " + data.Reason}); data.Outcome == events.Succeeded || data.Outcome == events.Partial {
+			n.Kind = Done
+		}
+	case *events.DrainBlocked:
+		if at := slices.IndexFunc(data.Findings, func(f events.Finding) bool {
+			return f.Severity == events.Blocker && slices.Contains(data.Changed, f.Object)
+		}); at >= 0 {
+			f := data.Findings[at]
+			n = Notice{Kind: Blocked, Reason: "DrainBlocked", Text: strings.TrimSuffix(strings.Join(append([]string{f.Message}, f.Chain...), " → "), ".") + ". Fix: " + f.Fix, Topic: f.Reason + f.Object}
+		}
+	case *events.NodeChanged:
+		n = noticeOfPhase(e.Node, data)
+	}
+	n.Text = withoutHostOutput(n.Text, e.Node)
+	return n, n.Kind != ""
+}
+
+// Explained returns the reason for a node's phase, with the fix if it has one.
+func Explained(change *events.NodeChanged) string {
+	if change.Fix == "" {
+		return change.Reason
+	}
+	return strings.TrimSuffix(change.Reason, ".") + ". Fix: " + change.Fix
+}
+
+func noticeOfPhase(node string, change *events.NodeChanged) Notice {
+	reason := map[events.Phase]string{
+		events.PhaseCordoned: "Draining", events.PhaseDrained: "Drained", events.PhaseWorking: "Working",
+		events.PhaseReturned: "Returned", events.PhaseSkipped: "Skipped", events.PhaseHandedOver: "HandedOver",
+	}[change.Phase]
+	switch {
+	case change.Phase == events.PhaseFailed:
+		return Notice{Kind: Failed, Reason: "NodeFailed", Text: Explained(change), Topic: node + ": " + change.Reason}
+	case reason == "", change.Phase == events.PhaseCordoned && change.Reason != "draining",
+		change.Phase == events.PhaseWorking && !change.Operator && !strings.HasPrefix(change.Reason, "running"):
+		return Notice{}
+	}
+	return Notice{Kind: Routine, Reason: reason, Text: change.Reason}
+}

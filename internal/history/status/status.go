@@ -1,0 +1,183 @@
+// Package status folds a rollout's events into where it stands.
+package status
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+)
+
+// Rollout is where one rollout stands.
+type Rollout struct {
+	ID   string      `json:"id"`
+	User string      `json:"user,omitempty"`
+	Spec events.Spec `json:"spec"`
+	// State is "requested", "running", "paused", or the outcome.
+	State     string                  `json:"state"`
+	Requested time.Time               `json:"requested"`
+	Hops      []string                `json:"hops,omitempty"`
+	Step      *events.Step            `json:"step,omitempty"`
+	Waiting   *events.RolloutWaiting  `json:"waiting,omitempty"`
+	Pause     *events.RolloutPaused   `json:"pause,omitempty"`
+	Result    *events.RolloutFinished `json:"result,omitempty"`
+	// Aborting says that an abort was accepted, and has yet to end the rollout.
+	Aborting bool `json:"aborting,omitempty"`
+	// Nodes are those that the rollout has touched, the latest last.
+	Nodes []*Node `json:"nodes"`
+	// Done counts the nodes on which the present step has succeeded, Failed those on which it has failed, and Skipped those left out.
+	Done    int `json:"done"`
+	Failed  int `json:"failed,omitempty"`
+	Skipped int `json:"skipped,omitempty"`
+
+	byName map[string]*Node
+	// abort is the id of the latest instruction to abort.
+	abort string
+	// counted holds the count that each node of the present step is in.
+	counted map[string]*int
+}
+
+// Node is where one node stands.
+type Node struct {
+	Name string `json:"name"`
+	events.NodeChanged
+	Since    time.Time        `json:"since"`
+	Evicted  int              `json:"evicted,omitempty"`
+	Drained  bool             `json:"drained,omitempty"`
+	Findings []events.Finding `json:"findings,omitempty"`
+}
+
+// InHand reports whether the rollout is still dealing with the node.
+func (n *Node) InHand() bool { return InHand(n.Phase) }
+
+// InHand reports whether a node in some phase is being dealt with.
+func InHand(phase events.Phase) bool {
+	return !slices.Contains([]events.Phase{"", events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver}, phase)
+}
+
+// Query picks a rollout's events from the log.
+func Query(rollout string) events.Query {
+	return events.Query{Subjects: []string{"refit.log." + rollout + ".>"}}
+}
+
+// Load reads a rollout from the log.
+func Load(ctx context.Context, log *events.Log, id string) (*Rollout, error) {
+	r := New(id)
+	return r, log.Replay(ctx, Query(id), func(e events.Event) error {
+		r.Apply(e)
+		return nil
+	})
+}
+
+// New returns the view of a rollout before any event.
+func New(id string) *Rollout {
+	return &Rollout{ID: id, Nodes: []*Node{}, byName: map[string]*Node{}, counted: map[string]*int{}}
+}
+
+// Total returns how many nodes the present step has. Some may have joined it since it began.
+func (r *Rollout) Total() int {
+	if r.Step == nil {
+		return 0
+	}
+	return max(len(r.Step.Nodes)+r.Step.MoreNodes, len(r.counted))
+}
+
+// Node returns a node that the rollout has touched, or nil.
+func (r *Rollout) Node(name string) *Node { return r.byName[name] }
+
+// Untouched returns the nodes of the present step that the rollout has not come to, as far as the step lists them.
+func (r *Rollout) Untouched() []string {
+	if r.Step == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.Step.Nodes), func(name string) bool { return r.Node(name) != nil })
+}
+
+// AwaitsRelease reports whether the rollout is idle because a node is in its operator's hands.
+func (r *Rollout) AwaitsRelease() bool {
+	manual := slices.ContainsFunc(r.Spec.Work, func(t events.Task) bool { return t.Kind == events.CommandManual })
+	return manual && r.Result == nil && r.Waiting != nil && r.Waiting.Idle &&
+		slices.ContainsFunc(r.Nodes, func(n *Node) bool { return n.Phase == events.PhaseWorking && n.Operator })
+}
+
+// Apply takes in the next event.
+func (r *Rollout) Apply(e events.Event) {
+	switch data := e.Data.(type) {
+	case *events.RolloutRequested:
+		r.State, r.Spec, r.User, r.Requested = "requested", data.Spec, data.User, e.Time
+	case *events.RolloutStarted:
+		r.State, r.Spec, r.Hops = "running", data.Spec, data.Hops
+	case *events.StepStarted:
+		r.Step, r.Done, r.Failed, r.Skipped, r.counted = &data.Step, 0, 0, 0, map[string]*int{}
+	case *events.RolloutWaiting:
+		r.Waiting = data
+	case *events.RolloutPaused:
+		r.State, r.Pause = "paused", data
+	case *events.RolloutResumed:
+		r.State, r.Pause, r.Waiting = "running", nil, nil
+	case *events.RolloutFinished:
+		r.State, r.Result, r.Waiting, r.Pause, r.Aborting = string(data.Outcome), data, nil, nil, false
+	case *events.Instruction:
+		if data.Verb == events.VerbAbort {
+			r.abort = e.ID
+		}
+	case *events.InstructionAnswered:
+		r.Aborting = r.Aborting || (data.Accepted && e.Cause == r.abort)
+	default:
+		r.applyToNode(e)
+	}
+}
+
+// recount moves a node to the count that fits it now, if any: one that has failed may be tried again.
+func (r *Rollout) recount(n *Node) {
+	var count *int
+	switch {
+	case n.Phase == events.PhaseFailed, n.Outcome == events.Failed, n.Outcome == events.TimedOut:
+		count = &r.Failed
+	case n.Phase == events.PhaseReturned, n.Outcome == events.Succeeded:
+		count = &r.Done
+	// The log of an earlier release gives no outcomes.
+	case n.Phase == events.PhaseHandedOver && n.Outcome == "" && n.Drained && r.Spec.Kind == events.KindDrain:
+		count = &r.Done
+	case n.Phase == events.PhaseHandedOver && n.Outcome == "":
+		count = &r.Failed
+	case n.Phase == events.PhaseHandedOver, n.Phase == events.PhaseSkipped:
+		count = &r.Skipped
+	}
+	if old := r.counted[n.Name]; old != nil {
+		*old--
+	}
+	if r.counted[n.Name] = count; count != nil {
+		*count++
+	}
+}
+
+func (r *Rollout) applyToNode(e events.Event) {
+	n := r.Node(e.Node)
+	if data, ok := e.Data.(*events.NodeChanged); ok {
+		if n == nil {
+			n = &Node{Name: e.Node}
+			r.Nodes, r.byName[e.Node] = append(r.Nodes, n), n
+		}
+		if n.Phase != data.Phase {
+			n.Since = e.Time
+		}
+		if n.NodeChanged = *data; data.Phase != events.PhaseStaged {
+			r.recount(n)
+		}
+	}
+	if n == nil {
+		return
+	}
+	switch data := e.Data.(type) {
+	case *events.DrainRequested:
+		n.Evicted, n.Findings, n.Drained = 0, nil, false
+	case *events.PodRemoved:
+		n.Evicted++
+	case *events.DrainBlocked:
+		n.Findings = data.Findings
+	case *events.DrainFinished:
+		n.Findings, n.Drained = data.Findings, data.Outcome == events.Succeeded
+	}
+}

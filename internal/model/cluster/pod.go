@@ -1,0 +1,137 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unique"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// TrimPod keeps what a drain needs: no environment, command, image or annotation.
+func TrimPod(o *corev1.Pod) *Pod {
+	p := &Pod{
+		Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), Node: o.Spec.NodeName, Labels: nonEmpty(o.Labels),
+		Phase: string(o.Status.Phase), Ready: podReady(o), Mirror: isMirror(o),
+	}
+	p.UID = cmp.Or(p.UID, p.Key()) // a dump written by hand has no UIDs
+	if owner := metav1.GetControllerOfNoCopy(o); owner != nil {
+		p.OwnerKind, p.OwnerName = owner.Kind, owner.Name
+		name, hashed := strings.CutSuffix(owner.Name, "-"+o.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+		if owner.Kind == "ReplicaSet" && hashed {
+			p.OwnerKind, p.OwnerName = "Deployment", name
+		}
+		// To kubectl too, another group's DaemonSet is an ordinary controller.
+		if group, _, _ := strings.Cut(owner.APIVersion, "/"); owner.Kind == "DaemonSet" && strings.Contains(group, ".") {
+			p.OwnerKind += "." + group
+		}
+	}
+	if o.DeletionTimestamp != nil {
+		p.Deleted, p.Finalizers = o.DeletionTimestamp.UTC(), o.Finalizers
+	}
+	p.DoNotDisrupt, p.DoNotDisruptUntil = protectionOf(o)
+	if o.Spec.Priority != nil {
+		p.Priority = *o.Spec.Priority
+	}
+	for _, v := range o.Spec.Volumes {
+		switch {
+		case v.EmptyDir != nil:
+			p.EmptyDir = true
+		case v.PersistentVolumeClaim != nil:
+			p.Claims = append(p.Claims, v.PersistentVolumeClaim.ClaimName)
+		case v.Ephemeral != nil:
+			p.EphemeralClaims = append(p.EphemeralClaims, o.Name+"-"+v.Name)
+		}
+	}
+	if !p.Ready && !Finished(p) {
+		p.Trouble = Clip(troubleOf(o))
+	}
+	p.Placement = unique.Make(shapeOf(o, p.OwnerKind).Encode()).Value()
+	return p
+}
+
+// protectionOf reads Karpenter's annotation as Karpenter does: "true", or a duration that counts from the pod's start.
+func protectionOf(o *corev1.Pod) (protected bool, until time.Time) {
+	value := o.Annotations[DoNotDisruptAnnotation]
+	if value == "" || value == "true" {
+		return value != "", until
+	}
+	lasts, err := time.ParseDuration(value)
+	if protected = err == nil && lasts > 0; protected && o.Status.StartTime != nil {
+		until = o.Status.StartTime.UTC().Add(lasts)
+	}
+	return protected, until
+}
+
+func isMirror(o *corev1.Pod) bool {
+	return metav1.HasAnnotation(o.ObjectMeta, corev1.MirrorPodAnnotationKey)
+}
+
+func podReady(o *corev1.Pod) bool {
+	return slices.ContainsFunc(o.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// troubleOf is empty for a pod that may simply be starting. A container's own message stays out: it may hold anything.
+func troubleOf(o *corev1.Pod) string {
+	for _, c := range o.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			why, _, _ := strings.Cut(c.Message, " preemption: ")
+			why = strings.TrimSuffix(why, " no new claims to deallocate,") // said of every pod, claims or none
+			return cmp.Or(why, c.Reason)
+		}
+	}
+	for _, c := range slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses) {
+		if w := c.State.Waiting; w != nil && w.Reason != "ContainerCreating" && w.Reason != "PodInitializing" {
+			return fmt.Sprintf("container %s is in %s", c.Name, w.Reason)
+		}
+	}
+	return ""
+}
+
+// Clip bounds text that comes from the cluster, and keeps it on one line of a terminal.
+func Clip(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf("%.600s", text))
+}
+
+const endpointAnnotation = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
+
+// ComponentOf returns the control-plane component, or the kube-proxy, that a pod is.
+func ComponentOf(o *corev1.Pod) (events.Component, bool) {
+	name := cmp.Or(o.Labels["component"], o.Labels["k8s-app"])
+	tracked := []string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy}
+	if o.Namespace != metav1.NamespaceSystem || !slices.Contains(tracked, name) || len(o.Spec.Containers) == 0 ||
+		o.Spec.NodeName == "" || o.Status.Phase == corev1.PodFailed || o.Status.Phase == corev1.PodSucceeded {
+		return events.Component{}, false
+	}
+	c := events.Component{Name: name, Ready: podReady(o)}
+	if name == events.APIServer && isMirror(o) {
+		c.Endpoint = o.Annotations[endpointAnnotation]
+	}
+	main := o.Spec.Containers[max(0, slices.IndexFunc(o.Spec.Containers, func(c corev1.Container) bool { return c.Name == name }))]
+	for _, status := range o.Status.ContainerStatuses {
+		if status.Name == main.Name && status.State.Running != nil {
+			c.Version = version.OfImage(status.Image)
+			// Some runtimes give only a digest. The spec's tag is then the best evidence, once the container is ready.
+			if c.Version == "" && status.Ready {
+				c.Version = version.OfImage(main.Image)
+			}
+		}
+	}
+	return c, true
+}

@@ -1,0 +1,44 @@
+package eviction
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// Protected reports whether a pod's karpenter.sh/do-not-disrupt annotation holds at a time.
+func Protected(p *cluster.Pod, now time.Time) bool {
+	return p.DoNotDisrupt && !cluster.Finished(p) && (p.DoNotDisruptUntil.IsZero() || now.Before(p.DoNotDisruptUntil))
+}
+
+// neverFinishes is true of the pods of controllers that allow no restart policy but Always.
+func neverFinishes(p *cluster.Pod) bool {
+	return slices.Contains([]string{"Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"}, p.OwnerKind)
+}
+
+// awaited explains a pod whose fate is [Await].
+func (r *Rules) awaited(p *cluster.Pod) Obstacle {
+	if r.ruleFor(p).action == events.PodWait {
+		fix := "Wait, or end the pod yourself."
+		if neverFinishes(p) {
+			fix = fmt.Sprintf("A %s's pod never finishes, so move it yourself: kubectl -n %s delete pod %s", p.OwnerKind, p.Namespace, p.Name)
+		}
+		return podObstacle(p, events.Warning, "PodAwaited", "A rule says to let "+p.Key()+" finish.", fix)
+	}
+	has := fmt.Sprintf("%s has the annotation %s", p.Key(), cluster.DoNotDisruptAnnotation)
+	release := fmt.Sprintf("give it an evict rule with --rules, or remove the annotation: kubectl -n %s annotate pod %s %s-",
+		p.Namespace, p.Name, cluster.DoNotDisruptAnnotation)
+	switch {
+	case !p.DoNotDisruptUntil.IsZero():
+		has += ", so it is not evicted before " + p.DoNotDisruptUntil.Format(time.DateTime+" MST") + "."
+	case neverFinishes(p):
+		has += fmt.Sprintf(", so it is not evicted, and a %s's pod never finishes.", p.OwnerKind)
+		return podObstacle(p, events.Blocker, "DoNotDisrupt", has, "To let it go, "+release)
+	default:
+		has += ", so it is left to finish."
+	}
+	return podObstacle(p, events.Warning, "DoNotDisrupt", has, "Wait. To let it go sooner, "+release)
+}

@@ -1,0 +1,142 @@
+package scheduler
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// Choice says how to choose among the nodes that a pod fits.
+type Choice struct {
+	// Rand breaks ties and picks where the scan starts. Without it the choice is fixed.
+	Rand *rand.Rand
+	// Unlucky picks the node that is worst for the pods that come later, instead of the scheduler's favourite.
+	Unlucky bool
+	// Wayward blurs the scores, by as much as those that the model does not compute could change them. It needs Rand.
+	Wayward bool
+}
+
+// Result is where a pod would go.
+type Result struct {
+	// Node is empty if the pod fits nowhere.
+	Node string
+	// Victims are the pods of lower priority that preemption would remove from Node, whatever their budgets say.
+	Victims []*cluster.Pod
+	// Why says, in the scheduler's words, why the pod fits nowhere.
+	Why string
+	// Unmodelled names what else has a say for this pod.
+	Unmodelled []string
+}
+
+// query is one pod's search for a node.
+type query struct {
+	room  *Room
+	pod   *cluster.Pod
+	shape *shape
+	*rules
+	volumes               []nodeSet
+	attractors, repellers []*view
+
+	// These two follow from the counts, and are renewed by settle.
+	first    bool
+	ceilings []int
+}
+
+// Find returns where a pod like p would be scheduled. Its node and UID are ignored. Find changes nothing.
+func (r *Room) Find(p *cluster.Pod, c Choice) Result {
+	r.catchUp()
+	q, unmodelled := r.queryFor(p)
+	result := Result{Unmodelled: unmodelled}
+	n := q.choose(c)
+	if n == nil {
+		n, result.Victims = q.preempt(c)
+	}
+	if n == nil {
+		result.Why = q.explain()
+	} else {
+		result.Node = n.object.Name
+	}
+	return result
+}
+
+func (r *Room) queryFor(p *cluster.Pod) (q *query, unmodelled []string) {
+	q = &r.query
+	*q = query{room: r, pod: p, shape: r.shapeOf(p), ceilings: q.ceilings}
+	q.rules = r.rulesOf(p, q.shape)
+	q.volumes, unmodelled = r.volumesOf(p)
+	var unsure bool
+	if q.attractors, q.repellers, unsure = r.influencing(p); unsure {
+		unmodelled = append(unmodelled, "a namespaceSelector in another pod's anti-affinity")
+	}
+	q.settle()
+	return q, slices.Concat(q.unmodelled, unmodelled)
+}
+
+func (q *query) settle() {
+	q.first, q.ceilings = q.affinity.first(q.pod), q.ceilings[:0]
+	for i := range q.spread {
+		q.ceilings = append(q.ceilings, q.spread[i].ceiling(q.pod))
+	}
+}
+
+// candidates returns the nodes that the pod's selectors and volumes leave. The set is good until the next call.
+func (q *query) candidates() nodeSet {
+	set := q.room.scratch[0].copyOf(q.room.all)
+	for _, pool := range q.pools {
+		set.keep(pool)
+	}
+	for _, reach := range q.volumes {
+		set.keep(reach)
+	}
+	return set
+}
+
+// check runs the filters in the scheduler's order, and returns the first that fails.
+func (q *query) check(n *node) reason {
+	if why := q.checkNode(n); why != fits {
+		return why
+	}
+	q.room.read(n)
+	switch {
+	case !n.hasPortsFree(q.shape.Ports):
+		return portsTaken
+	case !n.usage.fits(q.shape.requests):
+		return tooSmall
+	case !inAll(q.volumes, n):
+		return volumeOutOfReach
+	}
+	return q.checkNeighbours(n)
+}
+
+// checkNode keeps every pod off a node that is not ready: one that tolerates it would be bound, but not run.
+func (q *query) checkNode(n *node) reason {
+	switch {
+	case n.cordonedTo(q.shape.Tolerations):
+		return cordoned
+	case !n.ready:
+		return notReady
+	case n.barringTaint(q.shape.Tolerations) != nil:
+		return tainted
+	case !inAll(q.pools, n):
+		return notSelected
+	}
+	return fits
+}
+
+func (q *query) checkNeighbours(n *node) reason {
+	for i := range q.spread {
+		if why := q.spread[i].check(n, q.ceilings[i]); why != fits {
+			return why
+		}
+	}
+	switch {
+	case !q.affinity.allows(n, q.first):
+		return noCompanion
+	case anyOccupied(q.antiAffinity, n):
+		return avoidsResident
+	case anyOccupied(q.repellers, n):
+		return repelled
+	}
+	return fits
+}

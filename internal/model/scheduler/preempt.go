@@ -1,0 +1,139 @@
+package scheduler
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// preemption is what it costs to make room on one node.
+type preemption struct {
+	node    *node
+	victims []*cluster.Pod
+	// overdrawn counts the victims that their budgets would not have let go.
+	overdrawn    int
+	highest, sum int64
+}
+
+func (a *preemption) cheaperThan(b *preemption) bool {
+	return cmp.Or(cmp.Compare(a.overdrawn, b.overdrawn), cmp.Compare(a.highest, b.highest), cmp.Compare(a.sum, b.sum)) < 0
+}
+
+// preempt returns the node where removing pods of lower priority costs least, or nil.
+func (q *query) preempt(c Choice) (*node, []*cluster.Pod) {
+	if q.shape.NeverPreempts {
+		return nil, nil
+	}
+	var best *preemption
+	var tried, found int
+	set := q.candidates()
+	for i := range set.from(q.start(set, c)) {
+		if tried++; q.enough(tried, found) {
+			break
+		}
+		if p := q.preemptOn(&q.room.nodes[i], c); p != nil {
+			if found++; best == nil || p.cheaperThan(best) {
+				best = p
+			}
+		}
+	}
+	if best == nil {
+		return nil, nil
+	}
+	return best.node, best.victims
+}
+
+// preemptOn does as the scheduler does: it takes away every pod of lower priority, and then
+// spares each that it can, first those under a spent budget and otherwise the most important.
+func (q *query) preemptOn(n *node, c Choice) *preemption {
+	if why := q.check(n); !why.yieldsToPreemption() {
+		return nil
+	}
+	lower := n.below(q.pod.Priority, c)
+	if len(lower) == 0 {
+		return nil
+	}
+	for _, o := range lower {
+		q.room.leave(n, o)
+	}
+	defer q.restore(n, lower)
+	if q.settle(); q.check(n) != fits {
+		return nil
+	}
+	p := &preemption{node: n, highest: math.MinInt32}
+	guarded, free := q.splitByBudget(lower)
+	for i, o := range slices.Concat(guarded, free) {
+		if !q.spare(n, o) {
+			p.add(o.pod, i < len(guarded))
+		}
+	}
+	return p
+}
+
+func (why reason) yieldsToPreemption() bool {
+	return why == portsTaken || why == tooSmall || why == spreadTooUneven || why == avoidsResident || why == repelled
+}
+
+// below returns the residents of lower priority, the highest first. A static pod would not go.
+// Among equals the scheduler goes by age, which the model leaves to chance.
+func (n *node) below(priority int32, c Choice) []*resident {
+	var lower []*resident
+	for i := range n.residents {
+		if o := &n.residents[i]; o.present && o.pod.Priority < priority && !o.pod.Mirror {
+			lower = append(lower, o)
+		}
+	}
+	if c.Rand != nil {
+		c.Rand.Shuffle(len(lower), func(i, j int) { lower[i], lower[j] = lower[j], lower[i] })
+	}
+	slices.SortStableFunc(lower, func(a, b *resident) int { return cmp.Compare(b.pod.Priority, a.pod.Priority) })
+	return lower
+}
+
+func (q *query) splitByBudget(residents []*resident) (guarded, free []*resident) {
+	spent := map[*cluster.Budget]int{}
+	for _, o := range residents {
+		overdraws := false
+		for _, b := range q.room.state.BudgetsOf(o.pod) {
+			spent[b]++
+			overdraws = overdraws || spent[b] > b.Allowed
+		}
+		if overdraws {
+			guarded = append(guarded, o)
+		} else {
+			free = append(free, o)
+		}
+	}
+	return guarded, free
+}
+
+// spare puts a resident back if the pod fits even so.
+func (q *query) spare(n *node, o *resident) bool {
+	q.room.enter(n, o)
+	if q.settle(); q.check(n) == fits {
+		return true
+	}
+	q.room.leave(n, o)
+	return false
+}
+
+func (q *query) restore(n *node, residents []*resident) {
+	for _, o := range residents {
+		if !o.present {
+			q.room.enter(n, o)
+		}
+	}
+	q.settle()
+}
+
+func (p *preemption) add(victim *cluster.Pod, overdraws bool) {
+	p.victims = append(p.victims, victim)
+	p.highest = max(p.highest, int64(victim.Priority))
+	// The offset makes every victim add to the sum, so that fewer victims cost less.
+	p.sum += int64(victim.Priority) + math.MaxInt32 + 2
+	if overdraws {
+		p.overdrawn++
+	}
+}

@@ -1,0 +1,196 @@
+// Package scheduler models where kube-scheduler would put a pod.
+//
+// The model is pure: an answer follows from the state, the tentative changes and
+// the caller's random source, and from nothing else. A [Room] is not safe for concurrent use.
+//
+// A Room reads a node's pods only when it first needs them. Every count that it
+// keeps is a count over the nodes read so far, so whoever relies on a count first
+// has the nodes read that contribute to it.
+package scheduler
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// Room is a view of a state plus tentative changes. It never changes the state.
+type Room struct {
+	state *cluster.State
+	built bool
+	stale []string // nodes that have changed since the last look
+	steps []step
+
+	names   []string
+	nodes   []node
+	byName  map[string]*node
+	all     nodeSet
+	shunned nodeSet
+	// roomy nodes are open, are not shunned, and have fewer pods than meanPods.
+	roomy    nodeSet
+	meanPods int
+
+	resources  resourceNames
+	shapes     map[*cluster.Shape]*shape
+	rules      map[rulesKey]*rules
+	pools      pools
+	layouts    layouts
+	tallies    tallies
+	influences influences
+
+	// Each search uses these again.
+	query   query
+	scratch [2]nodeSet
+}
+
+// step is one tentative change.
+type step struct {
+	kind     stepKind
+	node     *node
+	resident int
+}
+
+type stepKind uint8
+
+const (
+	closed stepKind = iota
+	removed
+	added
+)
+
+// New returns a view of a state. It does no work until it is used.
+// Whoever changes a pod or node of the state from then on must call [Room.Invalidate].
+func New(s *cluster.State) *Room { return &Room{state: s} }
+
+// Close tentatively cordons a node.
+func (r *Room) Close(node string) {
+	r.catchUp()
+	if n := r.node(node); n != nil && !n.closed {
+		r.setClosed(n, true)
+		r.steps = append(r.steps, step{kind: closed, node: n})
+	}
+}
+
+// Remove tentatively takes away a pod of the state, or one of a [Result]'s victims.
+// It does nothing if the pod takes no room.
+func (r *Room) Remove(p *cluster.Pod) {
+	r.catchUp()
+	n := r.node(p.Node)
+	if n == nil {
+		return
+	}
+	r.read(n)
+	at := slices.IndexFunc(n.residents, func(o resident) bool { return o.pod == p })
+	if at < 0 {
+		at = slices.IndexFunc(n.residents, func(o resident) bool { return o.pod.UID == p.UID })
+	}
+	if at >= 0 && n.residents[at].present {
+		r.leave(n, &n.residents[at])
+		r.steps = append(r.steps, step{kind: removed, node: n, resident: at})
+	}
+}
+
+// Add tentatively puts a running pod like p on a node, whether or not it fits.
+func (r *Room) Add(p *cluster.Pod, node string) {
+	r.catchUp()
+	n := r.node(node)
+	if n == nil {
+		return
+	}
+	r.read(n)
+	replacement := *p
+	replacement.Node, replacement.Phase, replacement.Deleted = node, string(corev1.PodRunning), time.Time{}
+	n.residents = append(n.residents, r.admit(n, &replacement))
+	r.gauge(n, len(n.residents))
+	r.steps = append(r.steps, step{kind: added, node: n, resident: len(n.residents) - 1})
+}
+
+// Checkpoint returns a point to which [Room.Rollback] can return. Zero is the state itself.
+func (r *Room) Checkpoint() int { return len(r.steps) }
+
+// Rollback undoes the tentative changes made since a checkpoint.
+func (r *Room) Rollback(checkpoint int) {
+	for len(r.steps) > checkpoint {
+		s := r.steps[len(r.steps)-1]
+		r.steps = r.steps[:len(r.steps)-1]
+		switch n := s.node; s.kind {
+		case closed:
+			r.setClosed(n, false)
+		case removed:
+			r.enter(n, &n.residents[s.resident])
+		case added:
+			r.leave(n, &n.residents[s.resident])
+			n.residents = n.residents[:s.resident]
+			r.gauge(n, len(n.residents))
+		}
+	}
+}
+
+// Invalidate tells the room of a change, just before or just after the state applies it.
+// No tentative change may be outstanding. Changes to other kinds than pods and nodes need no notice.
+func (r *Room) Invalidate(c cluster.Change) {
+	switch {
+	case !r.built:
+	case c.Node != nil:
+		r.markStale(c.Node.Name)
+	case c.Pod != nil && c.Pod.Node != "":
+		r.markStale(c.Pod.Node)
+	}
+}
+
+func (r *Room) markStale(name string) {
+	if len(r.stale) == 0 || r.stale[len(r.stale)-1] != name {
+		r.stale = append(r.stale, name)
+	}
+}
+
+// catchUp brings the room level with the state.
+func (r *Room) catchUp() {
+	for _, name := range r.stale {
+		if !r.refresh(name) {
+			r.built = false
+			break
+		}
+	}
+	r.stale = r.stale[:0]
+	if !r.built {
+		r.build()
+	}
+}
+
+// refresh follows the changes to one node. It reports false if the node came, went or was
+// relabelled: that is rare, and touches so much that the room starts afresh.
+func (r *Room) refresh(name string) bool {
+	n, now := r.node(name), r.state.Nodes[name]
+	if n == nil || now == nil {
+		return n == nil && now == nil
+	}
+	if n.object != now && !r.replace(n, now) {
+		return false
+	}
+	r.reread(n)
+	return true
+}
+
+func (r *Room) build() {
+	names := r.state.NodeNames()
+	*r = Room{
+		state: r.state, built: true, names: names, byName: make(map[string]*node, len(names)),
+		nodes: make([]node, len(names)), all: newNodeSet(len(names)), shunned: newNodeSet(len(names)),
+		roomy: newNodeSet(len(names)), meanPods: len(r.state.Pods) / max(len(names), 1),
+		resources: newResourceNames(), shapes: map[*cluster.Shape]*shape{}, rules: map[rulesKey]*rules{},
+		pools: newPools(), layouts: newLayouts(), tallies: newTallies(), influences: newInfluences(),
+	}
+	for i, name := range names {
+		n := &r.nodes[i]
+		n.index, r.byName[name] = i, n
+		r.describe(n, r.state.Nodes[name])
+		r.all.put(i, true)
+		r.gauge(n, len(r.state.PodsOn(name)))
+	}
+}
+
+func (r *Room) node(name string) *node { return r.byName[name] }

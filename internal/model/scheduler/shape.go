@@ -1,0 +1,70 @@
+package scheduler
+
+import (
+	"strings"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// shape is a [cluster.Shape] with its requests numbered.
+type shape struct {
+	*cluster.Shape
+	requests []request
+}
+
+func (r *Room) shapeOf(p *cluster.Pod) *shape {
+	given := r.state.ShapeOf(p)
+	s := r.shapes[given]
+	if s == nil {
+		s = &shape{Shape: given, requests: r.resources.requestsOf(given.Requests)}
+		r.shapes[given] = s
+	}
+	return s
+}
+
+// rules are a shape's constraints, prepared once for all the replicas that share them.
+type rules struct {
+	pools        []nodeSet
+	affinity     affinity
+	antiAffinity []*view
+	spread       []spread
+	unmodelled   []string
+}
+
+var noRules rules
+
+type rulesKey struct {
+	shape     *shape
+	namespace string
+	// labels are the pod's values for the shape's matchLabelKeys.
+	labels string
+}
+
+func (r *Room) rulesOf(p *cluster.Pod, s *shape) *rules {
+	if len(s.NodeSelector)+len(s.Affinity)+len(s.AntiAffinity)+len(s.Spread)+len(s.Unmodelled) == 0 && s.NodeAffinity == nil {
+		return &noRules
+	}
+	key := rulesKey{shape: s, namespace: p.Namespace, labels: matchedLabels(p, s)}
+	prepared := r.rules[key]
+	if prepared == nil {
+		pools := r.poolsOf(s)
+		prepared = &rules{
+			pools: pools, affinity: r.affinityOf(p.Namespace, s), antiAffinity: r.antiAffinityOf(p.Namespace, s),
+			spread: r.spreadOf(p, s, pools), unmodelled: unmodelledOf(s),
+		}
+		r.rules[key] = prepared
+	}
+	return prepared
+}
+
+func matchedLabels(p *cluster.Pod, s *shape) string {
+	var text strings.Builder
+	for i := range s.Spread {
+		for _, key := range s.Spread[i].MatchLabelKeys {
+			if value, ok := p.Labels[key]; ok {
+				text.WriteString(key + "=" + value + ",")
+			}
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,96 @@
+package scheduler
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// tally is the census of the pods that match all of some selectors.
+type tally struct {
+	selectors []selector
+	census    census
+}
+
+func (t *tally) matches(namespace string, labels map[string]string) bool {
+	return !slices.ContainsFunc(t.selectors, func(s selector) bool { return !s.matches(namespace, labels) })
+}
+
+// tallies keeps every tally up to date as pods come and go.
+type tallies struct {
+	byKey map[string]*tally
+	index selectorIndex[*tally]
+}
+
+func newTallies() tallies {
+	return tallies{byKey: map[string]*tally{}, index: newSelectorIndex[*tally]()}
+}
+
+// count reports whether any tally matches the pod.
+func (ts *tallies) count(n *node, p *cluster.Pod, delta int) (matched bool) {
+	for t := range ts.index.near(p) {
+		if t.matches(p.Namespace, p.Labels) {
+			t.census.add(n, p, delta)
+			matched = true
+		}
+	}
+	return matched
+}
+
+// groupsNear returns the groups that a selector may match.
+func groupsNear(state *cluster.State, s selector) (groups []*cluster.Group) {
+	for _, a := range s.anchors(func(a anchor) int { return state.CountGroups(a.namespace, a.key, a.value) }) {
+		groups = slices.AppendSeq(groups, state.Groups(a.namespace, a.key, a.value))
+	}
+	return groups
+}
+
+// tallyOf returns the tally of the pods that match all the selectors, of which there is at least one.
+func (r *Room) tallyOf(living bool, selectors ...selector) *tally {
+	key := strconv.FormatBool(living)
+	for _, s := range selectors {
+		key += strconv.Quote(s.key())
+	}
+	t := r.tallies.byKey[key]
+	if t == nil {
+		t = &tally{selectors: selectors, census: census{living: living}}
+		r.countState(t)
+		r.countSteps(t)
+		r.tallies.byKey[key] = t
+		r.tallies.index.add(selectors[0], t)
+	}
+	return t
+}
+
+// countState also reads the nodes that it counts, or their pods would be counted again when they are read.
+func (r *Room) countState(t *tally) {
+	for _, g := range groupsNear(r.state, t.selectors[0]) {
+		if !t.matches(g.Namespace, g.Labels) {
+			continue
+		}
+		for p := range g.Pods() {
+			if n := r.node(p.Node); n != nil && !cluster.Finished(p) {
+				r.read(n)
+				n.residents[slices.IndexFunc(n.residents, func(o resident) bool { return o.pod == p })].untallied = false
+				t.census.add(n, p, 1)
+			}
+		}
+	}
+}
+
+func (r *Room) countSteps(t *tally) {
+	for _, s := range r.steps {
+		if s.kind == closed {
+			continue
+		}
+		switch p := s.node.residents[s.resident].pod; {
+		case !t.matches(p.Namespace, p.Labels):
+		case s.kind == added:
+			s.node.residents[s.resident].untallied = false
+			t.census.add(s.node, p, 1)
+		default:
+			t.census.add(s.node, p, -1)
+		}
+	}
+}

@@ -1,0 +1,198 @@
+package skew
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// standing is how an instance stands with the policy, worst first.
+type standing int
+
+const (
+	unsupported standing = iota
+	ahead
+	unreadable
+	unsupportedNext
+	supportedNext
+	level
+)
+
+var standings = [...]struct{ reason, status string }{
+	unsupported:     {"MinorVersionUnsupported", events.False},
+	ahead:           {"MinorVersionAhead", events.Unknown},
+	unreadable:      {"VersionUnknown", events.Unknown},
+	unsupportedNext: {"MinorVersionUnsupportedNextUpgrade", events.False},
+	supportedNext:   {"MinorVersionSupportedNextUpgrade", events.True},
+	level:           {"MinorVersionsSynced", events.True},
+}
+
+// judged lists the components that skew applies to. Between equals the first gives the reason.
+var judged = []struct{ component, title string }{
+	{events.Kubelet, "Kubelet"}, {events.APIServer, "APIServer"}, {events.KubeProxy, "KubeProxy"},
+	{events.ControllerManager, "ControllerManager"}, {events.Scheduler, "Scheduler"},
+}
+
+func (f *Fleet) newestMinor() int {
+	newest := 0
+	for _, api := range f.APIServers {
+		newest = max(newest, api.Version.Minor())
+	}
+	return newest
+}
+
+func (f *Fleet) standingOf(p events.Policy, i Instance, newest int) standing {
+	now, own := skewOf(p, i, f.APIServers), i.Version.Minor()
+	switch {
+	case !i.Version.Known():
+		return unreadable
+	case now.behind > 0:
+		return unsupported
+	case now.ahead > 0:
+		return ahead
+	case own >= newest:
+		return level
+	case newest+1-own > allowedLag(p, i.Component, own, newest+1):
+		return unsupportedNext
+	}
+	return supportedNext
+}
+
+// Upgradeable says whether the control plane may move to its next minor. The worst reason wins, and lists its nodes.
+func (f *Fleet) Upgradeable(p events.Policy) events.Condition {
+	worst, first, newest := level+1, judged[0], f.newestMinor()
+	for _, kind := range judged {
+		for i := range f.All() {
+			if i.Component != kind.component {
+				continue
+			}
+			if s := f.standingOf(p, *i, newest); s < worst {
+				worst, first = s, kind
+			}
+		}
+	}
+	culprits := f.where(func(i Instance) bool { return i.Component == first.component && f.standingOf(p, i, newest) == worst })
+	c := events.Condition{
+		Type: events.Upgradeable, Status: standings[worst].status, Reason: first.title + standings[worst].reason,
+		Message: f.describe(p, worst, culprits), Nodes: NodesOf(culprits),
+	}
+	if worst == level {
+		c.Nodes = []string{}
+	}
+	for _, removed := range RemovedAPIs(f.state, version.OfMinor(f.OldestAPIServer().Minor()+1)) {
+		if removed.Severity == events.Blocker && c.Status == events.True {
+			c.Status, c.Reason, c.Message, c.Nodes = events.False, removed.Reason, removed.Message, []string{}
+		}
+	}
+	return c
+}
+
+func (f *Fleet) describe(p events.Policy, s standing, culprits []Instance) string {
+	first, api, newest := culprits[0], versionsOf(f.APIServers), f.newestMinor()
+	who := first.Component
+	if nodes := NodesOf(culprits); len(nodes) > 0 {
+		who += " on " + List(nodes)
+	}
+	runs := fmt.Sprintf("%s runs %s", who, versionsOf(culprits))
+	switch s {
+	case unsupported:
+		return fmt.Sprintf("%s, too far behind API server %s: the %s policy allows a lag of %d. Bring it forward now.",
+			runs, api, p.Name, allowedLag(p, first.Component, first.Version.Minor(), newest))
+	case ahead:
+		return fmt.Sprintf("%s, which is newer than an API server (%s). Bring the API servers level with it.", runs, api)
+	case unreadable:
+		if f.Source == FromNowhere && first.Component == events.APIServer {
+			return "Nothing gives the API server's version. Name it with --api-server-version."
+		}
+		return fmt.Sprintf("The version of %s cannot be read (%.60q), so its skew cannot be judged. Check that it is running.", who, first.Text)
+	case unsupportedNext:
+		return fmt.Sprintf("%s, which API server %s allows but 1.%d would not. Bring it forward before the next minor.", runs, api, newest+1)
+	case supportedNext:
+		return fmt.Sprintf("%s, behind API server %s, and 1.%d would still allow it.", runs, api, newest+1)
+	}
+	return fmt.Sprintf("Every kubelet is on the minor of API server %s.", api)
+}
+
+// Reach returns the newest minor that the control plane could move to with no kubelet brought forward.
+func (f *Fleet) Reach(p events.Policy) version.Version {
+	kubelets, reach := f.Of(events.Kubelet), f.newestMinor()
+	if !f.Oldest().Known() || len(kubelets) == 0 {
+		return version.Version{}
+	}
+	own := oldest(kubelets).Minor()
+	for reach+1-own <= allowedLag(p, events.Kubelet, own, reach+1) {
+		reach++
+	}
+	return version.OfMinor(reach)
+}
+
+// Degraded says whether anything is outside the policy, or not ready, and is unknown while a version is.
+// Instances that are excused, because they are being worked on, need not be ready or readable.
+func (f *Fleet) Degraded(p events.Policy, excused func(Instance) bool) events.Condition {
+	c := events.Condition{Type: events.Degraded, Status: events.True}
+	if bad := f.where(func(i Instance) bool { return skewOf(p, i, f.APIServers) != skew{} }); len(bad) > 0 {
+		c.Reason, c.Nodes = "SkewViolation", NodesOf(bad)
+		c.Message = fmt.Sprintf("Outside the %s policy: %s.", p.Name, Describe(bad))
+		return c
+	}
+	if down := f.where(func(i Instance) bool { return !i.Ready && !excused(i) && i.Node != "" }); len(down) > 0 {
+		c.Reason, c.Nodes, c.Message = "ComponentNotReady", NodesOf(down), "Not ready: "+Describe(down)+"."
+		return c
+	}
+	if unread := f.where(func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) }); len(unread) > 0 {
+		c.Status, c.Reason, c.Nodes = events.Unknown, "VersionUnknown", NodesOf(unread)
+		c.Message = "The version of " + Describe(unread) + " cannot be read."
+		return c
+	}
+	c.Status, c.Reason, c.Message, c.Nodes = events.False, "AsExpected", "Nothing is outside the policy or unexpectedly down.", []string{}
+	return c
+}
+
+// Available says whether any API server is serving.
+func (f *Fleet) Available() events.Condition {
+	down := filter(f.APIServers, func(i Instance) bool { return !i.Ready })
+	c := events.Condition{Type: events.Available, Status: events.True, Reason: "APIServerAnswers", Nodes: NodesOf(down)}
+	c.Message = fmt.Sprintf("API servers up: %d of %d, going by %s.", len(f.APIServers)-len(down), len(f.APIServers), f.Source)
+	switch {
+	case f.Source == FromNowhere || f.Source == FromFlag:
+		c.Status, c.Reason, c.Message = events.Unknown, "NotObserved", "No API server was observed."
+	case len(down) == len(f.APIServers):
+		c.Status, c.Reason = events.False, "NoAPIServerAnswers"
+	}
+	return c
+}
+
+// Progressing says whether Refit has nodes in progress, going by their annotations alone.
+func (f *Fleet) Progressing() events.Condition {
+	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Message: "No rollout has a node in hand.", Nodes: []string{}}
+	for _, name := range f.state.NodeNames() {
+		if hold := f.state.Nodes[name].Hold; hold.Marked() && !hold.Mark.HandedOver {
+			c.Nodes = append(c.Nodes, name)
+		}
+	}
+	if len(c.Nodes) > 0 {
+		c.Status, c.Reason, c.Message = events.True, "NodesInHand", "A rollout has "+List(c.Nodes)+" in hand."
+	}
+	return c
+}
+
+// Describe lists instances by component, with their versions and nodes.
+func Describe(instances []Instance) string {
+	var seen, parts []string
+	for _, first := range instances {
+		if slices.Contains(seen, first.Component) {
+			continue
+		}
+		seen = append(seen, first.Component)
+		same := filter(instances, func(i Instance) bool { return i.Component == first.Component })
+		part := strings.TrimSpace(first.Component + " " + versionsOf(same))
+		if nodes := NodesOf(same); len(nodes) > 0 {
+			part += " on " + List(nodes)
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, "; ")
+}

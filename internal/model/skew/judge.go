@@ -1,0 +1,78 @@
+package skew
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// Judge says whether a node may move a part to a version now: it may if that
+// neither creates nor worsens a violation of the policy.
+func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to version.Version) events.Verdict {
+	f := SurveyNodes(s, node) // a kubelet's move changes no one else's skew
+	if part == events.PartControlPlane {
+		f = Survey(s)
+	}
+	deny := func(culprits []Instance, format, detail string) events.Verdict {
+		return events.Verdict{Reason: fmt.Sprintf(format, detail), Nodes: NodesOf(culprits)}
+	}
+	if !to.Kubernetes() {
+		return deny(nil, "the version to move to is %s", to.String())
+	}
+	moves := func(i Instance) bool { return i.Node == node && i.movesWith(part) && i.Component != events.Etcd }
+	moving := f.where(moves)
+	if newer := filter(moving, func(i Instance) bool { return to.Older(i.Version) }); len(newer) > 0 {
+		return deny(newer, "that would downgrade %s", Describe(newer))
+	}
+	if unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && matters(i, part) }); len(unknown) > 0 {
+		return deny(unknown, "the version of %s cannot be read", Describe(unknown))
+	}
+	if skips := filter(moving, func(i Instance) bool {
+		return i.Component == events.APIServer && i.Version.Known() && to.Minor() > i.Serves+1
+	}); len(skips) > 0 {
+		return deny(skips, "%s would skip a minor", Describe(skips))
+	}
+	moved := func(i Instance) Instance {
+		if moves(i) {
+			i.Version, i.Serves = to, to.Minor()
+		}
+		return i
+	}
+	servers := make([]Instance, 0, len(f.APIServers)+1)
+	for _, api := range f.APIServers {
+		servers = append(servers, moved(api))
+	}
+	// An API server known only by its address may be this node's.
+	if part == events.PartControlPlane && !slices.ContainsFunc(servers, moves) {
+		servers = append(servers, Instance{Component: events.APIServer, Node: node, Version: to, Serves: to.Minor()})
+	}
+	worse := f.where(func(i Instance) bool {
+		before, after := skewOf(p, i, f.APIServers), skewOf(p, moved(i), servers)
+		return after.behind > before.behind || after.ahead > before.ahead
+	})
+	if len(worse) > 0 {
+		return deny(worse, "%s", fmt.Sprintf("with API servers at %s, the %s policy would not allow %s", versionsOf(servers), p.Name, describeMoved(worse, moved)))
+	}
+	return events.Verdict{Allowed: true, Reason: fmt.Sprintf("%s %s on %s is within the %s policy", part, to, node, p.Name)}
+}
+
+// Tolerates reports whether the policy allows a kubelet of some version beside the present API servers.
+func Tolerates(s *cluster.State, p events.Policy, kubelet version.Version) bool {
+	servers := SurveyNodes(s).APIServers
+	return kubelet.Known() && oldest(servers).Known() && skewOf(p, Instance{Component: events.Kubelet, Version: kubelet}, servers) == skew{}
+}
+
+func matters(i Instance, part events.Part) bool {
+	return i.Component == events.APIServer || (part == events.PartControlPlane && i.Component != events.Etcd)
+}
+
+func describeMoved(instances []Instance, moved func(Instance) Instance) string {
+	after := make([]Instance, len(instances))
+	for at, i := range instances {
+		after[at] = moved(i)
+	}
+	return Describe(after)
+}

@@ -1,0 +1,141 @@
+package auth
+
+import (
+	"context"
+	"crypto/hmac"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	calloutSubject = "$SYS.REQ.USER.AUTH"
+	// ticketSubject is outside refit.>, since a request on it holds a token.
+	ticketSubject = "_TICKET"
+	// ticketLife bounds a ticket, and each connection of an agent.
+	ticketLife    = 24 * time.Hour
+	reviewTimeout = 5 * time.Second
+	maxReviews    = 64
+)
+
+// Identify returns the node whose agent holds a service-account token.
+type Identify func(ctx context.Context, token string) (node string, err error)
+
+type doorkeeper struct {
+	*Credentials
+	key      nkeys.KeyPair
+	identify Identify
+}
+
+// AdmitAgents answers the server's questions about agents until the context ends. Any number of processes may do so.
+//
+// An agent proves its node with a token, which takes the API server. It is then given a ticket, which does not:
+// so it can reconnect while that server is being upgraded.
+func (c *Credentials) AdmitAgents(ctx context.Context, nc *nats.Conn, identify Identify) error {
+	key, err := c.issuer()
+	if err != nil {
+		return err
+	}
+	d := doorkeeper{c, key, identify}
+	requests := make(chan *nats.Msg, 8192)
+	for _, subject := range []string{calloutSubject, ticketSubject} {
+		subscription, err := nc.ChanQueueSubscribe(subject, "doorkeepers", requests)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = subscription.Unsubscribe() }()
+	}
+	var answering errgroup.Group
+	answering.SetLimit(maxReviews)
+	for {
+		select {
+		case <-ctx.Done():
+			return answering.Wait()
+		case m := <-requests:
+			answering.Go(func() error {
+				if err := d.answer(ctx, m); err != nil {
+					zerolog.Ctx(ctx).Warn().Err(err).Msg("an agent was not admitted")
+				}
+				return nil
+			})
+		}
+	}
+}
+
+func (d doorkeeper) answer(ctx context.Context, m *nats.Msg) error {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	if m.Subject == ticketSubject {
+		return d.giveTicket(ctx, m)
+	}
+	request, err := jwt.DecodeAuthorizationRequestClaims(string(m.Data))
+	if err != nil {
+		return err
+	}
+	response := jwt.NewAuthorizationResponseClaims(request.UserNkey)
+	response.Audience = request.Server.ID
+	var refusal error
+	if response.Jwt, refusal = d.admit(ctx, request); refusal != nil {
+		refusal = fmt.Errorf("%.100q from %s: %w", request.ConnectOptions.Name, request.ClientInformation.Host, refusal)
+		response.Error = refusal.Error()
+	}
+	signed, err := response.Encode(d.key)
+	if err == nil {
+		err = m.Respond([]byte(signed))
+	}
+	return errors.Join(refusal, err)
+}
+
+func (d doorkeeper) admit(ctx context.Context, request *jwt.AuthorizationRequestClaims) (string, error) {
+	ticket, token, found := strings.Cut(request.ConnectOptions.Token, " ")
+	if !found {
+		return "", errors.New("it has neither a role's password nor an agent's token")
+	}
+	node := d.holderOf(ticket, time.Now())
+	if node == "" {
+		var err error
+		if node, err = d.identify(ctx, token); err != nil {
+			return "", err
+		}
+	}
+	user := jwt.NewUserClaims(request.UserNkey)
+	user.Name, user.Audience, user.Permissions, user.Expires = "agent "+node, account, agentRights(node), time.Now().Add(ticketLife).Unix()
+	return user.Encode(d.key)
+}
+
+func (d doorkeeper) giveTicket(ctx context.Context, m *nats.Msg) error {
+	node, err := d.identify(ctx, string(m.Data))
+	if err != nil {
+		return err
+	}
+	// The asker chooses the reply's subject, and this connection may publish on any.
+	if !strings.HasPrefix(m.Reply, agentInbox(node)+".") {
+		return fmt.Errorf("the agent of %s asked for its ticket to be sent elsewhere: check its --node", node)
+	}
+	return m.Respond([]byte(d.ticket(node, time.Now().Add(ticketLife).Unix())))
+}
+
+func (c *Credentials) ticket(node string, expires int64) string {
+	claim := node + "/" + strconv.FormatInt(expires, 10)
+	return claim + "/" + hex.EncodeToString(c.derive("ticket "+claim))
+}
+
+// holderOf returns the node that a ticket is good for, or "".
+func (c *Credentials) holderOf(ticket string, now time.Time) string {
+	node, rest, _ := strings.Cut(ticket, "/")
+	digits, _, _ := strings.Cut(rest, "/")
+	expires, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil || now.Unix() > expires || !hmac.Equal([]byte(ticket), []byte(c.ticket(node, expires))) {
+		return ""
+	}
+	return node
+}

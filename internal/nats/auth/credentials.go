@@ -1,0 +1,145 @@
+// Package auth decides who may say what on NATS: it holds the roles, their
+// credentials, the agents' admission, and the signatures on commands. docs/security.md is the manual.
+package auth
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Role is a set of rights on NATS. Its name is that of its NATS user, and of its folder of credentials.
+type Role string
+
+// The roles. Server is no user: it is the NATS server's own folder.
+const (
+	Server       Role = "server"
+	Skew         Role = "skew"
+	Drain        Role = "drain"
+	Orchestrator Role = "orchestrator"
+	Agent        Role = "agent"
+	Operator     Role = "operator"
+	Viewer       Role = "viewer"
+	// Services has the rights and keys of all three services. A server admits it only if it has a password for it,
+	// and neither the chart nor refit-nats init makes one.
+	Services Role = "services"
+)
+
+// Roles are those of an installation. The server's come last, so whoever finds them written finds them all.
+var Roles = []Role{Skew, Drain, Orchestrator, Agent, Operator, Viewer, Server}
+
+// IsService reports whether the role is that of a service.
+func (r Role) IsService() bool { return r == Skew || r == Drain || r == Orchestrator || r == Services }
+
+// The files of a folder of credentials, which are also the keys of its Secret.
+const (
+	fileCA = "ca.crt"
+	// fileServerName is the name in the server's certificate, if that is not the host in its URL.
+	fileServerName = "server-name"
+	fileUser       = "user"
+	filePassword   = "password"
+	fileCert       = "tls.crt"
+	fileKey        = "tls.key"
+	// fileIssuer is the secret from which the keys that admit agents derive.
+	fileIssuer      = "issuer"
+	fileSigningKey  = "signing.key"
+	fileSigningCert = "signing.crt"
+	// fileToken is the agent's projected service-account token, which the kubelet renews.
+	fileToken = "token"
+)
+
+// servicesInbox keeps answers to the services apart from those that operators and viewers may read.
+const servicesInbox = "_SERVICES"
+
+// Credentials are one role's files.
+type Credentials struct {
+	// Source says where they came from, for errors.
+	Source string
+	Files  map[string][]byte
+}
+
+// Load reads a folder of credentials.
+func Load(dir string) (*Credentials, error) {
+	c := &Credentials{Source: dir, Files: map[string][]byte{}}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		// A mounted Secret also has links to folders.
+		if info, statErr := os.Stat(path); statErr == nil && info.Mode().IsRegular() && err == nil {
+			c.Files[entry.Name()], err = os.ReadFile(path)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the credentials (check --credentials): %w", err)
+	}
+	return c, nil
+}
+
+// Save writes the credentials to a folder that must not exist yet.
+func (c *Credentials) Save(dir string) error {
+	err := os.Mkdir(dir, 0o700)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists, and credentials are never overwritten: name a new folder", dir)
+	}
+	for name, text := range c.Files {
+		if err == nil {
+			err = os.WriteFile(filepath.Join(dir, name), text, 0o600)
+		}
+	}
+	return err
+}
+
+// Role returns whose the credentials are.
+func (c *Credentials) Role() Role { return Role(c.text(fileUser)) }
+
+// Require returns an error unless the credentials are those of one of the roles.
+func (c *Credentials) Require(roles ...Role) error {
+	if !slices.Contains(roles, c.Role()) {
+		return fmt.Errorf("the credentials in %s are for %q: give those for %q", c.Source, cmp.Or(c.Role(), "nobody"), roles[0])
+	}
+	return nil
+}
+
+func (c *Credentials) text(name string) string { return strings.TrimSpace(string(c.Files[name])) }
+
+func (c *Credentials) need(names ...string) error {
+	for _, name := range names {
+		if c.text(name) == "" {
+			return fmt.Errorf("the credentials in %s have no %s: make them again with refit-nats init, or from the chart's Secret", c.Source, name)
+		}
+	}
+	return nil
+}
+
+// Options connects over TLS, as a role that has a password.
+func (c *Credentials) Options() ([]nats.Option, error) {
+	secure, err := c.secure()
+	if err = cmp.Or(err, c.need(fileUser, filePassword)); err != nil {
+		return nil, err
+	}
+	options := []nats.Option{secure, nats.UserInfo(c.text(fileUser), c.text(filePassword))}
+	if c.Role().IsService() {
+		options = append(options, nats.CustomInboxPrefix(servicesInbox))
+	}
+	if c.Role() == Operator {
+		options = append(options, nats.CustomInboxPrefix(operatorsInbox))
+	}
+	return options, nil
+}
+
+func (c *Credentials) secure() (nats.Option, error) {
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(c.Files[fileCA]) {
+		return nil, fmt.Errorf("the credentials in %s have no certificate in %s: put that of the NATS server's authority there", c.Source, fileCA)
+	}
+	return nats.Secure(&tls.Config{RootCAs: pool, ServerName: c.text(fileServerName), MinVersion: tls.VersionTLS13}), nil
+}

@@ -1,0 +1,158 @@
+package auth
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nkeys"
+
+	"github.com/refit-k8s/refit/events"
+)
+
+// account is the NATS account that holds Refit's users and streams.
+const account = "REFIT"
+
+var passwordRoles = []Role{Skew, Drain, Orchestrator, Operator, Viewer}
+
+func passwordOf(role Role) string { return string(role) + ".password" }
+
+// reading is what it takes to replay and follow the streams, and to see who leads.
+var reading = []string{
+	"$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.DIRECT.GET.>",
+	"$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.INFO.*.*", "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*", "$JS.ACK.>", "$JS.FC.>",
+}
+
+// asking is what an operator may say. Results are those of the programs that run on the operator's machine.
+var asking = []string{
+	"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*", "refit.result.*.*", "refit.ping.*", voucherSubject,
+}
+
+// directing is what the skew and drain services have no need to say: requests, and the orchestrator's own record.
+var directing = []string{
+	"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*", "refit.journal.orchestrator.*",
+}
+
+// admitting is what only the skew service may hear. It holds the agents' tokens.
+var admitting = []string{calloutSubject, ticketSubject, voucherSubject}
+
+func agentInbox(node string) string { return agentsInbox + "." + events.NodeToken(node) }
+
+func agentRights(node string) jwt.Permissions {
+	token := events.NodeToken(node)
+	commands := "refit.command." + token + ".*"
+	says := []string{
+		"refit.status." + token + ".kubelet", "refit.result." + token + ".progress", "refit.result." + token + ".finished",
+		"$JS.API.STREAM.INFO." + events.StreamLog, "$JS.API.DIRECT.GET." + events.StreamLog + "." + commands, ticketSubject,
+	}
+	// The streams' limits are per subject, so a wildcard would let one agent fill the store.
+	for page := range events.MaxPodPages {
+		says = append(says, "refit.status."+token+".pods."+strconv.Itoa(page))
+	}
+	return jwt.Permissions{
+		Pub:  jwt.Permission{Allow: says},
+		Sub:  jwt.Permission{Allow: []string{commands, "refit.ping." + token, agentInbox(node) + ".>"}},
+		Resp: &jwt.ResponsePermission{MaxMsgs: 1},
+	}
+}
+
+// derive returns a secret for one purpose.
+func (c *Credentials) derive(purpose string) []byte {
+	mac := hmac.New(sha256.New, []byte(c.text(fileIssuer)))
+	mac.Write([]byte(purpose))
+	return mac.Sum(nil)
+}
+
+func (c *Credentials) issuer() (nkeys.KeyPair, error) {
+	if err := c.need(fileIssuer); err != nil {
+		return nil, err
+	}
+	return nkeys.FromRawSeed(nkeys.PrefixByteAccount, c.derive("issuer"))
+}
+
+// RoutePassword is what the servers of one NATS cluster know each other by.
+func (c *Credentials) RoutePassword() string { return hex.EncodeToString(c.derive("routes")) }
+
+type natsUser struct {
+	User        Role        `json:"user"`
+	Password    string      `json:"password"`
+	Permissions *natsRights `json:"permissions,omitempty"`
+}
+
+type natsRights struct {
+	Publish   jwt.Permission `json:"publish"`
+	Subscribe jwt.Permission `json:"subscribe"`
+}
+
+func allowed(publish, subscribe []string) *natsRights {
+	return &natsRights{jwt.Permission{Allow: publish}, jwt.Permission{Allow: subscribe}}
+}
+
+func allBut(publish, subscribe []string) *natsRights {
+	return &natsRights{jwt.Permission{Allow: []string{">"}, Deny: publish}, jwt.Permission{Allow: []string{">"}, Deny: subscribe}}
+}
+
+type natsAccount struct {
+	JetStream string     `json:"jetstream"`
+	Users     []natsUser `json:"users"`
+}
+
+type natsCallout struct {
+	Issuer          string   `json:"issuer"`
+	Account         string   `json:"account"`
+	AuthUsers       []Role   `json:"auth_users"`
+	AllowedAccounts []string `json:"allowed_accounts"`
+}
+
+// ServerConfig returns the part of a nats-server's configuration that gives each role its rights.
+// Agents are not in it: the server asks the skew service about each, by auth callout.
+func (c *Credentials) ServerConfig() (string, error) {
+	issuer, err := c.issuer()
+	if err != nil {
+		return "", err
+	}
+	public, err := issuer.PublicKey()
+	if err != nil {
+		return "", err
+	}
+	hears := []string{"refit.>", viewersInbox + ".>"}
+	rights := map[Role]*natsRights{
+		Operator:     allowed(slices.Concat(reading, asking), append(hears, operatorsInbox+".>")),
+		Viewer:       allowed(reading, hears),
+		Skew:         allBut(directing, nil),
+		Drain:        allBut(directing, admitting),
+		Orchestrator: allBut(nil, admitting),
+	}
+	refit := natsAccount{JetStream: "enabled"}
+	users := c.users()
+	for _, role := range users {
+		refit.Users = append(refit.Users, natsUser{role, c.text(passwordOf(role)), rights[role]})
+	}
+	return natsText(struct {
+		Accounts      map[string]natsAccount `json:"accounts"`
+		Authorization natsAuthorization      `json:"authorization"`
+	}{
+		map[string]natsAccount{account: refit},
+		natsAuthorization{Timeout: reviewTimeout.Seconds() + 1, Callout: natsCallout{public, account, users, []string{account}}},
+	})
+}
+
+type natsAuthorization struct {
+	Timeout float64     `json:"timeout"`
+	Callout natsCallout `json:"auth_callout"`
+}
+
+// natsText writes JSON as nats-server reads it, which has no escapes for markup.
+func natsText[T any](config T) (string, error) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(config)
+	return text.String(), err
+}

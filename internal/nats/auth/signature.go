@@ -1,0 +1,35 @@
+package auth
+
+import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+)
+
+// SigningKey returns the key with which the orchestrator signs commands.
+func (c *Credentials) SigningKey() (ed25519.PrivateKey, error) {
+	parsed, _ := x509.ParsePKCS8PrivateKey(c.block(fileSigningKey))
+	key, ok := parsed.(ed25519.PrivateKey)
+	if !ok {
+		return nil, fmt.Errorf("the credentials in %s have no Ed25519 key in %s: make them again with refit-nats init", c.Source, fileSigningKey)
+	}
+	return key, nil
+}
+
+// VerifyingKey returns the key by which an agent knows the orchestrator's commands. The certificate is only its container.
+func (c *Credentials) VerifyingKey() (ed25519.PublicKey, error) {
+	if certificate, err := x509.ParseCertificate(c.block(fileSigningCert)); err == nil {
+		if key, ok := certificate.PublicKey.(ed25519.PublicKey); ok {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("the credentials in %s have no Ed25519 certificate in %s: make them again with refit-nats init", c.Source, fileSigningCert)
+}
+
+func (c *Credentials) block(name string) []byte {
+	if block, _ := pem.Decode(c.Files[name]); block != nil {
+		return block.Bytes
+	}
+	return nil
+}

@@ -1,0 +1,144 @@
+// Package conn is a connection to Refit's NATS server, with what every part needs of it
+// beside the log: who leads each service, and whether an agent is there.
+package conn
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/refit-k8s/refit/events"
+)
+
+const connectTimeout = 3 * time.Second
+
+// Bus is safe for concurrent use.
+type Bus struct {
+	*events.Log
+	Conn *nats.Conn
+	JS   jetstream.JetStream
+	// SigningKey may be set before the bus is used.
+	SigningKey ed25519.PrivateKey
+
+	lease time.Duration
+}
+
+// Dial connects, or fails within seconds. Once connected, it reconnects for as long as it takes.
+func Dial(address, name string, options ...nats.Option) (*nats.Conn, error) {
+	nc, err := nats.Connect(address, append([]nats.Option{
+		nats.Name(name), nats.Timeout(connectTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second),
+	}, options...)...)
+	// The parser's own error would repeat the password.
+	if malformed := (*url.Error)(nil); errors.As(err, &malformed) {
+		return nil, errors.New("--nats is not a URL: write it like nats://host:4222, and percent-encode any password")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach NATS at %s (check --nats, and that the server is running): %w", Redact(address), err)
+	}
+	return nc, nil
+}
+
+// Redact drops the credentials from a list of addresses. In doubt it drops too much: a password may hold any character.
+func Redact(addresses string) string {
+	const separator = "://"
+	parts := strings.Split(addresses, separator)
+	for at, part := range parts {
+		parts[at] = part[strings.LastIndex(part, "@")+1:]
+	}
+	return strings.Join(parts, separator)
+}
+
+// Open opens a log that has been set up.
+func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
+	log, err := events.Open(ctx, nc)
+	if err != nil {
+		return nil, err
+	}
+	js, err := jetstream.New(nc)
+	return &Bus{Log: log, Conn: nc, JS: js}, err
+}
+
+// Options are the services' say in how the log is set up.
+type Options struct {
+	// Replicas applies to the streams that have to be created. It defaults to 1.
+	Replicas int
+	// Lease defaults to [DefaultLease].
+	Lease time.Duration
+}
+
+// Setup creates whatever is missing, and opens the log.
+func Setup(ctx context.Context, nc *nats.Conn, options Options) (*Bus, error) {
+	if _, err := events.Setup(ctx, nc, events.SetupOptions{Replicas: options.Replicas}); err != nil {
+		return nil, err
+	}
+	b, err := Open(ctx, nc)
+	if err != nil {
+		return nil, err
+	}
+	return b, b.setupLeases(ctx, options)
+}
+
+// AwaitClosed returns when the connection is closed for good, or the context ends.
+func (b *Bus) AwaitClosed(ctx context.Context) {
+	closed := b.Conn.StatusChanged(nats.CLOSED)
+	defer b.Conn.RemoveStatusListener(closed)
+	if !b.Conn.IsClosed() {
+		select {
+		case <-closed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// LastSequence returns the sequence of a stream's latest message.
+func (b *Bus) LastSequence(ctx context.Context, name string) (uint64, error) {
+	stream, err := b.JS.Stream(ctx, name)
+	if err != nil {
+		return 0, fmt.Errorf("reading stream %s: %w", name, err)
+	}
+	return stream.CachedInfo().State.LastSeq, nil
+}
+
+// Forget removes a node's status, or with "" that of every node.
+func (b *Bus) Forget(ctx context.Context, node string) error {
+	stream, err := b.JS.Stream(ctx, events.StreamStatus)
+	if err != nil {
+		return err
+	}
+	subject := "refit.status.>"
+	if node != "" {
+		subject = "refit.status." + events.NodeToken(node) + ".>"
+	}
+	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+}
+
+// PingSubject is where a node's agent answers an empty request. No stream keeps it.
+func PingSubject(node string) string { return "refit.ping." + events.NodeToken(node) }
+
+// Silent returns those of the nodes whose agents do not answer now.
+func (b *Bus) Silent(ctx context.Context, nodes []string) []string {
+	silent := slices.Clone(nodes)
+	var group errgroup.Group
+	group.SetLimit(256)
+	for at, node := range nodes {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			defer cancel()
+			if _, err := b.Conn.RequestWithContext(ctx, PingSubject(node), nil); err == nil {
+				silent[at] = ""
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // silence is the result, not an error
+	return slices.DeleteFunc(silent, func(node string) bool { return node == "" })
+}

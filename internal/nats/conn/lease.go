@@ -1,0 +1,129 @@
+package conn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/refit-k8s/refit/internal/nats/stream"
+)
+
+const (
+	leaseBucket = "REFIT_LEASES"
+	// DefaultLease is how long a leader may go unheard before a standby takes over.
+	DefaultLease = 3 * time.Second
+	leasePoll    = 200 * time.Millisecond
+)
+
+// ErrDeposed ends a term whose lease has run out.
+var ErrDeposed = errors.New("the leader's lease ran out")
+
+// setupLeases gives the bucket the lease's length, since a key's own would be dropped by an update.
+func (b *Bus) setupLeases(ctx context.Context, options Options) error {
+	config := jetstream.KeyValueConfig{Bucket: leaseBucket, TTL: cmp.Or(options.Lease, DefaultLease), Replicas: max(options.Replicas, 1)}
+	_, err := b.JS.CreateKeyValue(ctx, config)
+	if errors.Is(err, jetstream.ErrBucketExists) {
+		var stream jetstream.Stream
+		if stream, err = b.JS.Stream(ctx, "KV_"+leaseBucket); err == nil && stream.CachedInfo().Config.MaxAge != config.TTL {
+			config.Replicas = stream.CachedInfo().Config.Replicas
+			_, err = b.JS.UpdateKeyValue(ctx, config)
+		}
+	}
+	if b.lease = config.TTL; err != nil {
+		return fmt.Errorf("setting up bucket %s: %w", leaseBucket, err)
+	}
+	return nil
+}
+
+// Term is one process's time as the leader of a service.
+type Term struct {
+	// Epoch is higher than that of every earlier term in this log.
+	Epoch uint64
+
+	leases   jetstream.KeyValue
+	service  string
+	length   time.Duration
+	revision uint64
+	until    atomic.Pointer[time.Time]
+}
+
+// Lead waits until this process leads a service. The bus must come from [Setup].
+func (b *Bus) Lead(ctx context.Context, service string) (*Term, error) {
+	leases, err := b.JS.KeyValue(ctx, leaseBucket)
+	for err == nil {
+		asked := time.Now()
+		var revision uint64
+		if revision, err = leases.Create(ctx, service, nil); err == nil {
+			t := &Term{Epoch: revision, leases: leases, service: service, length: b.lease, revision: revision}
+			t.until.Store(new(asked.Add(t.length)))
+			return t, nil
+		}
+		if stream.Outraced(err) {
+			err = Sleep(ctx, leasePoll)
+		}
+	}
+	return nil, fmt.Errorf("taking the lead of %s: %w", service, err)
+}
+
+// Leading reports whether the lease still holds, by this process's own clock.
+func (t *Term) Leading() bool { return time.Now().Before(*t.until.Load()) }
+
+// Keep renews the lease until the context ends, and then hands it on at once.
+func (t *Term) Keep(ctx context.Context) error {
+	// A renewal is not cut short with the context, or the revision to hand on would be in doubt.
+	detached := context.WithoutCancel(ctx)
+	for Sleep(ctx, t.length/6) == nil {
+		asked := time.Now()
+		attempt, cancel := context.WithDeadline(detached, *t.until.Load())
+		revision, err := t.leases.Update(attempt, t.service, nil, t.revision)
+		cancel()
+		if err == nil {
+			t.revision = revision
+			t.until.Store(new(asked.Add(t.length)))
+		} else if stream.Outraced(err) || !t.Leading() {
+			t.until.Store(new(time.Time{}))
+			return ErrDeposed
+		}
+	}
+	t.until.Store(new(time.Time{}))
+	attempt, cancel := context.WithTimeout(detached, t.length/6)
+	defer cancel()
+	_ = t.leases.Delete(attempt, t.service, jetstream.LastRevision(t.revision)) // failing that, it expires
+	return ctx.Err()
+}
+
+// Led reports whether a service has a leader.
+func (b *Bus) Led(ctx context.Context, service string) (bool, error) {
+	leases, err := b.JS.KeyValue(ctx, leaseBucket)
+	if err == nil {
+		_, err = leases.Get(ctx, service)
+	}
+	if errors.Is(err, jetstream.ErrKeyNotFound) || errors.Is(err, jetstream.ErrBucketNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Vacate ends a service's term. It is for a caller that knows every earlier leader to be dead.
+func (b *Bus) Vacate(ctx context.Context, service string) error {
+	leases, err := b.JS.KeyValue(ctx, leaseBucket)
+	if err != nil {
+		return err
+	}
+	return leases.Delete(ctx, service)
+}
+
+// Sleep waits, and returns the context's error if that ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

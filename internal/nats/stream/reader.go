@@ -1,0 +1,203 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+const (
+	// quiet is how long a reader that is catching up waits for a message before it asks whether any is
+	// left: those it counted on may have been overwritten. One that follows waits for longer.
+	quiet = 250 * time.Millisecond
+	// maxSilences is how often in a row it is told that more is on the way, before it starts afresh.
+	maxSilences = 3
+	// askTime bounds a request, since one that is lost with its connection is never answered.
+	askTime = 2 * time.Second
+)
+
+var errLost = errors.New("the consumer is lost")
+
+// reader reads a stream in order, through consumers that leave nothing on the server. The client's
+// own ordered consumer would do, but it replaces a lost one in a loop that no context ends.
+type reader struct {
+	js jetstream.JetStream
+	// rest is what has yet to be handed over.
+	rest     Selection
+	consumer jetstream.Consumer
+	messages jetstream.MessagesContext
+	// received counts this consumer's messages.
+	received     uint64
+	everReceived bool
+	// end is the sequence up to which messages are known to be stored, and ends counts how often that has moved on.
+	end  uint64
+	ends int
+}
+
+func (r *reader) open(ctx context.Context) (err error) {
+	config := jetstream.ConsumerConfig{FilterSubjects: r.rest.Subjects, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: 30 * time.Second, Replicas: 1, MemoryStorage: true}
+	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = r.rest.start()
+	consumer, err := r.atLeader(ctx, config)
+	if err != nil {
+		return fmt.Errorf("reading stream %s: %w", r.rest.Stream, err)
+	}
+	messages, err := consumer.Messages(jetstream.PullExpiry(4*time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(false))
+	if err == nil {
+		r.consumer, r.messages, r.received = consumer, messages, 0
+	}
+	return err
+}
+
+// atLeader returns a consumer on the server that leads the stream. A cluster puts one on any replica, and
+// one that is catching up would pass off a part of the stream as the whole.
+func (r *reader) atLeader(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	const tries = 100
+	for range tries {
+		consumer, err := r.create(ctx, config)
+		if errors.Is(err, errLost) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		placed := consumer.CachedInfo()
+		if placed.Cluster == nil || placed.Cluster.Name == "" {
+			return consumer, nil
+		}
+		stream, err := r.stream(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if stream.Cluster == nil || stream.Cluster.Leader == placed.Cluster.Leader {
+			return consumer, nil
+		}
+		r.discard(ctx, consumer)
+	}
+	return nil, errors.New("no consumer could be placed on its leader: check the NATS cluster")
+}
+
+// create does not wait long in a cluster, which may have picked a server that is down and never answers.
+func (r *reader) create(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	if r.js.Conn().ConnectedClusterName() == "" {
+		return r.js.CreateConsumer(ctx, r.rest.Stream, config)
+	}
+	attempt, cancel := context.WithTimeout(ctx, 3*quiet)
+	defer cancel()
+	consumer, err := r.js.CreateConsumer(attempt, r.rest.Stream, config)
+	if errors.Is(err, context.DeadlineExceeded) {
+		if _, err = r.stream(ctx); err == nil {
+			err = errLost
+		}
+	}
+	return consumer, err
+}
+
+func (r *reader) stream(ctx context.Context) (*jetstream.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	stream, err := r.js.Stream(ctx, r.rest.Stream)
+	if err != nil {
+		return nil, err
+	}
+	return stream.CachedInfo(), nil
+}
+
+func (r *reader) close(ctx context.Context) {
+	r.messages.Stop()
+	r.discard(ctx, r.consumer)
+}
+
+// discard frees a consumer at once, since a stream allows only so many. If it cannot, the server will.
+func (r *reader) discard(ctx context.Context, consumer jetstream.Consumer) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quiet)
+	defer cancel()
+	_ = r.js.DeleteConsumer(ctx, r.rest.Stream, consumer.CachedInfo().Name)
+}
+
+// read hands over messages until none is left or, with follow, until the context ends. It waits for a server that is away.
+func (r *reader) read(ctx context.Context, handle Handler, follow bool) error {
+	for {
+		if err := r.consume(ctx, handle, follow); !errors.Is(err, errLost) {
+			return err
+		}
+		r.close(ctx)
+		if err := wait.PollUntilContextCancel(ctx, quiet, true, r.reopen); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *reader) reopen(ctx context.Context) (done bool, _ error) {
+	switch stream, err := r.stream(ctx); {
+	case r.js.Conn().IsClosed():
+		return false, nats.ErrConnectionClosed
+	case errors.Is(err, jetstream.ErrStreamNotFound), err == nil && r.everReceived && stream.State.LastSeq+1 < r.rest.Sequence:
+		return false, fmt.Errorf("stream %s has lost its data: see refit status", r.rest.Stream)
+	default:
+		return err == nil && r.open(ctx) == nil, nil
+	}
+}
+
+func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error {
+	patience := quiet
+	if follow {
+		patience *= 4
+	} else if r.received == 0 && r.consumer.CachedInfo().NumPending == 0 {
+		if through, err := r.through(ctx); through || err != nil {
+			return err
+		}
+	}
+	for silences := 0; silences < maxSilences; {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		waiting, cancel := context.WithTimeout(ctx, patience)
+		msg, err := r.messages.Next(jetstream.NextContext(waiting))
+		if cancel(); err != nil && ctx.Err() == nil {
+			level, err := r.level(ctx, err)
+			if level && !follow {
+				level, err = r.nothingLeft(ctx)
+			}
+			if silences++; err != nil || (level && !follow) {
+				return err
+			} else if level {
+				silences = 0
+			}
+		}
+		if msg == nil {
+			continue
+		}
+		if meta, err := msg.Metadata(); err != nil || meta.Sequence.Consumer != r.received+1 {
+			return errLost
+		}
+		meta, err := deliver(msg, handle)
+		if err != nil {
+			return err
+		}
+		r.received, r.everReceived, r.rest.Sequence, silences = r.received+1, true, meta.Sequence.Stream+1, 0
+		if meta.NumPending == 0 && !follow && r.rest.Sequence > r.end {
+			if through, err := r.through(ctx); through || err != nil {
+				return err
+			}
+		}
+	}
+	return errLost
+}
+
+// level reports, after a wait for a message has failed, whether that is because the reader has had them all.
+func (r *reader) level(ctx context.Context, failure error) (bool, error) {
+	if !errors.Is(failure, context.DeadlineExceeded) {
+		return false, errLost
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	info, err := r.consumer.Info(ctx)
+	if err != nil {
+		return false, errLost
+	}
+	return info.NumPending == 0 && info.Delivered.Consumer == r.received, nil
+}

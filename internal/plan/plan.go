@@ -1,0 +1,175 @@
+// Package plan plays a whole rollout on a model of the cluster, with the cores that run it live.
+//
+// Where a live run would be stuck, the rehearsal records why, takes the obstacle
+// away and goes on, so that one plan reports every blocker. The same input gives the same plan.
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
+)
+
+// Plan is the forecast of a rollout.
+type Plan struct {
+	Feasible bool   `json:"feasible"`
+	Target   string `json:"target"`
+	Policy   string `json:"policy"`
+	// Hops are the control plane's versions, in order.
+	Hops     []string         `json:"hops"`
+	Waves    []Wave           `json:"waves"`
+	Findings []events.Finding `json:"findings"`
+	// Downtime lists the workloads that will, for a time, have no Ready pod.
+	Downtime []string `json:"downtime"`
+	// SlowestBudget is the budget that drains wait longest for, and SlowestWait for how long in all.
+	SlowestBudget string          `json:"slowestBudget,omitempty"`
+	SlowestWait   events.Duration `json:"slowestWait,omitempty"`
+	// Estimate follows from Assumed. It leaves out downloads, pauses, gates and windows.
+	Estimate events.Duration `json:"estimate"`
+	Assumed  Times           `json:"assumed"`
+	// Rehearsals is how many placements were played.
+	Rehearsals int `json:"rehearsals"`
+	// APIServerVersionFrom says where that version came from, and Unseen which kinds the plan had to do without.
+	APIServerVersionFrom string   `json:"apiServerVersionFrom"`
+	Unseen               []string `json:"unseen,omitempty"`
+}
+
+// Uncertain reports whether the plan's verdict rests on something that the rehearsal does not model.
+func (p *Plan) Uncertain() bool {
+	return slices.ContainsFunc(p.Findings, func(f events.Finding) bool { return f.Reason == "NotModelled" })
+}
+
+// Wave is nodes that are forecast to be in hand together.
+type Wave struct {
+	Part    events.Part `json:"part"`
+	Version string      `json:"version"`
+	Nodes   []string    `json:"nodes"`
+}
+
+// Times are how long things are taken to last.
+type Times struct {
+	PodStart     events.Duration `json:"podStart,omitempty"`
+	PodStop      events.Duration `json:"podStop,omitempty"`
+	ControlPlane events.Duration `json:"controlPlane,omitempty"`
+	Kubelet      events.Duration `json:"kubelet,omitempty"`
+}
+
+func (t Times) orDefault() Times {
+	or := func(given events.Duration, fallback time.Duration) events.Duration {
+		return cmp.Or(given, events.Duration(fallback))
+	}
+	return Times{or(t.PodStart, 20*time.Second), or(t.PodStop, 10*time.Second), or(t.ControlPlane, 3*time.Minute), or(t.Kubelet, time.Minute)}
+}
+
+// Rehearse forecasts an upgrade or a maintenance. It fails only if the spec is wrong in itself, or names what the cluster does not have.
+func Rehearse(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
+	order, err := rollout.Check(spec)
+	if err != nil {
+		return nil, err
+	}
+	if min(times.PodStart, times.PodStop, times.ControlPlane, times.Kubelet) < 0 {
+		return nil, errors.New("an assumed time is negative: give a duration such as 20s")
+	}
+	outline, err := order.Outline(s, time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{
+		Target: outline.Target.String(), Policy: skew.PolicyFor(s, spec.Policy).Name, Hops: append([]string{}, outline.Hops...),
+		Waves: []Wave{}, Downtime: []string{}, Assumed: times.orDefault(), APIServerVersionFrom: skew.SurveyNodes(s).Source, Unseen: s.Platform.Unseen,
+	}
+	inspected := inspect(s, order, outline)
+	findings := slices.Concat(outline.Blockers, outline.Refusals, inspected)
+	if played := playable(order.Spec, outline); played != nil {
+		// Nodes that are out of service slow the play as they would the rollout, unless they would stop it.
+		mend := slices.ContainsFunc(inspected, func(f events.Finding) bool { return isBlocker(f) && f.Node != "" })
+		if mend {
+			played.MaxUnavailable, played.Pacing.Limits = strconv.Itoa(max(order.Limit(s), len(s.Unavailable())+1)), nil
+		}
+		// The orchestrator itself refuses maintenance in a paused pool, which is no blocker to be accepted.
+		start := slices.DeleteFunc(model(s, mend), func(c cluster.Change) bool { return c.Pool != nil && spec.Kind == events.KindMaintain })
+		runs := play(start, len(s.Pods), *played, plan.Assumed)
+		runs[0].report(plan)
+		plan.Rehearsals, findings = len(runs), append(findings, weigh(runs)...)
+	}
+	for at, f := range findings {
+		// To repair a node that is down is a usual reason for maintenance.
+		if spec.Kind == events.KindMaintain && f.Reason == "NodeNotReady" && order.Selects(s.Nodes[f.Node]) {
+			findings[at].Severity, findings[at].Fix = events.Warning, "It must be Ready after the work, or it stays cordoned."
+		}
+	}
+	plan.Findings = tidy(findings)
+	plan.Feasible = !slices.ContainsFunc(plan.Findings, isBlocker)
+	return plan, nil
+}
+
+// Preemptions returns the findings about the pods that the scheduler would preempt for those that a rollout evicts.
+func Preemptions(s *cluster.State, spec events.Spec) ([]events.Finding, error) {
+	plan, err := Rehearse(s, spec, Times{})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(plan.Findings, func(f events.Finding) bool { return f.Reason != "Preempted" }), nil
+}
+
+// playable returns the spec to rehearse: as far as the route is legal, with nothing that waits for a person or a clock.
+func playable(spec events.Spec, outline rollout.Outline) *events.Spec {
+	if len(outline.Steps) == 0 {
+		return nil
+	}
+	if len(outline.Blockers) > 0 {
+		moved := map[string]bool{}
+		for _, step := range outline.Steps {
+			for _, node := range step.Nodes {
+				moved[node] = true
+			}
+		}
+		if len(moved) == 0 {
+			return nil
+		}
+		// A node that cannot be upgraded would have the play refused.
+		spec.Exclude = slices.Clone(spec.Exclude)
+		for _, f := range outline.Blockers {
+			if f.Reason == "SkewViolation" && f.Node != "" && !moved[f.Node] {
+				spec.Exclude = append(spec.Exclude, f.Node)
+			}
+		}
+		outline.Target = version.Read(outline.Steps[len(outline.Steps)-1].Version)
+	}
+	spec.Target = outline.Target.String()
+	spec.Via = slices.DeleteFunc(outline.Via(), func(v string) bool { return outline.Target.Older(version.Read(v)) })
+	const never = events.Duration(100 * 365 * 24 * time.Hour)
+	spec.Continuous, spec.Cluster, spec.NoLock, spec.BeforeDrain, spec.AfterReturn = true, "", false, nil, nil
+	spec.Pacing.Gates, spec.Pacing.Windows = nil, nil
+	if spec.Kind == events.KindMaintain {
+		// Whatever the work is, the node comes back as it was.
+		spec.Work, spec.IfRebootPending = []events.Task{{Kind: events.CommandLocal}}, false
+	}
+	spec.Drain.Force, spec.Drain.DeleteEmptyDirData, spec.Drain.IgnoreDaemonSets, spec.Drain.Timeout = true, true, true, 0
+	spec.WorkTimeout, spec.VerifyTimeout = never, never
+	return &spec
+}
+
+func isBlocker(f events.Finding) bool { return f.Severity == events.Blocker }
+
+// tidy puts blockers first, groups by cause, and keeps one finding per cause and object.
+func tidy(findings []events.Finding) []events.Finding {
+	slices.SortStableFunc(findings, func(a, b events.Finding) int {
+		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Object, b.Object))
+	})
+	seen, kept := map[[2]string]bool{}, []events.Finding{}
+	for _, f := range findings {
+		if key := [2]string{f.Reason, f.Object}; !seen[key] {
+			seen[key], kept = true, append(kept, f)
+		}
+	}
+	return kept
+}

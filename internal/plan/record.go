@@ -1,0 +1,142 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// record is what a run has shown.
+type record struct {
+	// ordinary says that pods went where the scheduler is likely to put them.
+	ordinary bool
+	took     time.Duration
+	// stops are what held the rollout up, and warnings what it went past.
+	stops    []stop
+	warnings []events.Finding
+	waves    []Wave
+	// waveOpen says that no node of the last wave has returned yet, so that another may still join it.
+	waveOpen bool
+	phases   map[string]events.Phase
+	draining map[string]*draining
+	waited   map[string]time.Duration
+	downtime map[cluster.Owner]bool
+	warned   map[cluster.Owner]bool
+	// attached is the most volumes of each CSI driver that a node is known to take.
+	attached   map[string]int
+	waitingFor string
+}
+
+// draining is when a drain began, and under which budget its latest eviction was sent.
+type draining struct {
+	began, last time.Time
+	budget      string
+}
+
+func newRecord() record {
+	return record{
+		phases: map[string]events.Phase{}, draining: map[string]*draining{}, waited: map[string]time.Duration{},
+		downtime: map[cluster.Owner]bool{}, warned: map[cluster.Owner]bool{}, attached: map[string]int{},
+	}
+}
+
+func (r *run) note(e events.Event) {
+	switch data := e.Data.(type) {
+	case *events.NodeChanged:
+		r.waitingFor = e.Node + " is " + data.Reason
+		if r.phases[e.Node] != data.Phase {
+			r.phases[e.Node] = data.Phase
+			r.notePhase(e.Node, data)
+		}
+	case *events.RolloutWaiting:
+		if data.Reason != "NodesInHand" {
+			r.waitingFor = data.Message
+		}
+	case *events.StepStarted:
+		if len(data.Nodes) == 0 {
+			r.waves = append(r.waves, Wave{data.Part, data.Version, []string{}})
+		}
+	case *events.DrainRequested:
+		r.draining[e.Node] = &draining{began: r.now}
+	case *events.DrainFinished:
+		if d := r.draining[e.Node]; d.budget != "" {
+			r.waited[d.budget] += d.last.Sub(d.began)
+		}
+		delete(r.draining, e.Node)
+	case *events.RolloutFinished:
+		if data.Outcome != events.Succeeded && data.Outcome != events.Partial {
+			r.stop("", events.Finding{Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal ended early: " + data.Reason, Fix: "Remove that cause."})
+		}
+	}
+}
+
+func (r *run) notePhase(node string, changed *events.NodeChanged) {
+	switch changed.Phase {
+	case events.PhaseAdmitted:
+		if !r.waveOpen {
+			r.waves, r.waveOpen = append(r.waves, Wave{Part: changed.Part, Version: changed.Version}), true
+		}
+		last := &r.waves[len(r.waves)-1]
+		last.Nodes = append(last.Nodes, node)
+	case events.PhaseVerifying:
+		// What has found no place by now is down until a node returns.
+		for _, u := range r.waiting {
+			if u.from == node && r.state.Pods[u.pod.UID] != nil {
+				r.warnings = append(r.warnings, r.noRoom(u, "That replica is down until a node returns."))
+			}
+		}
+	case events.PhaseRecovering:
+		r.waveOpen = r.waveOpen && !slices.Contains(r.waves[len(r.waves)-1].Nodes, node)
+	}
+}
+
+func (r *run) noteEviction(p *cluster.Pod, budget string) {
+	if d := r.draining[p.Node]; d != nil && budget != "" && r.now.After(d.began) {
+		d.last, d.budget = r.now, p.Namespace+"/"+budget
+	}
+}
+
+func (r *run) noteDowntime(p *cluster.Pod) {
+	owner := cluster.OwnerNamed(p)
+	if f := r.state.FamilyOf(owner); p.Ready && p.OwnerKind != "" && p.OwnerKind != "Job" && f.Live == len(f.Unready) {
+		r.downtime[owner] = true
+	}
+}
+
+// notePreemption is called before the victim goes. It is a blocker if a drain causes it, and the victim's budget allows no disruption.
+func (r *run) notePreemption(victim *cluster.Pod, by *unplaced) {
+	if cluster.Terminating(victim) {
+		return
+	}
+	f := warning("Preempted", victim.Key(), fmt.Sprintf("The scheduler would preempt %s to make room for %s.", victim.Key(), by.pod.Key()),
+		"Add room, so that no pod has to be preempted.")
+	f.Node = victim.Node
+	budgets := r.state.BudgetsOf(victim)
+	if at := slices.IndexFunc(budgets, func(b *cluster.Budget) bool { return b.Allowed <= 0 }); at >= 0 && by.from != "" && victim.Ready {
+		f.Severity = events.Blocker
+		f.Message += fmt.Sprintf(" That would break budget %s (%s), which preemption does not honour.", budgets[at].Key(), budgets[at].Terms())
+		r.stop(workloadOf(victim), f)
+		return
+	}
+	r.warnings = append(r.warnings, f)
+}
+
+func (r *record) report(plan *Plan) {
+	plan.Waves, plan.Estimate = append(plan.Waves, r.waves...), events.Duration(r.took.Round(time.Second))
+	for _, w := range plan.Waves {
+		slices.Sort(w.Nodes)
+	}
+	for owner := range r.downtime {
+		plan.Downtime = append(plan.Downtime, fmt.Sprintf("%s %s/%s", owner.Kind, owner.Namespace, owner.Name))
+	}
+	slices.Sort(plan.Downtime)
+	for _, budget := range slices.Sorted(maps.Keys(r.waited)) {
+		if wait := events.Duration(r.waited[budget].Round(time.Second)); wait > plan.SlowestWait {
+			plan.SlowestBudget, plan.SlowestWait = budget, wait
+		}
+	}
+}

@@ -1,0 +1,109 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+)
+
+// elsewhere is where a pod runs that the operator is taken to have found a place for.
+const elsewhere = "a node that is yet to be added"
+
+// unblock is called when nothing more would happen. It records why, takes that
+// obstacle away as an operator would, and reports whether the play can go on.
+func (r *run) unblock() bool {
+	moved := false
+	for _, node := range slices.Sorted(maps.Keys(r.draining)) {
+		for _, o := range r.drain.Obstacles(node) {
+			moved = r.clear(o) || moved
+		}
+	}
+	if moved = moved || r.clearRecoveries(); !moved {
+		r.stop("", events.Finding{
+			Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal stopped, waiting for this: " + r.waitingFor,
+			Fix: "Remove that cause. What comes after it was not rehearsed.",
+		})
+	}
+	return moved
+}
+
+// clearRecoveries deals with the pods that a node which has come back waits for in vain, and reports whether there were any.
+// They are those that it displaced or, failing any, those that were preempted for them.
+func (r *run) clearRecoveries() bool {
+	displaced := slices.DeleteFunc(slices.Clone(r.waiting), func(u *unplaced) bool { return u.from == "" || r.state.Pods[u.pod.UID] == nil })
+	awaited := slices.DeleteFunc(slices.Clone(displaced), func(u *unplaced) bool { return r.phases[u.from] != events.PhaseRecovering })
+	if len(awaited) == 0 && r.clearLines() {
+		return true
+	}
+	if len(awaited) == 0 {
+		awaited = displaced
+	}
+	for _, u := range awaited {
+		r.wedge(u, fmt.Sprintf("Even with %s back, the rollout would wait for it in vain.", u.from), nil)
+	}
+	return len(awaited) > 0
+}
+
+// clear deals with one obstacle, and reports whether it could.
+func (r *run) clear(o eviction.Obstacle) bool {
+	b := r.state.Budgets[o.Object]
+	under := func(p *cluster.Pod) bool { return b != nil && slices.Contains(r.state.BudgetsOf(p), b) }
+	if at := slices.IndexFunc(r.waiting, func(u *unplaced) bool { return u.from != "" && under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
+		r.wedge(r.waiting[at], fmt.Sprintf("Budget %s then stops the drain of %s.", b.Key(), o.Node), o.Chain)
+		return true
+	}
+	if at := slices.IndexFunc(r.waiting, func(u *unplaced) bool { return under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
+		r.stop(workloadOf(r.waiting[at].pod), o.Finding)
+		r.accommodate(r.waiting[at])
+		return true
+	}
+	held := slices.DeleteFunc(slices.Clone(r.state.PodsOn(o.Node)), func(p *cluster.Pod) bool {
+		return p.Key() != o.Object && (!under(p) || r.drain.Rules().FateOf(r.state, p, r.now).Action != eviction.Evict)
+	})
+	switch {
+	case o.Reason == "EvictionWebhook": // only a drain can show what the webhook does
+		o.Reason = "NotModelled"
+		r.warnings = append(r.warnings, o.Finding)
+	case !isBlocker(o.Finding):
+		r.warnings = append(r.warnings, o.Finding)
+	case len(held) > 0:
+		r.stop(workloadOf(held[0]), o.Finding)
+	}
+	for _, p := range held {
+		r.change(p, true)
+		switch {
+		case o.Reason == "PodReturns":
+			r.bind(r.create(p), elsewhere)
+		case (o.Reason == "PodAwaited" || o.Reason == "DoNotDisrupt") && p.OwnerKind == "Job":
+		case !cluster.Terminating(p) || r.awaitsName(p):
+			r.replace(p)
+		}
+	}
+	r.retry = true
+	return len(held) > 0
+}
+
+// wedge records that a replacement with no place stops the rollout, and gives it one off the model's nodes.
+func (r *run) wedge(u *unplaced, consequence string, chain []string) {
+	f := r.noRoom(u, consequence)
+	f.Severity, f.Chain = events.Blocker, chain
+	r.stop(workloadOf(u.pod), f)
+	r.accommodate(u)
+}
+
+func (r *run) accommodate(u *unplaced) {
+	r.waiting = slices.DeleteFunc(r.waiting, func(other *unplaced) bool { return other == u })
+	r.bind(u.pod, elsewhere)
+}
+
+func (r *run) noRoom(u *unplaced, consequence string) events.Finding {
+	return events.Finding{
+		Severity: events.Warning, Reason: "NoRoomForReplacement", Node: u.from, Object: u.pod.Key(),
+		Message: fmt.Sprintf("With %s drained, the replacement of %s fits nowhere (%s). %s", u.from, u.pod.Key(), u.pod.Trouble, consequence),
+		Fix:     eviction.RoomFix(u.pod, u.pod.Trouble),
+	}
+}

@@ -1,0 +1,54 @@
+package render
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/plan"
+)
+
+func planWith(each int, causes ...string) string {
+	planned := &plan.Plan{Target: "1.34.3"}
+	for at := range 300 {
+		planned.Waves = append(planned.Waves, plan.Wave{Part: events.PartKubelet, Version: "1.34.3", Nodes: []string{fmt.Sprint("w-", at)}})
+	}
+	for _, cause := range causes {
+		severity, reason, _ := strings.Cut(cause, " ")
+		for at := range each {
+			object := fmt.Sprintf("shop/%s-%d", reason, at)
+			planned.Findings = append(planned.Findings, events.Finding{
+				Severity: severity, Reason: reason, Object: object, Message: object + " is in the way.", Chain: []string{"a pod", "its budget"}, Fix: "mend " + object,
+			})
+		}
+	}
+	var page Page
+	page.Plan(planned)
+	return page.String()
+}
+
+func TestPlanWithManyBlockersFitsOneScreenAndNamesEach(t *testing.T) {
+	text := planWith(6, "blocker A", "blocker B", "blocker C", "blocker D", "warning E", "warning F")
+	if lines := strings.Count(text, "\n"); lines > 50 {
+		t.Errorf("the plan has %d lines:\n%s", lines, text)
+	}
+	want := []string{"300 nodes in 300 waves", "Not feasible."}
+	for _, reason := range []string{"A", "B", "C", "D"} {
+		want = append(want, "BLOCKER "+reason+" (6)", "Fix: mend shop/"+reason+"-0", "shop/"+reason+"-5")
+	}
+	for _, part := range want {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is not in:\n%s", part, text)
+		}
+	}
+}
+
+func TestPlanShortensWarningsBeforeBlockers(t *testing.T) {
+	if text := planWith(4, "blocker A", "warning B"); strings.Count(text, "Fix:") != 8 {
+		t.Errorf("there is room for every fix in:\n%s", text)
+	}
+	if text := planWith(4, "blocker A", "warning B", "warning C"); !strings.Contains(text, "mend shop/A-3") || strings.Contains(text, "mend shop/B-1") {
+		t.Errorf("want every blocker's fix, and one for each cause of warnings, in:\n%s", text)
+	}
+}

@@ -1,0 +1,106 @@
+// Package render writes Refit's results for people to read.
+package render
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/skew"
+)
+
+// Page is text under construction.
+type Page struct {
+	// Clock is the layout of an event's time. It defaults to the time of day.
+	Clock string
+	text  strings.Builder
+}
+
+// Line adds a line.
+func (p *Page) Line(format string, args ...any) {
+	fmt.Fprintf(&p.text, format+"\n", args...)
+}
+
+// Table adds rows in aligned columns. The first is the header.
+func (p *Page) Table(rows ...[]string) {
+	var table strings.Builder
+	columns := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // a Builder does not fail
+	}
+	_ = columns.Flush()
+	for line := range strings.Lines(table.String()) {
+		p.Line("%s", strings.TrimRight(line, " \n"))
+	}
+}
+
+// String returns the page. Nothing that a cluster or a file said can steer the terminal.
+func (p *Page) String() string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' {
+			return ' '
+		}
+		return r
+	}, p.text.String())
+}
+
+// Findings adds findings, grouped by cause. Of each cause it spells out the first few.
+func (p *Page) Findings(findings []events.Finding) { p.spell(findings, 4) }
+
+func (p *Page) spell(findings []events.Finding, spelt int) {
+	for _, group := range byCause(findings) {
+		p.Line("%s %s%s", strings.ToUpper(group[0].Severity), group[0].Reason, times(len(group)))
+		var said []events.Finding
+		var rest []string
+		for _, f := range group {
+			switch {
+			case len(said) > 0 && said[len(said)-1].Message == f.Message:
+			case len(said) < spelt:
+				said = append(said, f)
+			default:
+				rest = append(rest, f.Object)
+			}
+		}
+		for at, f := range said {
+			if at < len(said)-1 && said[at+1].Fix == f.Fix {
+				f.Fix = ""
+			}
+			p.Cause(f.Message, f.Chain, f.Fix)
+		}
+		if len(rest) > 0 {
+			p.Line("  Likewise %s. -o json has them all.", skew.List(rest))
+		}
+	}
+}
+
+// Cause adds a message, the chain that leads to its root cause, and its fix if it has one.
+func (p *Page) Cause(message string, chain []string, fix string) {
+	p.Line("  %s", message)
+	for depth, link := range chain {
+		p.Line("    %s└ %s", strings.Repeat("  ", min(depth, 2)), link)
+	}
+	if fix != "" {
+		p.Line("    Fix: %s", fix)
+	}
+}
+
+func byCause(findings []events.Finding) (groups [][]events.Finding) {
+	index := map[[2]string]int{}
+	for _, f := range findings {
+		key := [2]string{f.Severity, f.Reason}
+		if _, known := index[key]; !known {
+			index[key], groups = len(groups), append(groups, nil)
+		}
+		groups[index[key]] = append(groups[index[key]], f)
+	}
+	return groups
+}
+
+func times(n int) string {
+	if n == 1 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d)", n)
+}

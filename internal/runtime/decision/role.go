@@ -1,0 +1,20 @@
+package decision
+
+import "github.com/refit-k8s/refit/events"
+
+// Role is what sets one service's cores apart.
+type Role struct {
+	// Name is the service's, in events and journals.
+	Name string
+	New  func() Core
+	// Opens picks the event at which a rollout gets a core, and Wants the later ones that the core needs.
+	Opens, Wants func(events.Event) bool
+	// Standing keeps a core running, with no journal, while no rollout has one.
+	Standing bool
+}
+
+// Takes reports whether the service has a use for an event of the log.
+func (r Role) Takes(e events.Event) bool {
+	_, last := e.Data.(*events.RolloutFinished)
+	return e.Rollout != "" && (last || r.Opens(e) || r.Wants(e))
+}

@@ -1,0 +1,141 @@
+package journal
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/klauspost/compress/s2"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/buildinfo"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
+)
+
+const (
+	checkpointBucket = "REFIT_CHECKPOINTS"
+	// A checkpoint is called for by so many bytes of entries, or by so much time in deciding them: a replay spends both again.
+	checkpointEvery, checkpointAfter = 16 << 20, 1500 * time.Millisecond
+	// checkpointLife clears away those of finished rollouts, and what a writer that died has left.
+	checkpointLife = 24 * time.Hour
+	checkpointTime = 30 * time.Second
+)
+
+// Checkpoint is a core as it stood after some entry, once that entry's events were published. It is only a
+// shortcut through the journal: where there is none, or one by another release, the journal is read from its start.
+type Checkpoint struct {
+	Cursor map[string]uint64
+	// Memory is the core's JSON form.
+	Memory json.RawMessage
+	World  []cluster.Change `json:"-"`
+}
+
+// heading is the first value of a stored checkpoint. The world's changes follow it.
+type heading struct {
+	Checkpoint
+	Writer         string
+	Sequence, Step uint64
+}
+
+func writer() string { return fmt.Sprint(buildinfo.Version(), " ", decision.Version) }
+
+// Long reports whether so much has been appended that a checkpoint is worth its cost.
+func (j *Journal) Long() bool {
+	return (j.unsaved >= checkpointEvery || j.deciding >= checkpointAfter) && !j.saving.Load()
+}
+
+// Save stores a checkpoint of the latest entry, in the background.
+func (j *Journal) Save(ctx context.Context, c Checkpoint) {
+	h := heading{c, writer(), j.last, j.step}
+	j.unsaved, j.deciding = 0, 0
+	j.saving.Store(true)
+	go func() {
+		defer j.saving.Store(false)
+		if err := j.save(ctx, h); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("no checkpoint was stored, so a restart will take longer")
+		}
+	}()
+}
+
+func (j *Journal) save(ctx context.Context, h heading) error {
+	ctx, cancel := context.WithTimeout(ctx, checkpointTime)
+	defer cancel()
+	var packed bytes.Buffer
+	w := s2.NewWriter(&packed, s2.WriterConcurrency(1))
+	values := json.NewEncoder(w)
+	err := values.Encode(h)
+	for at := 0; at < len(h.World) && err == nil; at++ {
+		err = values.Encode(&h.World[at])
+	}
+	stream, streamErr := j.js.Stream(ctx, events.StreamJournal)
+	if err = cmp.Or(err, w.Close(), streamErr); err != nil {
+		return err
+	}
+	bucket, err := j.js.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: checkpointBucket, TTL: checkpointLife, Replicas: stream.CachedInfo().Config.Replicas})
+	if err == nil {
+		_, err = bucket.PutBytes(ctx, j.checkpointName(), packed.Bytes())
+	}
+	return err
+}
+
+func (j *Journal) checkpointName() string { return strings.TrimPrefix(j.subject, "refit.journal.") }
+
+// Prefetch begins to load the checkpoint that the next [Journal.Resume] will offer.
+func (j *Journal) Prefetch(ctx context.Context) {
+	fetch := sync.OnceValues(func() (heading, error) { return j.load(ctx) })
+	j.fetched = fetch
+	go func() { _, _ = fetch() }()
+}
+
+// Resume offers the latest checkpoint, if there is one. If that is taken, reading goes on from after it.
+func (j *Journal) Resume(ctx context.Context, take func(Checkpoint) error) {
+	if j.fetched == nil {
+		j.Prefetch(ctx)
+	}
+	h, err := j.fetched()
+	if j.fetched = nil; err == nil && h.Writer == writer() {
+		if err = take(h.Checkpoint); err == nil {
+			j.last, j.step = h.Sequence, h.Step
+		}
+	}
+	if err != nil && !errors.Is(err, jetstream.ErrBucketNotFound) && !errors.Is(err, jetstream.ErrObjectNotFound) {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("the checkpoint is of no use, so the journal is read from its start")
+	}
+}
+
+func (j *Journal) load(ctx context.Context) (h heading, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, checkpointTime)
+	defer cancel()
+	asking, answered := context.WithTimeout(ctx, 2*time.Second)
+	defer answered()
+	bucket, err := j.js.ObjectStore(asking, checkpointBucket)
+	if err != nil {
+		return h, err
+	}
+	packed, err := bucket.GetBytes(ctx, j.checkpointName())
+	if err != nil {
+		return h, err
+	}
+	values := jsontext.NewDecoder(bufio.NewReaderSize(s2.NewReader(bytes.NewReader(packed)), 1<<16))
+	for err = jsonv2.UnmarshalDecode(values, &h); err == nil; {
+		var change cluster.Change
+		if err = jsonv2.UnmarshalDecode(values, &change); errors.Is(err, io.EOF) {
+			return h, nil
+		}
+		h.World = append(h.World, change)
+	}
+	return h, err
+}

@@ -1,0 +1,193 @@
+// Package journal keeps one ordered record, per service and rollout, of every
+// input that changed a core's state, with the decisions that followed.
+//
+// An entry is appended by compare-and-set before its decisions are acted on.
+// A deposed leader's append fails, and so it never acts.
+package journal
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/nats/stream"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
+)
+
+// Format is the version of the entries that this release writes, and the newest that it reads.
+const Format = 1
+
+// ErrFenced means that another process has written to the journal since this one last did.
+var ErrFenced = errors.New("another leader has written to the journal")
+
+// ErrIncomplete means that an entry is missing or unreadable. [Journal.Read] returns it after it has handed over all the others.
+var ErrIncomplete = errors.New("its journal has lost an entry")
+
+// Entry is one step of a core. The first entries of a term, up to the one whose input is Synced, are its snapshot.
+type Entry struct {
+	Format int `json:"format"`
+	// Step counts the entries from 1, so that one that is lost shows.
+	Step uint64 `json:"step"`
+	// Cores is the [decision.Version] of the leader whose term the entry begins, or whose memory it holds.
+	Cores  int             `json:"cores,omitempty"`
+	Input  decision.Input  `json:"input"`
+	Output decision.Output `json:"output,omitzero"`
+	// Cursor is the sequence of the last event consumed from each stream.
+	Cursor map[string]uint64 `json:"cursor,omitempty"`
+	// Adopted is the memory of a core that has taken the decisions so far as its own, although it would have made others.
+	Adopted json.RawMessage `json:"adopted,omitempty"`
+	// Failure is why the service has given up on the rollout.
+	Failure string `json:"failure,omitempty"`
+	// Closed ends the journal.
+	Closed bool `json:"closed,omitempty"`
+}
+
+// Numbered returns the entry as this release writes it at some step.
+func (e Entry) Numbered(step uint64) Entry {
+	if e.Format, e.Step = Format, step; e.Input.Lead != nil || e.Adopted != nil {
+		e.Cores = decision.Version
+	}
+	return e
+}
+
+// Journal is one service's record of one rollout. It is not safe for concurrent use.
+type Journal struct {
+	js      jetstream.JetStream
+	subject string
+	// last is the stream sequence of the latest entry, and step its own number.
+	last, step uint64
+	// unsaved counts the bytes of the entries since the last checkpoint, and deciding the time from their inputs to their appending.
+	unsaved  int
+	deciding time.Duration
+	saving   atomic.Bool
+	fetched  func() (heading, error)
+}
+
+// Of returns a journal, which may be empty. Read it before appending to it.
+func Of(js jetstream.JetStream, service, rollout string) *Journal {
+	return &Journal{js: js, subject: Subject(service, rollout)}
+}
+
+// Subject is where a service's journal of a rollout is stored.
+func Subject(service, rollout string) string { return "refit.journal." + service + "." + rollout }
+
+// Read hands over, in order, the entries after the last that was read or written here. It sets aside a message that is no entry.
+func (j *Journal) Read(ctx context.Context, each func(Entry) error) error {
+	var parts Joiner
+	var incomplete error
+	err := stream.Stored(ctx, j.js, stream.Selection{Stream: events.StreamJournal, Subjects: []string{j.subject}, Sequence: j.last + 1}, func(m stream.Message) error {
+		j.last, j.unsaved = m.Sequence, j.unsaved+len(m.Data)
+		text, _ := parts.Join(m)
+		entry, err := Decode(text)
+		switch {
+		case errors.Is(err, ErrNewer):
+			return fmt.Errorf("reading entry %d of %s: %w", m.Sequence, j.subject, err)
+		case err != nil:
+			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", m.Subject).Uint64("sequence", m.Sequence).Msg("an unreadable message is set aside")
+			stream.SetAside(j.js, m, err)
+			return nil
+		case entry.Format == 0:
+			return nil
+		case entry.Step > j.step+1:
+			incomplete = fmt.Errorf("%w, step %d", ErrIncomplete, j.step+1)
+		}
+		j.step = entry.Step
+		return each(entry)
+	})
+	return cmp.Or(err, incomplete)
+}
+
+// Decode reads one entry. Its Format is 0 if the text is empty, or other JSON.
+func Decode(text []byte) (entry Entry, _ error) {
+	if len(text) == 0 {
+		return entry, nil
+	}
+	err := jsonv2.Unmarshal(text, &entry)
+	if entry.Format > Format {
+		return entry, Newer(entry.Format)
+	}
+	return entry, err
+}
+
+// ErrNewer is wrapped by the error that [Newer] returns.
+var ErrNewer = errors.New("upgrade Refit")
+
+// Newer is the error for an entry of a format above this release's.
+func Newer(format int) error {
+	return fmt.Errorf("it has journal format %d, and this release reads up to %d: %w", format, Format, ErrNewer)
+}
+
+// Compare returns, as JSON, the first decision in which two outputs differ. One that an output lacks is "nothing".
+func Compare(a, b decision.Output) (first, second string, differ bool) {
+	if first, second, differ = compare(a.Events, b.Events); differ {
+		return first, second, true
+	}
+	return compare(a.Effects, b.Effects)
+}
+
+func compare[T any](a, b []T) (first, second string, differ bool) {
+	show := func(list []T, at int) string {
+		if at >= len(list) {
+			return "nothing"
+		}
+		text, _ := json.Marshal(list[at]) // a decision that has no JSON is recorded nowhere
+		return string(text)
+	}
+	if reflect.DeepEqual(a, b) {
+		return "", "", false
+	}
+	for at := range max(len(a), len(b)) {
+		if first, second = show(a, at), show(b, at); first != second {
+			return first, second, true
+		}
+	}
+	return "", "", false
+}
+
+// Append adds an entry, unless the journal has grown since it was last read or written here.
+func (j *Journal) Append(ctx context.Context, entry Entry) error {
+	if entry = entry.Numbered(j.step + 1); !entry.Input.Time.IsZero() {
+		j.deciding += time.Since(entry.Input.Time)
+	}
+	text, err := json.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	for _, m := range split(j.subject, text) {
+		ack, err := j.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(j.last))
+		if stream.Outraced(err) {
+			return ErrFenced
+		}
+		if err != nil {
+			return fmt.Errorf("appending %d bytes to %s: %w", len(text), j.subject, err)
+		}
+		j.last = ack.Sequence
+	}
+	j.step, j.unsaved = entry.Step, j.unsaved+len(text)
+	return nil
+}
+
+// List returns the rollouts for which a service has a journal, and says of each whether it is closed.
+func List(ctx context.Context, js jetstream.JetStream, service string) (map[string]bool, error) {
+	prefix, closed := Subject(service, ""), map[string]bool{}
+	err := stream.Stored(ctx, js, stream.Selection{Stream: events.StreamJournal, Subjects: []string{prefix + "*"}, Latest: true}, func(m stream.Message) error {
+		text, _ := new(Joiner).Join(m) // a closing entry has one part
+		entry, err := Decode(text)
+		if closed[strings.TrimPrefix(m.Subject, prefix)] = entry.Closed && err == nil; errors.Is(err, ErrNewer) {
+			return fmt.Errorf("reading the end of %s: %w", m.Subject, err)
+		}
+		return nil
+	})
+	return closed, err
+}

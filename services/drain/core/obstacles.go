@@ -1,0 +1,66 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
+)
+
+// Obstacles returns what holds up the drain of a node now.
+func (c *Core) Obstacles(node string) []eviction.Obstacle {
+	if d := c.drainOf(node); d != nil {
+		return c.obstacles(d)
+	}
+	return nil
+}
+
+// obstacles joins what the state shows to what only this drain's requests have revealed.
+func (c *Core) obstacles(d *drain) []eviction.Obstacle {
+	var own []eviction.Obstacle
+	add := func(passing bool, reason, object, message, fix string) {
+		own = append(own, eviction.Obstacle{Passing: passing, Finding: events.Finding{
+			Severity: events.Blocker, Reason: reason, Node: d.Node, Object: object, Message: message, Fix: fix,
+		}})
+	}
+	shown := c.rules.Obstacles(c.State, d.Node, c.Now, func(p *cluster.Pod) bool {
+		switch a := d.Pods[p.UID]; {
+		case a == nil:
+			return false
+		case a.Looping:
+			add(false, "PodReturns", p.Key(), fmt.Sprintf("%s has replaced an evicted pod on %s, for the second time: it tolerates the cordon, or names the node.", p.Key(), d.Node),
+				"Remove its toleration of node.kubernetes.io/unschedulable, or its nodeName; or let it stay, with a skip rule in --rules.")
+		case a.Refusal != nil && a.Refusal.Answer == decision.NamespaceEnding:
+			add(false, "NamespaceTerminating", p.Key(), fmt.Sprintf("Namespace %s is terminating, so %s cannot be evicted and goes with it.", p.Namespace, p.Key()),
+				"Wait. If it lasts, see what holds the namespace: kubectl describe namespace "+p.Namespace)
+			own[len(own)-1].Severity = events.Warning
+		case a.Refusal != nil && c.rules.GateOf(c.State, p).Open:
+			add(a.Refusal.Answer == decision.Outdated, "EvictionRefused", p.Key(), fmt.Sprintf("The API server refuses to remove %s: %s", p.Key(), a.Refusal.Message),
+				"Refit asks again, up to every 10 seconds. A webhook may be moving the workload itself; otherwise remove the cause that the message names.")
+		default:
+			return a.Accepted || a.Gone || (c.InFlight[p.UID] && !a.Signal.Sent)
+		}
+		return true
+	})
+	c.noteFailedSurges(shown)
+	c.noteAnswers(d, shown)
+	switch {
+	case c.State.Listings[d.Node] == nil:
+		add(true, "NodeUnreported", d.Node, "Nothing has reported the pods on "+d.Node+".", "Check that its agent or the skew service is running.")
+	case d.Check.Trouble != "":
+		add(true, "NodeUnreported", d.Node, "The node cannot be confirmed empty: "+d.Check.Trouble, "Check that the API server is running.")
+	}
+	return append(shown, own...)
+}
+
+// findingsOf lists blockers before warnings.
+func findingsOf(obstacles []eviction.Obstacle) []events.Finding {
+	findings := eviction.Findings(obstacles)
+	slices.SortStableFunc(findings, func(a, b events.Finding) int { return strings.Compare(a.Severity, b.Severity) })
+	findings, _ = decision.Listed(findings)
+	return findings
+}

@@ -1,0 +1,268 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/calendar"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+const (
+	// MaxInHand is the most nodes in hand at once, whatever the limit allows.
+	MaxInHand = 256
+	// maxPacing bounds each list of limits, gates, windows or tasks.
+	maxPacing = 50
+
+	defaultWorkTimeout   = events.Duration(time.Hour)
+	defaultVerifyTimeout = events.Duration(15 * time.Minute)
+	defaultNodeTime      = events.Duration(15 * time.Minute)
+)
+
+// Order is a spec that has been checked and given its defaults.
+type Order struct {
+	Spec  events.Spec
+	Rules *eviction.Rules `json:"-"`
+
+	target   version.Version
+	via      []version.Version
+	selector labels.Selector
+	named    map[string]bool
+	excluded map[string]bool
+	limit    amount
+	limits   []poolLimit
+	calendar calendar.Calendar
+}
+
+type poolLimit struct {
+	selector labels.Selector
+	limit    amount
+}
+
+func (p poolLimit) holds(s *cluster.State) func(node string) bool {
+	return func(node string) bool {
+		return s.Nodes[node] != nil && p.selector.Matches(labels.Set(s.Nodes[node].Labels))
+	}
+}
+
+// amount is a number of nodes, or a percentage.
+type amount struct {
+	n       int
+	percent bool
+}
+
+func parseAmount(text string) (amount, error) {
+	digits, percent := strings.CutSuffix(cmp.Or(strings.TrimSpace(text), "1"), "%")
+	n, err := strconv.Atoi(strings.TrimSpace(digits))
+	if err != nil || n < 1 || (percent && n > 100) {
+		return amount{}, fmt.Errorf("max-unavailable is %q: give a number of nodes from 1 up, or a percentage from 1%% to 100%%", text)
+	}
+	return amount{n, percent}, nil
+}
+
+// of rounds a percentage down, but not to nothing.
+func (a amount) of(total int) int {
+	if a.percent {
+		return max(1, a.n*total/100)
+	}
+	return a.n
+}
+
+// Check validates a spec on its own, with no cluster.
+func Check(spec events.Spec) (*Order, error) {
+	spec.OnTimeout = cmp.Or(events.TimeoutPolicy(strings.ToLower(string(spec.OnTimeout))), events.TimeoutPause)
+	spec.WorkTimeout, spec.VerifyTimeout = cmp.Or(spec.WorkTimeout, defaultWorkTimeout), cmp.Or(spec.VerifyTimeout, defaultVerifyTimeout)
+	o := &Order{Spec: spec, named: setOf(spec.Nodes), excluded: setOf(spec.Exclude)}
+	var selectorErr, limitErr, rulesErr error
+	if o.selector, selectorErr = labels.Parse(spec.Selector); selectorErr != nil {
+		selectorErr = fmt.Errorf("selector %q: %w", spec.Selector, selectorErr)
+	}
+	o.limit, limitErr = parseAmount(spec.MaxUnavailable)
+	o.Rules, rulesErr = eviction.Compile(spec.Drain)
+	return o, errors.Join(selectorErr, limitErr, rulesErr, o.checkKind(), o.checkTasks(), o.checkPacing())
+}
+
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
+func (o *Order) checkKind() error {
+	spec := o.Spec
+	switch {
+	case !slices.Contains([]events.RolloutKind{events.KindUpgrade, events.KindMaintain, events.KindDrain, events.KindRelease}, spec.Kind):
+		return fmt.Errorf("%q is not a kind of rollout", spec.Kind)
+	case !slices.Contains([]events.TimeoutPolicy{events.TimeoutPause, events.TimeoutSkip, events.TimeoutAbort}, spec.OnTimeout):
+		return fmt.Errorf("on-timeout is %q: use pause, skip or abort", spec.OnTimeout)
+	case min(spec.WorkTimeout, spec.VerifyTimeout, spec.Drain.Timeout, spec.Pacing.Soak, spec.Pacing.CanarySoak, spec.Pacing.NodeTime) < 0:
+		return errors.New("a timeout or a soak is negative: give a duration such as 30m")
+	case spec.Kind == events.KindMaintain && len(spec.Work) == 0:
+		return errors.New("there is no work to do: give --action, --reboot, --manual, or a command after --")
+	case spec.IfRebootPending && !slices.Contains(spec.Work, events.Task{Kind: events.CommandReboot}):
+		return errors.New("ifRebootPending picks the nodes that need a reboot: add a reboot to the work")
+	case spec.Kind != events.KindUpgrade && len(spec.Nodes) == 0 && spec.Selector == "":
+		return errors.New("no node is named: give one or more, or a selector with -l")
+	case spec.Kind != events.KindUpgrade:
+		return nil
+	}
+	if spec.Policy != nil {
+		if err := skew.ValidatePolicy(*spec.Policy); err != nil {
+			return fmt.Errorf("policy: %w", err)
+		}
+	}
+	return o.checkVersions()
+}
+
+func (o *Order) checkVersions() (err error) {
+	if o.target, err = kubernetesVersion(o.Spec.Target); err != nil {
+		return err
+	}
+	for _, text := range o.Spec.Via {
+		v, err := kubernetesVersion(text)
+		twin := slices.IndexFunc(o.via, func(other version.Version) bool { return other.Minor() == v.Minor() })
+		switch {
+		case err != nil:
+			return err
+		case !v.Exact():
+			return fmt.Errorf("--via %s names no patch: write it like %s.3", v, v)
+		case v.Minor() > o.target.Minor() || o.target.Older(v):
+			return fmt.Errorf("--via %s is not on the way to %s: name an earlier version", v, o.target)
+		case o.target.Exact() && v.Reached(o.target):
+			continue
+		case twin >= 0 && !o.via[twin].Reached(v):
+			return fmt.Errorf("--via names both %s and %s: give one version per minor", o.via[twin], v)
+		}
+		o.via = append(o.via, v)
+	}
+	return nil
+}
+
+func kubernetesVersion(text string) (version.Version, error) {
+	v, err := version.Parse(text)
+	if err == nil && !v.Kubernetes() {
+		err = fmt.Errorf("%s is not a Kubernetes version: those begin with 1, like 1.34.3", v)
+	}
+	return v, err
+}
+
+func (o *Order) checkTasks() error {
+	kinds := []events.CommandKind{events.CommandAction, events.CommandLocal, events.CommandReboot, events.CommandManual}
+	for at, t := range slices.Concat(o.Spec.Work, o.Spec.BeforeDrain, o.Spec.AfterReturn) {
+		switch hook := at >= len(o.Spec.Work); {
+		case at >= maxPacing:
+			return fmt.Errorf("there are more than %d tasks and hooks", maxPacing)
+		case !slices.Contains(kinds, t.Kind) || (hook && !slices.Contains(kinds[:2], t.Kind)):
+			return fmt.Errorf("%q cannot be a task or a hook here", t.Kind)
+		}
+	}
+	return nil
+}
+
+func (o *Order) checkPacing() (err error) {
+	p := &o.Spec.Pacing
+	if max(len(p.Limits), len(p.Gates), len(p.Windows)) > maxPacing || min(p.Canary, p.MaxFailures) < 0 {
+		return fmt.Errorf("give at most %d limits, gates and windows each, and no negative canary or max-failures", maxPacing)
+	}
+	for _, l := range p.Limits {
+		selector, err := labels.Parse(l.Selector)
+		limit, limitErr := parseAmount(l.MaxUnavailable)
+		if err := errors.Join(err, limitErr); err != nil {
+			return fmt.Errorf("the limit for %q: %w", l.Selector, err)
+		}
+		o.limits = append(o.limits, poolLimit{selector, limit})
+	}
+	for at, g := range p.Gates {
+		u, err := url.Parse(g.Prometheus)
+		if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || u.RawQuery != "" {
+			return fmt.Errorf("gate %d: prometheus must be an http or https URL with no password or query, as it goes into the log", at+1)
+		}
+		if (g.Query == "") == (g.Alerts == "") {
+			return fmt.Errorf("gate %d: give either query or alerts", at+1)
+		}
+	}
+	if o.calendar, err = calendar.New(p.Windows); err != nil || len(p.Windows) == 0 {
+		return err
+	}
+	p.NodeTime = cmp.Or(p.NodeTime, defaultNodeTime)
+	if o.calendar.Next(time.Unix(0, 0), time.Duration(p.NodeTime)).IsZero() {
+		return fmt.Errorf("no window is as long as nodeTime (%s): widen one, or lower nodeTime", time.Duration(p.NodeTime))
+	}
+	return nil
+}
+
+// Selects reports whether the operator's selection takes in a node.
+func (o *Order) Selects(n *cluster.Node) bool {
+	return !o.excluded[n.Name] && (len(o.named) == 0 || o.named[n.Name]) && o.selector.Matches(labels.Set(n.Labels))
+}
+
+// Limit returns how many nodes may be unavailable in a cluster.
+func (o *Order) Limit(s *cluster.State) int { return o.limit.of(len(s.Nodes)) }
+
+// Crowding returns those of the nodes that are down which by themselves fill
+// a limit, the cluster's or a pool's, under which some other node has to be drained.
+func (o *Order) Crowding(s *cluster.State, down, drained []string) (crowding []string) {
+	isDown := setOf(down)
+	for _, pool := range append([]poolLimit{{labels.Everything(), o.limit}}, o.limits...) {
+		in := pool.holds(s)
+		inPool := slices.DeleteFunc(slices.Clone(down), func(node string) bool { return !in(node) })
+		if len(inPool) >= pool.limit.of(count(s.NodeNames(), in)) && slices.ContainsFunc(drained, func(node string) bool { return in(node) && !isDown[node] }) {
+			crowding = append(crowding, inPool...)
+		}
+	}
+	return crowding
+}
+
+// PausedPool returns a paused pool that holds the node, or "".
+func PausedPool(s *cluster.State, n *cluster.Node) (name string) {
+	for _, pool := range s.Pools {
+		if !pool.Paused || (name != "" && name < pool.Name) {
+			continue
+		}
+		// A pool that cannot be read holds every node: better stopped than upgraded against the operator's will.
+		if selector, err := labels.Parse(pool.Selector); err != nil || selector.Matches(labels.Set(n.Labels)) {
+			name = pool.Name
+		}
+	}
+	return name
+}
+
+// PausedPool returns a paused pool that keeps this order's work off the node, or "". A drain or a release does no work on a host.
+func (o *Order) PausedPool(s *cluster.State, n *cluster.Node) string {
+	if o.Spec.Kind == events.KindDrain || o.Spec.Kind == events.KindRelease {
+		return ""
+	}
+	return PausedPool(s, n)
+}
+
+// HeldBack returns the selected nodes that a paused pool keeps short of an upgrade's target.
+func (o *Order) HeldBack(s *cluster.State) []string {
+	return skew.NodesOf(slices.DeleteFunc(skew.Survey(s).Lagging(o.target), func(i skew.Instance) bool {
+		n := s.Nodes[i.Node]
+		return n == nil || !o.Selects(n) || PausedPool(s, n) == ""
+	}))
+}
+
+// EmptyPools returns the selectors of the limits that no node falls under.
+func (o *Order) EmptyPools(s *cluster.State) (selectors []string) {
+	for _, pool := range o.limits {
+		if !slices.ContainsFunc(s.NodeNames(), pool.holds(s)) {
+			selectors = append(selectors, pool.selector.String())
+		}
+	}
+	return selectors
+}

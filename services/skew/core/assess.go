@@ -1,0 +1,140 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// The states of an entry in the history.
+const (
+	completed = "Completed"
+	partial   = "Partial"
+)
+
+func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
+	f, policy := c.survey(), skew.PolicyFor(c.State, c.Policy)
+	status := events.ClusterStatus{Policy: policy, Components: f.Components(), APIServers: c.State.APIServers.Instances, History: history}
+	var lagging []skew.Instance
+	if desired := desiredOf(f, history); desired.Known() {
+		status.Desired = desired.String()
+		if lagging = f.Lagging(desired); len(lagging) == 0 {
+			history[0].State = completed
+		} else if c.Upgrade != nil {
+			history[0].State = partial // a node has joined, or fallen back, before the rollout's end
+		}
+		for at := range status.Components {
+			if want := f.Expected(f.First(status.Components[at].Name), desired); want.Known() {
+				status.Components[at].Desired = want.String()
+			}
+		}
+	}
+	short := status.Desired != "" && history[0].State == partial
+	status.Current = c.current(f.Oldest(), version.Read(status.Desired), short).String()
+	c.holdBack(&status)
+	status.Conditions = []events.Condition{
+		f.Upgradeable(policy), c.progressing(f, status, lagging), f.Health(&status, c.failedNodes()), f.Available(),
+	}
+	return status
+}
+
+// holdBack keeps a claim from rising while some node has no report, in which an older instance may be yet to show.
+func (c *Core) holdBack(status *events.ClusterStatus) {
+	if !slices.ContainsFunc(c.State.NodeNames(), func(node string) bool { return c.State.ReportOf(node) == nil }) {
+		return
+	}
+	lower := func(claim *string, earlier string) {
+		if was := version.Read(earlier); !was.Known() || was.Older(version.Read(*claim)) {
+			*claim = was.String()
+		}
+	}
+	lower(&status.Current, c.Status.Current)
+	for at, now := range status.Components {
+		earlier := ""
+		if was := slices.IndexFunc(c.Status.Components, func(was events.ComponentVersions) bool { return was.Name == now.Name }); was >= 0 {
+			earlier = c.Status.Components[was].Current
+		}
+		lower(&status.Components[at].Current, earlier)
+	}
+}
+
+// survey adds, as unknown, each component that a node ran earlier in this upgrade and does not show now.
+func (c *Core) survey() *skew.Fleet {
+	f := skew.Survey(c.State)
+	if c.Upgrade == nil {
+		return f
+	}
+	missing := maps.Clone(c.Upgrade.Seen)
+	for i := range f.All() {
+		if i.Component != events.APIServer || f.Source == skew.FromPods {
+			key := placed{i.Node, c.State.Nodes[i.Node].UID, i.Component}
+			c.Upgrade.Seen[key] = true
+			delete(missing, key)
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b placed) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }) {
+		switch n, gone := c.State.Nodes[key.Node], (skew.Instance{Component: key.Component, Node: key.Node}); {
+		case n == nil || n.UID != key.UID:
+		case key.Component != events.APIServer:
+			f.Clients = append(f.Clients, gone)
+		// An API server that is asked itself stays listed while it is down.
+		case f.Source == skew.FromPods || f.Source == skew.FromKubelets:
+			f.APIServers = append(f.APIServers, gone)
+		}
+	}
+	return f
+}
+
+// desiredOf is the latest upgrade's target, until something else has taken the cluster past it.
+func desiredOf(f *skew.Fleet, history []events.Upgrade) version.Version {
+	if len(history) == 0 || version.Read(history[0].Version).Older(f.Oldest()) {
+		return version.Version{}
+	}
+	return version.Read(history[0].Version)
+}
+
+// current is the version that the cluster may claim. While it is short of the
+// desired one, the claim may fall but does not rise to it, nor rise at all during the rollout.
+func (c *Core) current(oldest, desired version.Version, short bool) version.Version {
+	claimed := version.Read(c.Status.Current)
+	switch {
+	case !short:
+		return oldest
+	case oldest.Older(claimed), oldest.Older(desired.Release()) && (c.Upgrade == nil || !claimed.Known()):
+		return oldest
+	}
+	return claimed
+}
+
+func (c *Core) progressing(f *skew.Fleet, status events.ClusterStatus, lagging []skew.Instance) events.Condition {
+	cond := events.Condition{Type: events.Progressing, Status: events.False}
+	switch {
+	case c.Upgrade == nil:
+		return f.Progressing()
+	case c.Upgrade.Paused != "":
+		cond.Reason, cond.Nodes = "Paused", skew.NodesOf(lagging)
+		cond.Message = fmt.Sprintf("The upgrade to %s is paused: %s", status.Desired, c.Upgrade.Paused)
+	default:
+		cond.Status, cond.Reason, cond.Nodes = events.True, "Upgrading", skew.NodesOf(lagging)
+		cond.Message = fmt.Sprintf("Upgrading to %s.", status.Desired)
+	}
+	return cond
+}
+
+// failedNodes returns the nodes on which the open upgrade has failed. One that was deleted has no annotation to say so.
+func (c *Core) failedNodes() (nodes []string) {
+	if c.Upgrade == nil {
+		return nil
+	}
+	for node, phase := range c.Upgrade.Phases {
+		if phase == events.PhaseFailed {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}

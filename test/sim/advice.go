@@ -1,0 +1,118 @@
+package sim
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// This file is a user who types the commands that Refit prints, and requires them to work.
+
+var printedCommand = regexp.MustCompile(`refit (retry|release|skip|resume)( --pool)?( (?:pool-[ab]|[a-z]+-\d+))?`)
+
+// advice is a printed command that has been typed.
+type advice struct {
+	text string
+	// news is how many events its rollout had had by then.
+	news int
+}
+
+// follow types one of the commands in a text, and reports whether it has any.
+func (s *sim) follow(r *followed, text string) bool {
+	commands := printedCommand.FindAllStringSubmatch(text, -1)
+	if len(commands) == 0 {
+		return false
+	}
+	command := pick(s, commands...)
+	s.count("the user follows a printed fix: refit " + command[1] + command[2])
+	verb, object := events.Verb(command[1]), strings.TrimSpace(command[3])
+	// As the CLI does, it tells the rollout that has the node in progress.
+	holder := slices.IndexFunc(s.open(), func(r *followed) bool { return r.Node(object) != nil && r.Node(object).InHand() })
+	switch {
+	case command[2] != "":
+		s.setPool(object, false)
+	case holder >= 0:
+		r = s.open()[holder]
+		fallthrough
+	case verb != events.VerbRelease:
+		r.advised[s.instruct(r, verb, object)] = advice{command[0], r.news}
+	default:
+		if released := s.release(object); released != nil && !s.stormy() {
+			released.advised[""] = advice{text: command[0]}
+		}
+	}
+	return true
+}
+
+// judgeAnswer objects to the refusal of a printed command, unless the rollout has moved on since it was printed.
+func (s *sim) judgeAnswer(r *followed, e events.Event) {
+	switch data := e.Data.(type) {
+	case *events.InstructionAnswered:
+		typed, is := r.advised[e.Cause]
+		if is && !data.Accepted && typed.news == r.news && s.now.Sub(s.calm) > patience/2 {
+			s.problem("%s printed %q, and refuses it: %s", r.ID, typed.text, data.Reason)
+		}
+		r.news++
+	case *events.RolloutFinished:
+		if typed, is := r.advised[""]; is && r.Step == nil && s.now.Sub(s.calm) > patience/2 {
+			s.problem("Refit printed %q, and refuses it: %s", typed.text, data.Reason)
+		}
+	case *events.NodeChanged, *events.RolloutPaused, *events.RolloutResumed:
+		r.news++
+	}
+}
+
+// unstick does what a rollout at rest says, and reports whether it says anything. The same advice must not come back with nothing changed.
+func (s *sim) unstick(r *followed) bool {
+	text := r.Waiting.Message
+	for _, n := range r.Nodes {
+		if n.Phase == events.PhaseFailed && n.Fix == "" {
+			s.problem("%s says that %s has failed, and gives no fix", r.ID, n.Name)
+		} else if n.InHand() && n.Operator {
+			text = n.Reason + " " + n.Fix
+		}
+	}
+	if text == r.stuckOn && s.operator.moves == r.stuckAt {
+		s.problem("%s says %q, and doing that changes nothing", r.ID, text)
+	}
+	r.stuckOn, r.stuckAt = text, s.operator.moves
+	if s.follow(r, text) {
+		return true
+	}
+	if r.Waiting.Reason == "Unavailable" || r.Waiting.Reason == "PoolLimit" {
+		return s.uncordonOwn()
+	}
+	return r.Pause != nil && s.follow(r, "refit resume")
+}
+
+// uncordonOwn lifts the cordons that are the user's own, and reports whether there were any.
+func (s *sim) uncordonOwn() (lifted bool) {
+	for _, name := range s.truth.NodeNames() {
+		if hold := s.truth.Nodes[name].Hold; hold.Cordoned && !hold.Marked() {
+			s.meddle(name, func(n *cluster.Node) { n.Hold.Cordoned = false })
+			lifted, s.operator.moves = true, s.operator.moves+1
+		}
+	}
+	return lifted
+}
+
+// release asks for a rollout that verifies and uncordons nodes.
+func (s *sim) release(nodes ...string) *followed {
+	for _, name := range nodes {
+		s.operator.released[s.hosts[name]] = true
+	}
+	r := s.request(events.Spec{Kind: events.KindRelease, Nodes: nodes, VerifyTimeout: events.Duration(2 * time.Minute)})
+	for _, name := range nodes {
+		if r != nil {
+			r.deedsOn(name).released = true
+		}
+	}
+	return r
+}
+
+func awaitsUser(n *status.Node) bool { return n.InHand() && n.Operator }

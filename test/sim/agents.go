@@ -1,0 +1,237 @@
+package sim
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/agent/command"
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/history/invariant"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+)
+
+// agent is the shell around the agent's real core. Its entries outlast its process and a reboot.
+type agent struct {
+	entries []*entry
+	obeyed  command.Leader
+	// alive says that its process runs and is connected, and deaths counts the times that it has not.
+	alive  bool
+	deaths int
+	// covered says that the skew service reports in its place.
+	covered bool
+	// reporting says that a report is on the agenda. The last two are what was last reported.
+	reporting  bool
+	saidStatus events.KubeletStatus
+	saidPods   []*cluster.Pod
+	// works counts the programs that it has started.
+	works int
+	// stalled is when it next reads a command, and overtaken one that will reach it only after a change of leader.
+	stalled   time.Time
+	overtaken *events.Event
+}
+
+type entry struct {
+	command.Entry
+	order    events.Event
+	reported bool
+}
+
+func newAgent() agent { return agent{alive: true} }
+
+func (s *sim) killAgent(h *host, d time.Duration) {
+	h.alive = false
+	h.deaths++
+	death := h.deaths
+	s.after(25*time.Second, func() {
+		if !h.alive {
+			h.covered = true
+			s.report(h.name)
+		}
+	})
+	s.after(d, func() {
+		if h.deaths == death {
+			s.restartAgent(h)
+		}
+	})
+}
+
+// restartAgent has an agent say everything again, and read the last command of each kind that it may have missed.
+func (s *sim) restartAgent(h *host) {
+	if !s.exists(h) {
+		return
+	}
+	if !h.up || !s.natsUp() || !s.apiUp() {
+		s.killAgent(h, 3*time.Second)
+		return
+	}
+	h.alive, h.covered, h.saidStatus, h.saidPods = true, false, events.KubeletStatus{}, nil
+	seen := map[events.CommandKind]bool{events.CommandConfirmEmpty: true}
+	for _, e := range slices.Backward(s.stored[events.StreamLog]) {
+		if cmd, is := e.Data.(*events.Command); is && e.Node == h.name && cmd.Kind.ForAgent() && !seen[cmd.Kind] {
+			if seen[cmd.Kind] = true; h.entry(cmd.ID) == nil && !s.now.Add(h.offset).After(cmd.Expires) {
+				s.take(h, e)
+			}
+		}
+	}
+	s.report(h.name)
+	s.serve(h)
+}
+
+func (h *host) entry(id string) *entry {
+	if at := slices.IndexFunc(h.entries, func(e *entry) bool { return e.Command.ID == id }); at >= 0 {
+		return h.entries[at]
+	}
+	return nil
+}
+
+// report publishes a node's status after a moment, in which more changes may come.
+func (s *sim) report(node string) {
+	h := s.hosts[node]
+	if h.reporting {
+		return
+	}
+	h.reporting = true
+	s.after(s.upTo(100*time.Millisecond), func() {
+		if h.reporting = false; !s.exists(h) || (!h.alive && !h.covered) {
+			return
+		}
+		if !s.natsUp() {
+			s.after(time.Second, func() { s.report(node) })
+			return
+		}
+		status, pods := s.statusOf(h), s.truth.PodsOn(node)
+		if h.saidPods == nil || !slices.Equal(pods, h.saidPods) {
+			page := &events.PodStatus{NodeUID: h.uid, Reporter: status.Reporter, Pages: 1}
+			for _, p := range pods {
+				page.Pods = append(page.Pods, *p)
+			}
+			h.saidPods = append([]*cluster.Pod{}, pods...)
+			_ = s.say(h, events.Event{}, page)
+		}
+		if !reflect.DeepEqual(status, h.saidStatus) {
+			h.saidStatus = status
+			_ = s.say(h, events.Event{}, &status)
+		}
+	})
+}
+
+func (s *sim) statusOf(h *host) events.KubeletStatus {
+	n := s.truth.Nodes[h.name]
+	status := n.Status(h.components(s.now))
+	if n.Hold.Marked() {
+		status.Heartbeat = h.heartbeat
+	}
+	if !h.alive {
+		return status
+	}
+	status.Reporter, status.RebootPending = events.ReporterAgent, h.rebootPending
+	status.Driver = &events.Driver{Name: "simulated", Versions: releases, Actions: []string{"hook", "patch"}, Combined: s.combined, Commands: []events.CommandKind{
+		events.CommandStage, events.CommandUpgradeControlPlane, events.CommandUpgradeKubelet, events.CommandReboot, events.CommandAction,
+	}}
+	if status.Driver.Resumes = s.rollsBack || s.combined || s.PowerCuts > 0; s.rollsBack {
+		status.Driver.Commands = append(status.Driver.Commands, events.CommandRollBackKubelet)
+		if !s.combined && s.Workers == 0 {
+			status.Driver.Name = skew.Kubeadm // whose route brings the kubelets level after each hop
+		}
+	}
+	if at := slices.IndexFunc(h.entries, func(e *entry) bool { return !e.reported && e.Command.Kind != events.CommandStage }); at >= 0 {
+		status.Working = h.entries[at].Command.ID
+	}
+	return status
+}
+
+func (s *sim) say(h *host, to events.Event, data events.Payload) error {
+	return s.publish(events.Event{ID: s.newID(), Source: "agent", Time: s.now.Add(h.offset), Node: h.name, Rollout: to.Rollout, Cause: to.ID, Data: data})
+}
+
+// hand gives a command to whatever agent has its node's name now.
+func (s *sim) hand(e events.Event) {
+	if h := s.hosts[e.Node]; h.alive {
+		s.take(h, e)
+		s.serve(h)
+	}
+}
+
+func (s *sim) take(h *host, e events.Event) {
+	cmd := *e.Data.(*events.Command)
+	if cmd.Kind == events.CommandConfirmEmpty {
+		result := command.Result(cmd, events.CommandSucceeded, "", s.now.Add(h.offset))
+		if result.Pods = s.uidsOn(h.name); s.apiUp() {
+			_ = s.say(h, e, result)
+		}
+		return
+	}
+	known := h.entry(cmd.ID)
+	if known == nil {
+		known = &entry{Entry: command.Entry{Command: cmd}, order: e}
+		h.entries = append(h.entries, known)
+	} else if command.Replaces(known.Entry, cmd) {
+		known.Command, known.order = cmd, e
+	}
+	known.reported = false
+	s.report(h.name)
+	_ = s.say(h, e, &events.CommandProgress{Command: cmd.ID})
+}
+
+// serve takes the oldest unreported command as far as it can go now.
+func (s *sim) serve(h *host) {
+	at := slices.IndexFunc(h.entries, func(e *entry) bool { return !e.reported })
+	if at < 0 || !h.alive {
+		return
+	}
+	e, now := h.entries[at], s.now.Add(h.offset)
+	switch step, result := e.Next(h.boot, now); {
+	case step == command.Wait:
+	case step == command.Report:
+		if e.Result = result; s.say(h, e.order, result) != nil {
+			s.killAgent(h, time.Second)
+			return
+		}
+		if s.stormy() && s.oneIn(20) {
+			s.harm("an agent dies just after its result")
+			s.killAgent(h, s.upTo(time.Minute))
+			return
+		}
+		e.reported = true
+		s.report(h.name)
+		s.serve(h)
+	case !s.apiUp():
+		s.after(time.Second, func() { s.serve(h) })
+	default:
+		var err error
+		if h.obeyed, err = command.Permit(e.Command, s.log, s.truth.Nodes[h.name], h.obeyed, now); err != nil {
+			e.Result = command.Result(e.Command, events.CommandRefused, err.Error(), now)
+			s.serve(h)
+		} else {
+			s.startWork(h, e)
+		}
+	}
+}
+
+func (s *sim) startWork(h *host, e *entry) {
+	e.Started, e.Running, e.Result, e.Boot = true, true, nil, h.boot
+	began := invariant.Began{Node: h.name, Command: e.Command, Hook: e.Command.Action == "hook", Combined: s.combined}
+	// It can tell the time only by its own clock, and who leads only by the mark.
+	if began.Command.Expires = began.Command.Expires.Add(-h.offset); e.Command.Kind != events.CommandStage {
+		began.Leader = s.truth.Nodes[h.name].Hold.Mark.Epoch
+	}
+	if e.Command.NodeUID != h.uid {
+		s.problem("%s runs command %s, which is for an earlier node of its name", h.name, e.Command.ID)
+	}
+	again := func(old *entry) bool {
+		return old != e && old.Started && old.Command.Action == "patch" && old.order.Rollout == e.order.Rollout
+	}
+	if e.Command.Action == "patch" && slices.ContainsFunc(h.entries, again) && !s.operator.retried[e.order.Rollout] {
+		s.problem("%s does its action a second time, which nobody asked for", h.name)
+	}
+	s.trace("%s begins %s %s", h.name, e.Command.Kind, e.Command.ID)
+	s.fact(began)
+	s.work(h, e.Command, func(status events.CommandStatus) {
+		e.Running, e.Result = false, command.Result(e.Command, status, "", s.now.Add(h.offset))
+		s.noteWork(e.order, status)
+		s.fact(invariant.Ended{Node: h.name, Command: e.Command.ID, Status: status, Finished: e.Result.Finished})
+		s.serve(h)
+	})
+}

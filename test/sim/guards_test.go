@@ -1,0 +1,152 @@
+//go:build guards
+
+package sim
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// guard is a condition in the source that keeps a promise. Taking it out makes it always false or, with passes, always true.
+type guard struct {
+	name, file, condition string
+	passes                bool
+}
+
+// The fence's check that the mark names the command is not here: in every seed tried, its other checks refuse such a command too.
+var guards = []guard{
+	{"working", "services/orchestrator/core/verify.go", `r.Working != ""`, false},
+	{"new-boot", "services/orchestrator/core/verify.go", `v.OldBoot != "" && (n.BootID == v.OldBoot || n.BootID == "")`, false},
+	{"version-shown", "services/orchestrator/core/verify.go", `short != ""`, false},
+	{"heartbeat", "services/orchestrator/core/verify.go", `!r.Heartbeat.After(v.Since)`, false},
+	{"hand-over", "services/orchestrator/core/leave.go", "case «v.Begun»:\n\t\twant", false},
+	{"drain-complete", "services/orchestrator/core/disrupt.go", `v.Drained.Outcome == events.Succeeded`, true},
+	{"still-cordoned", "services/orchestrator/core/disrupt.go", `v.Drains && (v.Undrained || !n.Hold.Cordoned)`, false},
+	{"verdict", "services/orchestrator/core/disrupt.go", `!v.Verdict.Allowed`, false},
+	{"second-thoughts", "services/orchestrator/core/disrupt.go", `c.secondThoughts(v, n); «reason != ""»`, false},
+	{"own-verdict", "services/orchestrator/core/admit.go", `!verdict.Allowed`, false},
+	{"others-count", "services/orchestrator/core/admit.go", `if «c.Spec.Kind != events.KindDrain» {`, false},
+	{"pool-limit", "services/orchestrator/core/admit.go", `in(n.Name) && count(down, in)+deleted >= c.poolLimit(pool, in)`, false},
+	{"etcd-health", "services/orchestrator/core/admit.go", `len(unhealthy) > 0`, false},
+	{"limit", "services/orchestrator/core/admit.go", `!v.Aside && (counts == nil || counts(at, v))`, false},
+	{"agent-present", "services/orchestrator/core/admit.go", `c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.Current.Part, n.Name)) > 0`, false},
+	{"stale-refusal", "services/orchestrator/core/command.go", `r.Status != events.CommandRefused || r.Epoch >= cmd.Epoch`, true},
+	{"deleted-keeps-place", "services/orchestrator/core/deleted.go", `case «c.leaves(v)»:`, true},
+	{"deleted-in-queue", "services/orchestrator/core/deleted.go", `c.Spec.Kind != events.KindUpgrade || c.named[node]`, false},
+	{"stays-drained", "services/orchestrator/core/deleted.go", `n != nil && (n.UID != uid || !n.Hold.Cordoned)`, false},
+	{"plan-shown", "services/orchestrator/core/planned.go", `slices.Contains(c.Course.Confirmed[node], work)`, true},
+	{"still-pending", "services/orchestrator/core/planned.go", `!r.RebootPending`, false},
+	{"window-taints", "services/orchestrator/core/hold.go", `!c.Tempo.Shut`, true},
+	{"pool-paused", "services/orchestrator/core/order.go", `o.Spec.Kind == events.KindDrain || o.Spec.Kind == events.KindRelease`, true},
+	{"handed-over", "services/orchestrator/core/peers.go", `!mark.HandedOver`, true},
+	{"own-cordon", "internal/model/cluster/hold.go", `h.Cordoned && «!h.Mark.Cordon»`, false},
+	{"deadline", "services/orchestrator/core/life.go", `if «c.Due(v.Deadline)» {`, false},
+	{"fresh-listing", "services/drain/core/confirm.go", `case «unexpected»:`, false},
+	{"webhook-asked", "services/drain/core/webhook.go", `eviction.Overheard(c.State, p)`, false},
+	{"surge-undone", "services/drain/core/surge.go", `w.Scale.Overridden() || !c.needs(w)`, false},
+	{"owners-count", "internal/model/cluster/hold.go", `s.SurgedBy == "" || «s.Overridden()»`, false},
+	{"unreported", "services/skew/core/assess.go", `c.State.ReportOf(node) == nil`, false},
+	{"oldest", "internal/model/skew/survey.go", `i.Component != events.Etcd && version.Compare(i.Version, found) < 0`, false},
+	{"republish", "internal/runtime/engine/replay.go", `«e.publish(ctx, m, r.last)»`, false},
+	{"expiry", "internal/model/cluster/fence.go", `now.After(cmd.Expires)`, false},
+	{"node-uid", "internal/model/cluster/fence.go", `n.UID != cmd.NodeUID`, false},
+	{"marked-epoch", "internal/model/cluster/fence.go", `cmd.Kind.ForAgent() && mark.Epoch != cmd.Epoch`, false},
+	{"booted-since", "internal/model/cluster/fence.go", `n.BootID != mark.Rebooted`, false},
+	{"cordon-at-host", "internal/model/cluster/fence.go", `needsDrain && !n.Hold.Cordoned`, false},
+	{"undrained", "internal/model/cluster/fence.go", `needsDrain && mark.Undrained`, false},
+	{"started", "agent/command/command.go", `result == nil && «!e.Started»`, true},
+	{"running", "agent/command/command.go", `result == nil && e.Running`, false},
+}
+
+// twins are guards of which either alone keeps the promise. They are taken out together.
+var twins = [][]string{{"verdict", "own-verdict"}, {"still-cordoned", "cordon-at-host", "undrained"}}
+
+var limit = flag.Int("limit", 2000, "how many seeds a guard's absence has in which to show")
+
+// switchable builds the simulation from a copy of the source in which the variable OUT names guards to take out.
+func switchable(t *testing.T) string {
+	dir, texts := t.TempDir(), map[string]string{}
+	for _, g := range guards {
+		path, _ := filepath.Abs("../../" + g.file)
+		if texts[path] == "" {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			texts[path] = string(text)
+			texts[filepath.Join(filepath.Dir(path), "out.go")] = "package " + filepath.Base(filepath.Dir(path)) + `
+				import ("os"; "slices"; "strings")
+				var takenOut = strings.Fields(os.Getenv("OUT"))
+				func guard[T any](name string, without T, with func() T) T {
+					if slices.Contains(takenOut, name) { return without }
+					return with()
+				}`
+		}
+		// Where the condition alone could be any of several, « and » mark it in its surroundings.
+		parts := strings.FieldsFunc(" "+g.condition, func(r rune) bool { return r == '«' || r == '»' })
+		before, condition, after := "", g.condition, ""
+		if len(parts) > 1 {
+			before, condition, after = parts[0][1:], parts[1], strings.Join(parts[2:], "")
+		}
+		if n := strings.Count(texts[path], before+condition+after); n != 1 {
+			t.Fatalf("%s has guard %s %d times: bring the table up to date", g.file, g.name, n)
+		}
+		switched := fmt.Sprintf("guard(%q, %t, func() bool { return %s })", g.name, g.passes, condition)
+		if g.name == "republish" {
+			switched = fmt.Sprintf("guard(%q, error(nil), func() error { return %s })", g.name, condition)
+		}
+		texts[path] = strings.Replace(texts[path], before+condition+after, before+switched+after, 1)
+	}
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for path, text := range texts {
+		overlay.Replace[path] = filepath.Join(dir, strconv.Itoa(len(overlay.Replace))+".go")
+		if err := os.WriteFile(overlay.Replace[path], []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	listing, _ := json.Marshal(overlay)
+	program, file := filepath.Join(dir, "simulation"), filepath.Join(dir, "overlay.json")
+	if err := os.WriteFile(file, listing, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", file, "-o", program).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return program
+}
+
+func TestTheSimulationMissesNoGuard(t *testing.T) {
+	program, cases := switchable(t), slices.Clone(twins)
+	for _, g := range guards {
+		if !slices.Contains(slices.Concat(twins...), g.name) {
+			cases = append(cases, []string{g.name})
+		}
+	}
+	play := func(seeds int, out ...string) string {
+		cmd := exec.Command(program, "-test.run=Invariants", "-failures=1", "-seeds", strconv.Itoa(seeds))
+		cmd.Env = append(os.Environ(), "OUT="+strings.Join(out, " "))
+		text, _ := cmd.CombinedOutput()
+		return string(regexp.MustCompile(`seed \d+: .{0,150}`).Find(text))
+	}
+	// A seed that fails anyway would pass for a guard's.
+	if failure := play(*limit); failure != "" {
+		t.Fatalf("with every guard in place: %s", failure)
+	}
+	for _, names := range cases {
+		t.Run(strings.Join(names, "+"), func(t *testing.T) {
+			failure := play(*limit, names...)
+			if t.Log(failure); failure == "" {
+				t.Errorf("%d seeds pass without it", *limit)
+			}
+		})
+	}
+}

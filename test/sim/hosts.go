@@ -1,0 +1,242 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/history/invariant"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
+
+// host is a simulated machine, with its kubelet.
+type host struct {
+	name, uid string
+	// kubelet is the version that runs, and plane that of the control plane, if it has one.
+	kubelet, plane string
+	up, serving    bool
+	boot           string
+	offset         time.Duration
+	// heartbeat is by its own clock. beating says that the next is on the agenda.
+	heartbeat time.Time
+	beating   bool
+	// flaw is how its next piece of work goes wrong.
+	flaw flaw
+	// cuts counts the power cuts that Options.PowerCuts has caused.
+	cuts int
+	// sickUntil is when its etcd member is healthy again.
+	sickUntil time.Time
+	// meddled is when someone other than Refit last created, deleted or uncordoned its Node.
+	meddled       time.Time
+	rebootPending bool
+	agent
+}
+
+type flaw string
+
+const (
+	slow     flaw = "a host is slower than its timeout"
+	failing  flaw = "a host's work fails"
+	lying    flaw = "a host says that it did what it did not"
+	lagging  flaw = "a host's new version starts long after its command"
+	powerCut flaw = "a host loses power in its work"
+)
+
+func (s *sim) addNode(name, kubelet string, controlPlane bool) {
+	h := &host{name: name, uid: s.newID(), kubelet: kubelet, up: true, serving: true, boot: s.newID(), agent: newAgent()}
+	n := &cluster.Node{
+		Name: name, UID: h.uid, Ready: true, Kubelet: "v" + kubelet, BootID: h.boot, ControlPlane: controlPlane, Allocatable: cluster.Resources{"pods": int64(s.slots)},
+		Labels: map[string]string{corev1.LabelTopologyZone: pick(s, "zone-a", "zone-b", "zone-c"), "pool": pick(s, "a", "b")},
+	}
+	if controlPlane {
+		h.plane = kubelet
+	}
+	if s.Workers == 0 && s.oneIn(4) {
+		h.offset = s.upTo(2*time.Minute) - time.Minute
+		s.count("a host's clock is wrong")
+	}
+	h.rebootPending = s.Workers == 0 && !s.running && !s.oneIn(4)
+	s.hosts[name] = h
+	s.write(cluster.Change{Node: n})
+	s.ran(h)
+	if s.running {
+		s.addDaemon(name)
+		s.schedule()
+	}
+}
+
+func (s *sim) deleteNode(name string) {
+	h := s.hosts[name]
+	h.up, h.alive, h.meddled = false, false, s.now
+	s.write(cluster.Change{Node: s.truth.Nodes[name], Gone: true})
+	for _, p := range slices.Clone(s.truth.PodsOn(name)) {
+		s.remove(p)
+	}
+	delete(s.latest, name+events.Event{Data: &events.KubeletStatus{}}.Type())
+	delete(s.latest, name+events.Event{Data: &events.PodStatus{}}.Type())
+}
+
+// registerAgain deletes a Node whose machine and pods go on running, and has its kubelet create it again.
+func (s *sim) registerAgain(h *host) {
+	if !s.exists(h) || !h.up || h.plane != "" {
+		return
+	}
+	n := *s.truth.Nodes[h.name]
+	s.write(cluster.Change{Node: s.truth.Nodes[h.name], Gone: true})
+	h.uid, h.meddled, h.saidPods, s.operator.released[h] = s.newID(), s.now, nil, true
+	n.UID, n.Hold = h.uid, cluster.Hold{}
+	s.write(cluster.Change{Node: &n})
+	s.ran(h)
+	s.schedule()
+}
+
+// meddle is a change to a Node that is not Refit's.
+func (s *sim) meddle(name string, edit func(*cluster.Node)) {
+	s.hosts[name].meddled = s.now
+	s.editNode(name, edit)
+}
+
+// exists reports whether a host's Node is still there.
+func (s *sim) exists(h *host) bool { return s.truth.Nodes[h.name] != nil && s.hosts[h.name] == h }
+
+func (h *host) components(now time.Time) (all []events.Component) {
+	if h.plane != "" {
+		all = []events.Component{{Name: events.Etcd, Version: "3.5.26"}, {Name: events.APIServer, Version: h.plane}, {Name: events.Scheduler, Version: h.plane}}
+	}
+	for at := range all {
+		all[at].Ready = h.serving && (at > 0 || !now.Before(h.sickUntil))
+	}
+	return all
+}
+
+// ran tells everyone what a host now runs.
+func (s *sim) ran(h *host) {
+	if !s.exists(h) {
+		return
+	}
+	runs := invariant.Runs{Node: h.name, Versions: map[string]string{}}
+	for _, c := range h.components(s.now) {
+		runs.Versions[c.Name] = c.Version
+	}
+	if s.fact(runs); h.up {
+		s.editNode(h.name, func(n *cluster.Node) { n.Kubelet, n.BootID, n.Ready = "v"+h.kubelet, h.boot, true })
+	}
+	if s.report(h.name); h.plane != "" {
+		s.probe()
+	}
+}
+
+// beat keeps a kubelet renewing its Lease while that matters to Refit.
+func (s *sim) beat(h *host) {
+	if h.beating || !s.exists(h) || !s.truth.Nodes[h.name].Hold.Marked() {
+		return
+	}
+	h.beating = true
+	s.after(5*time.Second+s.upTo(5*time.Second), func() {
+		if h.beating = false; h.up && s.apiUp() && s.exists(h) {
+			h.heartbeat = s.now.Add(h.offset)
+			s.fact(invariant.Heartbeat{Node: h.name, Renewed: h.heartbeat})
+			s.report(h.name)
+		}
+		s.beat(h)
+	})
+}
+
+// powerCycle takes a host down. The cluster goes on calling it Ready unless that lasts.
+func (s *sim) powerCycle(h *host, d time.Duration) {
+	if !h.up {
+		return
+	}
+	h.up = false
+	s.killAgent(h, d+s.upTo(10*time.Second))
+	for _, e := range h.entries {
+		if e.Running {
+			e.Running = false
+			s.fact(invariant.Ended{Node: h.name, Command: e.Command.ID, Status: events.CommandUnknown, Finished: s.now.Add(h.offset)})
+		}
+	}
+	s.probe()
+	if grace := 40 * time.Second; d > grace {
+		s.after(grace, func() {
+			if !s.exists(h) {
+				return
+			}
+			s.editNode(h.name, func(n *cluster.Node) { n.Ready = false })
+			for _, uid := range s.uidsOn(h.name) {
+				s.editPod(uid, func(p *cluster.Pod) { p.Ready = false })
+				s.start(uid)
+			}
+		})
+	}
+	s.after(d, func() {
+		h.up, h.serving, h.boot, h.rebootPending = s.exists(h), true, s.newID(), false
+		s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
+		s.ran(h)
+	})
+}
+
+// work does a command on a host, and gives its result to done unless the host goes down first.
+func (s *sim) work(h *host, cmd events.Command, done func(events.CommandStatus)) {
+	lasts, status, boot, flaw := 2*time.Second+s.upTo(20*time.Second), events.CommandSucceeded, h.boot, flaw("")
+	// A kubelet may show its new version before its command ends, or after.
+	shows := s.upTo(lasts + 5*time.Second)
+	if h.flaw != "" && (cmd.Kind != events.CommandStage || s.oneIn(8)) {
+		flaw, h.flaw = h.flaw, ""
+		s.harm(string(flaw))
+	}
+	if cmd.Version != "" && cmd.Kind != events.CommandStage && h.cuts < s.PowerCuts {
+		flaw, h.cuts, s.harmed = powerCut, h.cuts+1, s.now
+	}
+	if cmd.Kind == events.CommandStage {
+		lasts += s.Download
+	}
+	switch flaw {
+	case slow:
+		lasts += 5 * time.Minute
+	case failing:
+		status = events.CommandFailed
+	case lagging:
+		shows = lasts + s.upTo(100*time.Second)
+	case powerCut:
+		s.after(s.upTo(lasts), func() { s.powerCycle(h, s.upTo(time.Minute)) })
+	}
+	h.works++
+	alive, work := func() bool { return h.up && h.boot == boot }, h.works
+	if flaw != failing && flaw != lying {
+		s.after(shows, func() {
+			if alive() && (h.works == work || cmd.Version == "") {
+				s.takeEffect(h, cmd)
+			}
+		})
+	}
+	s.after(lasts, func() {
+		if alive() {
+			done(status)
+		}
+	})
+}
+
+func (s *sim) takeEffect(h *host, cmd events.Command) {
+	switch cmd.Kind {
+	case events.CommandReboot:
+		if s.exists(h) && !s.truth.Nodes[h.name].Hold.Mark.Work && s.operator.trusted(h) {
+			s.problem("%s reboots after it was returned", h.name)
+		}
+		s.powerCycle(h, 10*time.Second+s.upTo(time.Minute))
+	case events.CommandUpgradeKubelet, events.CommandRollBackKubelet:
+		h.kubelet = cmd.Version
+	case events.CommandUpgradeControlPlane:
+		if h.plane, h.serving = cmd.Version, false; s.combined {
+			h.kubelet = cmd.Version
+		}
+		s.fact(invariant.EtcdHealth{Node: h.name})
+		s.after(s.upTo(15*time.Second), func() {
+			h.serving = true
+			s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
+			s.ran(h)
+		})
+	}
+	s.ran(h)
+}

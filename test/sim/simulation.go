@@ -1,0 +1,190 @@
+// Package sim runs the real cores, their engine and the agent's core against a simulated
+// cluster, NATS and hosts, on a virtual clock, with faults. A seed decides everything.
+//
+// Nothing here may depend on the order of a map, or a seed would not reproduce its run.
+package sim
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/refit-k8s/refit/internal/history/export"
+	"github.com/refit-k8s/refit/internal/history/invariant"
+	"github.com/refit-k8s/refit/internal/plan/simclock"
+	"github.com/refit-k8s/refit/internal/runtime/decision"
+	drain "github.com/refit-k8s/refit/services/drain/core"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
+	skewcore "github.com/refit-k8s/refit/services/skew/core"
+)
+
+// Run is one seed's run.
+type Run struct {
+	// Problems are the ways in which Refit broke its promises.
+	Problems []string
+	// Invariants is the checker's verdict over the truth and the journals.
+	Invariants invariant.Result
+	// Logs are the rollouts' records, in the order of their requests.
+	Logs []*Log
+	// Seen counts the faults that struck, and how the rollouts ended.
+	Seen map[string]int
+}
+
+// Log is one rollout's record, as an export would hold it.
+type Log struct {
+	Rollout string
+	Records []export.Record
+}
+
+// Export returns the log as a file.
+func (l *Log) Export() []byte {
+	var file bytes.Buffer
+	w := export.NewWriter(&file, l.Rollout, "simulated")
+	for _, r := range l.Records {
+		_ = w.Write(r) // a buffer does not fail
+	}
+	_, _ = w.Close()
+	return file.Bytes()
+}
+
+// Options change a run from what its seed alone would give.
+type Options struct {
+	// Trace is told of every fault, event and write.
+	Trace io.Writer
+	// Workers, if set, makes it one upgrade of that many, with no fault but a budget that allows nothing for a time.
+	Workers int
+	// PowerCuts is how many of each host's first installs a power cut interrupts.
+	PowerCuts int
+	// Download is how much longer each host takes to stage a version. If it is set, the upgrade is of two minors.
+	Download time.Duration
+	// Trouble is what the scheduler says of a pod that it cannot place.
+	Trouble string
+	// Adopting has each new leader find decisions in its journals that it would not make, as after an upgrade of Refit.
+	Adopting bool
+}
+
+// epoch is when every run starts.
+var epoch = time.Date(2026, time.March, 1, 6, 0, 0, 0, time.UTC)
+
+type sim struct {
+	Run
+	Options
+	rand   *rand.Rand
+	now    time.Time
+	agenda simclock.Agenda
+	ids    int
+	// calm is when the faults stop.
+	calm time.Time
+	// harmed is when a fault last struck that can make a node fail, and crowded when a pod last found no node.
+	harmed, crowded time.Time
+	// cues holds faults by the number of changes of phase after which they strike. spotlight is the node of the latest.
+	cues      map[int][]fault
+	changes   int
+	spotlight string
+
+	api
+	streams
+	services []*service
+	hosts    map[string]*host
+	operator operator
+	facts    []invariant.Moment
+	said     invariant.Statements
+}
+
+// Play runs a seed to its end.
+func Play(seed uint64, options Options) (run Run) {
+	s := &sim{Run: Run{Seen: map[string]int{}}, Options: options, rand: rand.New(rand.NewPCG(seed, 0)), now: epoch, hosts: map[string]*host{}}
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.problem("panic: %v\n%s", cause, debug.Stack())
+		}
+		run = s.Run
+	}()
+	s.newLog()
+	s.build()
+	for _, role := range []decision.Role{skewcore.Role, drain.Role, rollout.Role} {
+		s.services = append(s.services, &service{Role: role})
+		s.elect(s.services[len(s.services)-1], 0)
+	}
+	s.after(2*time.Second, s.begin)
+	s.planFaults()
+	// A run that goes on for this many turns is a livelock.
+	for turns := 200_000 + 5000*options.Workers; !s.operator.gone && len(s.Problems) == 0; turns-- {
+		if turns == 0 {
+			s.problem("the run never comes to rest")
+		}
+		var do func()
+		s.now, do = s.agenda.Next()
+		do()
+	}
+	s.judge()
+	return s.Run
+}
+
+func (s *sim) after(d time.Duration, do func()) { s.agenda.Add(s.now.Add(d), do) }
+
+// upTo returns a random duration above zero.
+func (s *sim) upTo(d time.Duration) time.Duration { return 1 + time.Duration(s.rand.Int64N(int64(d))) }
+
+func (s *sim) oneIn(n int) bool { return s.rand.IntN(n) == 0 }
+
+func pick[T any](s *sim, among ...T) T { return among[s.rand.IntN(len(among))] }
+
+// newID leaves room for the counter that a core puts at the end of an id.
+func (s *sim) newID() string {
+	s.ids++
+	return strconv.Itoa(s.ids) + "-00000"
+}
+
+func (s *sim) trace(format string, args ...any) {
+	if s.Trace != nil {
+		_, _ = fmt.Fprintf(s.Trace, "%s  %s\n", s.now.Format("15:04:05.000"), fmt.Sprintf(format, args...))
+	}
+}
+
+func (s *sim) count(what string) {
+	s.Seen[what]++
+	s.trace("* %s", what)
+}
+
+// harm counts a fault.
+func (s *sim) harm(what string) {
+	if s.count(what); !slices.Contains(harmless, what) {
+		s.harmed = s.now
+	}
+}
+
+func (s *sim) problem(format string, args ...any) {
+	s.Problems = append(s.Problems, s.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+func (s *sim) fact(facts ...invariant.Fact) {
+	for _, f := range facts {
+		s.facts = append(s.facts, invariant.Moment{Time: s.now, Fact: f})
+	}
+}
+
+// judge checks the invariants over the truth, and over each core's own view.
+func (s *sim) judge() {
+	slices.SortStableFunc(s.facts, func(a, b invariant.Moment) int { return a.Time.Compare(b.Time) })
+	s.Invariants = invariant.Check(invariant.FromCluster, s.facts)
+	for _, log := range s.Logs {
+		record := &export.Archive{Rollout: log.Rollout}
+		for _, r := range log.Records {
+			_ = record.Add(r)
+		}
+		own := invariant.CheckLog(record)
+		for at := range own.Violations {
+			own.Violations[at].Message += " (by the journal)"
+		}
+		s.Invariants.Add(own)
+	}
+	for _, v := range s.Invariants.Violations {
+		s.Problems = append(s.Problems, v.String())
+	}
+}
