@@ -58,7 +58,7 @@ func (o Options) Check() error {
 type agent struct {
 	Options
 	env      leader.Env
-	bus      *conn.Bus
+	bus      *conn.Client
 	journal  *journal
 	reporter *status.Reporter
 	// wake tells the worker that the journal has changed.

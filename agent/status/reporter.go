@@ -171,7 +171,7 @@ func (r *Reporter) leaseChanged(l lease, gone bool) {
 		if n.heartbeat = l.renewed; gone {
 			n.heartbeat = time.Time{}
 		}
-		return n.object != nil && n.object.Hold.Marked()
+		return n.object != nil && n.object.Managed.Owned()
 	})
 }
 
@@ -286,7 +286,7 @@ func (r *Reporter) describe(n *node) *report {
 	}
 	now := &report{kubelet: n.object.Status(components), pages: slices.Repeat([][]events.Pod{{}}, pages)}
 	now.kubelet.Network = cluster.SortNetworkPods(network)
-	if n.object.Hold.Marked() {
+	if n.object.Managed.Owned() {
 		now.kubelet.Heartbeat = n.heartbeat
 	}
 	if r.Decorate != nil {

@@ -28,7 +28,7 @@ type fixture struct {
 	*testing.T
 	*Reporter
 	ctx context.Context
-	bus *conn.Bus
+	bus *conn.Client
 	api *apitest.Server
 }
 
@@ -124,7 +124,7 @@ func TestOnlyCoveredNodesAreReported(t *testing.T) {
 
 func TestTheHeartbeatIsReportedOnlyWhileTheNodeIsInHand(t *testing.T) {
 	f, n := start(t), nodeAt("w-1", "v1.33.4")
-	cluster.Hold{Mark: cluster.Mark{Rollout: "r-1"}}.WriteTo(n)
+	cluster.Managed{Owner: cluster.Ownership{Rollout: "r-1"}}.WriteTo(n)
 	f.api.Put(n)
 	for _, renewed := range []time.Time{time.Unix(1000, 0), time.Unix(1010, 0)} {
 		f.api.Put(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "w-1"}, Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: renewed}}})

@@ -69,7 +69,7 @@ type host struct {
 	ctx    context.Context
 	dir    string
 	server *natstest.Server
-	bus    *conn.Bus
+	bus    *conn.Client
 	api    *apitest.Server
 	agent  *exec.Cmd
 
@@ -87,7 +87,7 @@ func newHost(t *testing.T) *host {
 	h.write("installed", "Kubernetes v1.33.4")
 	h.write("config.yaml", strings.ReplaceAll(configuration, "DIR", h.dir))
 	h.write("kubeconfig", fmt.Sprintf(kubeconfig, h.api.URL))
-	h.hold(cluster.Hold{})
+	h.hold(cluster.Managed{})
 	var following sync.WaitGroup
 	for _, stream := range []string{events.StreamResults, events.StreamStatus} {
 		following.Go(func() { _ = h.bus.Follow(h.ctx, events.Query{Stream: stream}, h.hear, nil) })
@@ -197,14 +197,14 @@ func node() *corev1.Node {
 	}}
 }
 
-func (h *host) hold(hold cluster.Hold) {
+func (h *host) hold(hold cluster.Managed) {
 	n := node()
 	hold.WriteTo(n)
 	h.api.Put(n)
 }
 
-func holdFor(cmd events.Command) cluster.Hold {
-	return cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: "r-1", Log: cmd.Log, Epoch: cmd.Epoch, Cordon: true, Command: cmd.ID}}
+func holdFor(cmd events.Command) cluster.Managed {
+	return cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r-1", Log: cmd.Log, Epoch: cmd.Epoch, Cordon: true, Command: cmd.ID}}
 }
 
 func (h *host) command(id string, kind events.CommandKind) events.Command {

@@ -75,24 +75,24 @@ func TestAFailureCarriesTheTailOfTheOutput(t *testing.T) {
 
 func TestARefusedCommandHasNoEffect(t *testing.T) {
 	h := started(t)
-	type edit func(*events.Command, *cluster.Hold)
+	type edit func(*events.Command, *cluster.Managed)
 	action := func(name string) edit {
-		return func(c *events.Command, _ *cluster.Hold) { c.Kind, c.Action = events.CommandAction, name }
+		return func(c *events.Command, _ *cluster.Managed) { c.Kind, c.Action = events.CommandAction, name }
 	}
 	for _, c := range []struct {
 		reason string
 		edit   edit
 	}{
-		{"it expired", func(c *events.Command, _ *cluster.Hold) { c.Expires = time.Now().Add(-time.Second) }},
-		{"it expired", func(c *events.Command, _ *cluster.Hold) { c.Expires = time.Time{} }},
-		{"an earlier node", func(c *events.Command, _ *cluster.Hold) { c.NodeUID = "uid-0" }},
-		{"another log", func(c *events.Command, hold *cluster.Hold) { c.Log, hold.Mark.Log = "lost", "lost" }},
-		{"marked by that of epoch 6", func(_ *events.Command, hold *cluster.Hold) { hold.Mark.Epoch = 6 }},
-		{"does not name it", func(_ *events.Command, hold *cluster.Hold) { hold.Mark.Command = "other" }},
-		{"does not name it", func(_ *events.Command, hold *cluster.Hold) { hold.Mark = cluster.Mark{} }},
-		{"no longer cordoned", func(_ *events.Command, hold *cluster.Hold) { hold.Cordoned = false }},
-		{"not an exact version", func(c *events.Command, _ *cluster.Hold) { c.Version = "1.34.3; echo hello" }},
-		{"no program for roll-back-kubelet", func(c *events.Command, _ *cluster.Hold) { c.Kind = events.CommandRollBackKubelet }},
+		{"it expired", func(c *events.Command, _ *cluster.Managed) { c.Expires = time.Now().Add(-time.Second) }},
+		{"it expired", func(c *events.Command, _ *cluster.Managed) { c.Expires = time.Time{} }},
+		{"an earlier node", func(c *events.Command, _ *cluster.Managed) { c.NodeUID = "uid-0" }},
+		{"another log", func(c *events.Command, hold *cluster.Managed) { c.Log, hold.Owner.Log = "lost", "lost" }},
+		{"marked by that of epoch 6", func(_ *events.Command, hold *cluster.Managed) { hold.Owner.Epoch = 6 }},
+		{"does not name it", func(_ *events.Command, hold *cluster.Managed) { hold.Owner.Command = "other" }},
+		{"does not name it", func(_ *events.Command, hold *cluster.Managed) { hold.Owner = cluster.Ownership{} }},
+		{"no longer cordoned", func(_ *events.Command, hold *cluster.Managed) { hold.Cordoned = false }},
+		{"not an exact version", func(c *events.Command, _ *cluster.Managed) { c.Version = "1.34.3; echo hello" }},
+		{"no program for roll-back-kubelet", func(c *events.Command, _ *cluster.Managed) { c.Kind = events.CommandRollBackKubelet }},
 		{`no action "echo hello": it has ["fail" "missing" "patch"]`, action("echo hello")},
 		{"no such file", action("missing")},
 	} {

@@ -26,7 +26,7 @@ import (
 
 // session is a connection to a log.
 type session struct {
-	*conn.Bus
+	*conn.Client
 	// server is set if the log is in this process. Then no rollout runs unless this process runs it.
 	server *embedded.Server
 	close  func()
@@ -78,7 +78,7 @@ func connected(ctx context.Context, nc *nats.Conn) (*session, error) {
 		nc.Close()
 		return nil, err
 	}
-	return &session{Bus: b, close: nc.Close}, nil
+	return &session{Client: b, close: nc.Close}, nil
 }
 
 // running connects to an installed Refit, or to an embedded run that is going on now. It returns nil if there is neither.
@@ -117,7 +117,7 @@ func (a *app) open(ctx context.Context) (*session, error) {
 		}
 		server, err := startLog(ctx, dir)
 		if err == nil {
-			return &session{Bus: server.Bus, server: server, close: server.Close}, nil
+			return &session{Client: server.Client, server: server, close: server.Close}, nil
 		}
 		if !errors.Is(err, embedded.ErrBusy) || time.Now().After(deadline) {
 			return nil, err
@@ -158,7 +158,7 @@ func (s *session) unfinished(ctx context.Context) ([]*status.Rollout, error) {
 // holding returns the open rollout that has a node in hand, or nil.
 func holding(open []*status.Rollout, node string) *status.Rollout {
 	for _, r := range open {
-		if n := r.Node(node); n != nil && n.InHand() {
+		if n := r.Node(node); n != nil && n.InProgress() {
 			return r
 		}
 	}

@@ -91,7 +91,7 @@ func (a *app) dryRun(ctx context.Context, client *kube.Client, order *rollout.Or
 	for _, node := range result.Nodes {
 		result.Findings = append(result.Findings, eviction.Findings(order.Rules.Obstacles(s, node, time.Now(), nil))...)
 		for _, p := range s.PodsOn(node) {
-			if order.Rules.FateOf(s, p, time.Now()).Action != eviction.Evict {
+			if order.Rules.TreatmentOf(s, p, time.Now()).Action != eviction.Evict {
 				continue
 			}
 			// A pod that its budget holds is explained already.

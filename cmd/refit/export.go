@@ -35,7 +35,7 @@ func (a *app) export() *cobra.Command {
 				say("The rollout is still open, so this is its log so far.")
 			}
 			return saveFile(out, func(w io.Writer) error {
-				dropped, err := export.Export(ctx, s.Bus, r, w)
+				dropped, err := export.Export(ctx, s.Client, r, w)
 				for _, note := range dropped {
 					say("%s", note)
 				}

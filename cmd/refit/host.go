@@ -67,7 +67,7 @@ func (a *app) host(ctx context.Context, client *kube.Client, spec events.Spec) (
 		return nil, nil, err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
-	s := &session{Bus: server.Bus, server: server, close: func() { stop(nil); server.Close() }}
+	s := &session{Client: server.Client, server: server, close: func() { stop(nil); server.Close() }}
 	mayWrite := func() bool { return true }
 	if !spec.NoLock {
 		lock := &kube.Lock{Client: client, Log: server.ID(), Holder: me, WaitsFor: func(holder string) bool { return queues(spec.Kind, holder) }}

@@ -63,5 +63,5 @@ func simulate(ts *testscript.TestScript, negated bool, args []string) {
 	if negated || len(args) != 1 {
 		ts.Fatalf("usage: simulate FILE")
 	}
-	ts.Check(os.WriteFile(ts.MkAbs(args[0]), sim.Play(1, sim.Options{Workers: 2}).Logs[0].Export(), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), sim.Simulate(1, sim.Options{Workers: 2}).Logs[0].Export(), 0o600))
 }

@@ -92,7 +92,9 @@ func (d *driver) releaseFrom(ctx context.Context, r *status.Rollout, node string
 	return exitWith(current)
 }
 
-func holdsNone(r *status.Rollout) bool { return !slices.ContainsFunc(r.Nodes, (*status.Node).InHand) }
+func holdsNone(r *status.Rollout) bool {
+	return !slices.ContainsFunc(r.Nodes, (*status.Node).InProgress)
+}
 
 // stuck reports whether a rollout waits for something that seldom passes unless someone acts.
 func stuck(r *status.Rollout) bool {

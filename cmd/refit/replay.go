@@ -81,7 +81,7 @@ func (a *app) runReplay(file *os.File, f replayFlags) error {
 	return a.tell(s, f, write)
 }
 
-func (a *app) tell(s *timeline.Story, f replayFlags, write func(io.Writer, *timeline.Story) error) error {
+func (a *app) tell(s *timeline.Timeline, f replayFlags, write func(io.Writer, *timeline.Timeline) error) error {
 	for _, note := range s.Notes {
 		say("%s", note)
 	}
@@ -108,12 +108,12 @@ func (a *app) tell(s *timeline.Story, f replayFlags, write func(io.Writer, *time
 	return show(a, summary, summary.Write)
 }
 
-func reportWriter(path string) (func(io.Writer, *timeline.Story) error, error) {
+func reportWriter(path string) (func(io.Writer, *timeline.Timeline) error, error) {
 	switch extension := strings.ToLower(filepath.Ext(path)); {
 	case extension == ".html" || extension == ".htm":
 		return web.Write, nil
 	case extension == ".md" || extension == ".markdown" || path == "-" || path == "":
-		return func(w io.Writer, s *timeline.Story) error {
+		return func(w io.Writer, s *timeline.Timeline) error {
 			_, err := io.WriteString(w, s.Markdown())
 			return err
 		}, nil

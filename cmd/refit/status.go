@@ -102,15 +102,15 @@ func (a *app) leftovers(ctx context.Context) (left []string) {
 	if err != nil {
 		return nil
 	}
-	marked, _ := client.Marked(ctx)
+	marked, _ := client.OwnedNodes(ctx)
 	for _, c := range marked {
 		switch {
 		case c.Workload != nil:
 			left = append(left, fmt.Sprintf("Deployment %s/%s has an extra replica from rollout %s. The next rollout takes it back.", c.Workload.Namespace, c.Workload.Name, c.Workload.Scale.SurgedBy))
-		case c.Node.Hold.Mark.Work:
-			left = append(left, fmt.Sprintf("%s has work that is not verified, from rollout %s. It stays as it is until refit release %[1]s.", c.Node.Name, c.Node.Hold.Mark.Rollout))
+		case c.Node.Managed.Owner.Work:
+			left = append(left, fmt.Sprintf("%s has work that is not verified, from rollout %s. It stays as it is until refit release %[1]s.", c.Node.Name, c.Node.Managed.Owner.Rollout))
 		default:
-			left = append(left, fmt.Sprintf("%s is cordoned or marked by rollout %s, with no work begun. The next rollout undoes that.", c.Node.Name, c.Node.Hold.Mark.Rollout))
+			left = append(left, fmt.Sprintf("%s is cordoned or marked by rollout %s, with no work begun. The next rollout undoes that.", c.Node.Name, c.Node.Managed.Owner.Rollout))
 		}
 	}
 	return left

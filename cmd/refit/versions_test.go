@@ -28,7 +28,7 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 	ctx := natstest.Context(t)
 	b, err := conn.Setup(ctx, natstest.Start(t).Connect(), conn.Options{})
 	must(err)
-	s, state := &session{Bus: b}, cluster.New()
+	s, state := &session{Client: b}, cluster.New()
 	state.Apply(cluster.Change{Workload: &cluster.Workload{Kind: "DaemonSet"}})
 	var asked sync.Map
 	for node, patches := range map[string][]int{"cp": {5, 4, 3}, "w": {4, 3}} {

@@ -53,7 +53,7 @@ func (d *driver) follow(ctx context.Context, w watch) (*status.Rollout, error) {
 		d.AwaitClosed(ctx)
 		stop(exitError{exit.Unknown, errors.New("the run that was being followed has exited: see refit status")})
 	}()
-	f := follow.Follower{Bus: d.Bus, Display: follow.Lines{To: d.interruption()}, After: w.after, EndsOnFailure: d.tied()}
+	f := follow.Follower{NATS: d.Client, Display: follow.Lines{To: d.interruption()}, After: w.after, EndsOnFailure: d.tied()}
 	if w.kind == events.KindUpgrade {
 		f.Display = follow.Live(os.Stderr, f.Display)
 	}
@@ -74,7 +74,7 @@ func (d *driver) follow(ctx context.Context, w watch) (*status.Rollout, error) {
 		return !d.tied() || (r.AwaitsRelease() && len(d.programs) == 0)
 	}
 	if d.tied() {
-		local := &follow.Local{Bus: d.Bus, Kube: d.client, Programs: d.programs, Stdout: os.Stdout}
+		local := &follow.Local{NATS: d.Client, Kube: d.client, Programs: d.programs, Stdout: os.Stdout}
 		if d.output != "" {
 			local.Stdout = os.Stderr
 		}

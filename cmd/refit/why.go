@@ -96,7 +96,7 @@ func (a *app) explain(ctx context.Context, from source, nodes []string, options 
 		}
 	}
 	if len(nodes) == 0 {
-		nodes = slices.DeleteFunc(slices.Clone(s.NodeNames()), func(node string) bool { return !s.Nodes[node].Hold.Cordoned && holding(open, node) == nil })
+		nodes = slices.DeleteFunc(slices.Clone(s.NodeNames()), func(node string) bool { return !s.Nodes[node].Managed.Cordoned && holding(open, node) == nil })
 		nodes = append(nodes, deletedInProgress(s, open)...)
 	}
 	for _, node := range nodes {
@@ -118,7 +118,7 @@ func (a *app) explain(ctx context.Context, from source, nodes []string, options 
 func deletedInProgress(s *cluster.State, open []*status.Rollout) (nodes []string) {
 	for _, r := range open {
 		for _, n := range r.Nodes {
-			if n.InHand() && s.Nodes[n.Name] == nil {
+			if n.InProgress() && s.Nodes[n.Name] == nil {
 				nodes = append(nodes, n.Name)
 			}
 		}
@@ -190,10 +190,10 @@ func (w *whyResult) addOther(s *cluster.State, n *cluster.Node, options events.D
 		f.Severity = events.Warning
 		findings = append(findings, f)
 	}
-	left := slices.DeleteFunc(slices.Clone(s.PodsOn(n.Name)), func(p *cluster.Pod) bool { return lenient.FateOf(s, p, now).Action == eviction.Stay })
+	left := slices.DeleteFunc(slices.Clone(s.PodsOn(n.Name)), func(p *cluster.Pod) bool { return lenient.TreatmentOf(s, p, now).Action == eviction.Stay })
 	var state string
 	switch {
-	case n.Hold.Mark.Work:
+	case n.Managed.Owner.Work:
 		state = fmt.Sprintf("%s stays cordoned until the work on it is verified: refit release %[1]s", n.Name)
 		for _, p := range s.PodsOn(n.Name) {
 			if (p.OwnerKind == "DaemonSet" || p.Mirror) && !p.Ready && !cluster.Finished(p) {
@@ -201,9 +201,9 @@ func (w *whyResult) addOther(s *cluster.State, n *cluster.Node, options events.D
 					p.Key(), cmp.Or(p.Trouble, p.Phase), p.Namespace, p.Name))
 			}
 		}
-	case !n.Hold.Cordoned && len(findings) == 0:
+	case !n.Managed.Cordoned && len(findings) == 0:
 		state = n.Name + " is not cordoned. Nothing in the cluster's state would hold up its drain."
-	case !n.Hold.Cordoned:
+	case !n.Managed.Cordoned:
 		state = n.Name + " is not cordoned. This is what a drain would meet now."
 	case len(left) == 0:
 		state = n.Name + " is cordoned, and no pod has to leave it."

@@ -93,7 +93,7 @@ func TestStandsInForALiveCluster(t *testing.T) {
 		}}},
 		"listing": {s.Listings["cp"], &cluster.Listing{Node: "cp"}},
 		"phase":   {s.Pods["default/web"].Phase, "Running"},
-		"allowed": {[]int{s.Budgets["default/new"].Allowed, s.Budgets["default/old"].Allowed, s.Budgets["default/live"].Allowed}, []int{1, 0, 5}},
+		"allowed": {[]int{s.PDBs["default/new"].Allowed, s.PDBs["default/old"].Allowed, s.PDBs["default/live"].Allowed}, []int{1, 0, 5}},
 		"scaler":  {s.Scalers["default/web"].Workload, "Deployment/default/web"},
 		"platform": {s.Platform, &cluster.Platform{OpenShift: true, Unseen: []string{
 			"Deployment", "StatefulSet", "DaemonSet", "PersistentVolumeClaim", "PersistentVolume", "VolumeAttachment",

@@ -64,7 +64,7 @@ func (l *loader) addNode(n *cluster.Node, from origin) error {
 
 func sameNode(a, b cluster.Node, row bool) bool {
 	if row {
-		return a.Kubelet == b.Kubelet && a.Ready == b.Ready && a.Hold.Cordoned == b.Hold.Cordoned && a.ControlPlane == b.ControlPlane
+		return a.Kubelet == b.Kubelet && a.Ready == b.Ready && a.Managed.Cordoned == b.Managed.Cordoned && a.ControlPlane == b.ControlPlane
 	}
 	a.Revision = b.Revision // a heartbeat moves it
 	return reflect.DeepEqual(a, b)
@@ -80,9 +80,9 @@ func (l *loader) finish() *Dump {
 			s.Apply(cluster.Change{Listing: &cluster.Listing{Node: name}})
 		}
 	}
-	for _, b := range slices.Collect(maps.Values(s.Budgets)) {
+	for _, b := range slices.Collect(maps.Values(s.PDBs)) {
 		if b.Stale {
-			s.Apply(cluster.Change{Budget: s.Recount(b)})
+			s.Apply(cluster.Change{PDB: s.Recount(b)})
 		}
 	}
 	s.Apply(cluster.Change{Platform: &cluster.Platform{OpenShift: l.openShift, Unseen: l.unseen()}})

@@ -19,7 +19,7 @@ func describe(d *Dump) string {
 	var nodes []string
 	for _, name := range d.State.NodeNames() {
 		n := d.State.Nodes[name]
-		nodes = append(nodes, fmt.Sprintf("%s %q ready=%t cordoned=%t cp=%t", name, n.Kubelet, n.Ready, n.Hold.Cordoned, n.ControlPlane))
+		nodes = append(nodes, fmt.Sprintf("%s %q ready=%t cordoned=%t cp=%t", name, n.Kubelet, n.Ready, n.Managed.Cordoned, n.ControlPlane))
 	}
 	return strings.Join(nodes, "; ")
 }

@@ -46,8 +46,8 @@ func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bo
 	defer cancel()
 	var o decision.Outcome
 	switch {
-	case e.Hold != nil:
-		o = c.setHold(ctx, e.Hold, leading)
+	case e.PatchNode != nil:
+		o = c.setHold(ctx, e.PatchNode, leading)
 	case e.Scale != nil:
 		o = c.setScale(ctx, e.Scale, leading)
 	case e.Remove != nil:
@@ -64,10 +64,10 @@ func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bo
 	return o
 }
 
-func (c *Client) setHold(ctx context.Context, e *decision.SetHold, leading func() bool) decision.Outcome {
+func (c *Client) setHold(ctx context.Context, e *decision.PatchNode, leading func() bool) decision.Outcome {
 	nodes := c.CoreV1().Nodes()
 	n, err := nodes.Get(ctx, e.Node, metav1.GetOptions{})
-	if err != nil || string(n.UID) != e.UID || cluster.HoldOf(n) != e.From {
+	if err != nil || string(n.UID) != e.UID || cluster.ManagedOf(n) != e.From {
 		return unchanged(err, n, e.UID)
 	}
 	want := n.DeepCopy()
@@ -147,8 +147,8 @@ func (c *Client) remove(ctx context.Context, e *decision.RemovePod, leading func
 		}
 	}
 	// The watch has yet to show the budget as this eviction left it, and the next one must not rest on the old count.
-	if e.Budget != "" {
-		if b, err := c.PolicyV1().PodDisruptionBudgets(e.Namespace).Get(ctx, e.Budget, metav1.GetOptions{}); err == nil {
+	if e.PDB != "" {
+		if b, err := c.PolicyV1().PodDisruptionBudgets(e.Namespace).Get(ctx, e.PDB, metav1.GetOptions{}); err == nil {
 			o.Fresh = new(cluster.Trim(b))
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Marked returns the nodes and the Deployments that bear a mark of Refit's.
-func (c *Client) Marked(ctx context.Context) (marked []cluster.Change, err error) {
+// OwnedNodes returns the nodes and the Deployments that bear a mark of Refit's.
+func (c *Client) OwnedNodes(ctx context.Context) (marked []cluster.Change, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	err = pager.New(c.listWatch(Nodes).ListWithContext).EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		if change := cluster.Trim(object); change.Node.Hold.Marked() {
+		if change := cluster.Trim(object); change.Node.Managed.Owned() {
 			marked = append(marked, change)
 		}
 		return nil

@@ -84,8 +84,8 @@ func (w *world) state() *cluster.State {
 	for _, object := range w.objects {
 		s.Apply(cluster.Trim(object))
 	}
-	for _, b := range s.Budgets {
-		s.Apply(cluster.Change{Budget: s.Recount(b)})
+	for _, b := range s.PDBs {
+		s.Apply(cluster.Change{PDB: s.Recount(b)})
 	}
 	return s
 }

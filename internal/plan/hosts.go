@@ -14,10 +14,10 @@ import (
 // perform is the API server.
 func (r *run) perform(e decision.Effect) decision.Outcome {
 	switch {
-	case e.Hold != nil:
-		n := *r.state.Nodes[e.Hold.Node]
-		reopened := n.Hold.Cordoned && !e.Hold.To.Cordoned
-		n.Hold = e.Hold.To
+	case e.PatchNode != nil:
+		n := *r.state.Nodes[e.PatchNode.Node]
+		reopened := n.Managed.Cordoned && !e.PatchNode.To.Cordoned
+		n.Managed = e.PatchNode.To
 		r.apply(cluster.Change{Node: &n})
 		if reopened {
 			r.reopen(n.Name)
@@ -26,7 +26,7 @@ func (r *run) perform(e decision.Effect) decision.Outcome {
 		r.scale(e.Scale)
 	case e.Remove != nil:
 		if p := r.state.Pods[e.Remove.UID]; p != nil {
-			r.noteEviction(p, e.Remove.Budget)
+			r.noteEviction(p, e.Remove.PDB)
 			r.terminate(p)
 		}
 	case e.List != nil:

@@ -41,7 +41,7 @@ func inspectNodes(s *cluster.State, order *rollout.Order, outline rollout.Outlin
 	// A dead run's cordon with no work behind it is undone or taken over at the start.
 	down := slices.DeleteFunc(s.Unavailable(), func(node string) bool {
 		n := s.Nodes[node]
-		return n.Ready && !n.Hold.Undone().Cordoned && (!n.Hold.Mark.Work || touched[node])
+		return n.Ready && !n.Managed.Undone().Cordoned && (!n.Managed.Owner.Work || touched[node])
 	})
 	crowding := order.Crowding(s, down, outline.Drained)
 	for _, node := range down {
@@ -51,7 +51,7 @@ func inspectNodes(s *cluster.State, order *rollout.Order, outline rollout.Outlin
 		case !n.Ready:
 			f.Reason, f.Message = "NodeNotReady", node+" is not Ready, and counts against --max-unavailable."
 			f.Fix = fmt.Sprintf("Bring it back, or delete it if it is gone for good. To go on without it: --exclude %s --max-unavailable %d", node, len(down)+1)
-		case n.Hold.Mark.Work:
+		case n.Managed.Owner.Work:
 			f.Fix = "An earlier rollout left it with its work unverified: refit release " + node
 		}
 		if len(down) < order.Limit(s) && slices.Contains(crowding, node) {

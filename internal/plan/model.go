@@ -11,7 +11,7 @@ import (
 
 // model returns the changes that build the cluster to play on. Every node has an agent. With mend, every node is Ready.
 func model(s *cluster.State, mend bool) []cluster.Change {
-	changes := make([]cluster.Change, 0, len(s.Pods)+3*len(s.Nodes)+len(s.Budgets)+len(s.Workloads)+len(s.Claims)+len(s.Volumes))
+	changes := make([]cluster.Change, 0, len(s.Pods)+3*len(s.Nodes)+len(s.PDBs)+len(s.Workloads)+len(s.Claims)+len(s.Volumes))
 	changes = append(changes, cluster.Change{Platform: &cluster.Platform{Unseen: s.Platform.Unseen, Policy: new(skew.PolicyFor(s, nil))}},
 		cluster.Change{APIServers: modelServers(s, skew.SurveyNodes(s))})
 	pods := podStore{pods: make([]cluster.Pod, 0, len(s.Pods)), words: map[string]string{}}
@@ -20,8 +20,8 @@ func model(s *cluster.State, mend bool) []cluster.Change {
 		switch {
 		case c.Node != nil:
 			changes = append(changes, modelNode(s, c.Node, kubeadm[c.Node.Name], mend)...)
-		case c.Budget != nil && c.Budget.Stale && c.Budget.SyncError == "":
-			changes = append(changes, cluster.Change{Budget: s.Recount(c.Budget)})
+		case c.PDB != nil && c.PDB.Stale && c.PDB.SyncError == "":
+			changes = append(changes, cluster.Change{PDB: s.Recount(c.PDB)})
 		case c.Pod != nil:
 			p := pods.copyOf(c.Pod, s.GroupOf(c.Pod))
 			changes = append(changes, cluster.Change{Pod: p})
@@ -76,9 +76,9 @@ func modelServers(s *cluster.State, f *skew.Fleet) *cluster.APIServers {
 
 func modelNode(s *cluster.State, real *cluster.Node, kubeadm, mend bool) []cluster.Change {
 	n := *real
-	n.ControlPlane, n.Hold = skew.MovesWithControlPlane(s, n.Name), cluster.Hold{Cordoned: real.Hold.Undone().Cordoned}
+	n.ControlPlane, n.Managed = skew.MovesWithControlPlane(s, n.Name), cluster.Managed{Cordoned: real.Managed.Undone().Cordoned}
 	if mend && !n.Ready {
-		n.Ready, n.Unreachable, n.Hold.Cordoned = true, false, true // it can be upgraded, but takes no pods
+		n.Ready, n.Unreachable, n.Managed.Cordoned = true, false, true // it can be upgraded, but takes no pods
 	}
 	status := n.Status(modelEtcd(s, n.Name))
 	status.Reporter = events.ReporterAgent

@@ -29,9 +29,9 @@ type Plan struct {
 	Findings []events.Finding `json:"findings"`
 	// Downtime lists the workloads that will, for a time, have no Ready pod.
 	Downtime []string `json:"downtime"`
-	// SlowestBudget is the budget that drains wait longest for, and SlowestWait for how long in all.
-	SlowestBudget string          `json:"slowestBudget,omitempty"`
-	SlowestWait   events.Duration `json:"slowestWait,omitempty"`
+	// SlowestPDB is the budget that drains wait longest for, and SlowestWait for how long in all.
+	SlowestPDB  string          `json:"slowestBudget,omitempty"`
+	SlowestWait events.Duration `json:"slowestWait,omitempty"`
 	// Estimate follows from Assumed. It leaves out downloads, pauses, gates and windows.
 	Estimate events.Duration `json:"estimate"`
 	Assumed  Times           `json:"assumed"`

@@ -45,8 +45,8 @@ func TestEstimateAndSlowestBudgetFollowFromTheAssumedTimes(t *testing.T) {
 	f := w.plan(t).finds()
 	// On each node, the last pod of slow waits for three replacements to start, and stops; then the kubelet is upgraded.
 	const wait, node = 3 * 20 * time.Second, 3*20*time.Second + 10*time.Second + time.Minute
-	if f.SlowestBudget != "shop/slow" || time.Duration(f.SlowestWait) != 2*wait || time.Duration(f.Estimate) != 2*node {
-		t.Errorf("budget %s costs %v of %v, want shop/slow and %v of %v", f.SlowestBudget, time.Duration(f.SlowestWait), time.Duration(f.Estimate), 2*wait, 2*node)
+	if f.SlowestPDB != "shop/slow" || time.Duration(f.SlowestWait) != 2*wait || time.Duration(f.Estimate) != 2*node {
+		t.Errorf("budget %s costs %v of %v, want shop/slow and %v of %v", f.SlowestPDB, time.Duration(f.SlowestWait), time.Duration(f.Estimate), 2*wait, 2*node)
 	}
 	soaked := w.plan(t, func(s *events.Spec) { s.Pacing.Soak = events.Duration(time.Hour) })
 	if got := time.Duration(soaked.Estimate); got != 2*(node+10*time.Second+time.Hour)-20*time.Second {

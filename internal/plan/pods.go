@@ -66,7 +66,7 @@ func (r *run) change(p *cluster.Pod, gone bool) {
 		by++
 	}
 	if by != 0 {
-		for _, b := range r.state.BudgetsOf(p) {
+		for _, b := range r.state.PDBsOf(p) {
 			r.recount(b, by, 0)
 		}
 	}
@@ -74,7 +74,7 @@ func (r *run) change(p *cluster.Pod, gone bool) {
 	r.stir(p)
 }
 
-func (r *run) recount(old *cluster.Budget, healthy, expected int) {
+func (r *run) recount(old *cluster.PDB, healthy, expected int) {
 	b := *old
 	b.Revision, b.Healthy = b.Revision+1, b.Healthy+healthy
 	if expected != 0 {
@@ -84,7 +84,7 @@ func (r *run) recount(old *cluster.Budget, healthy, expected int) {
 	if b.SyncError == "" && b.Expected > 0 {
 		b.Allowed = max(0, b.Healthy-b.Desired)
 	}
-	r.apply(cluster.Change{Budget: &b})
+	r.apply(cluster.Change{PDB: &b})
 }
 
 func (r *run) terminate(p *cluster.Pod) {
@@ -240,7 +240,7 @@ func (r *run) scale(e *decision.SetScale) {
 	least := slices.MinFunc(replicas, func(a, b *cluster.Pod) int {
 		return cmp.Or(cmp.Compare(readiness(a), readiness(b)), cmp.Compare(b.UID, a.UID))
 	})
-	for _, b := range r.state.BudgetsOf(least) {
+	for _, b := range r.state.PDBsOf(least) {
 		r.recount(b, 0, by)
 	}
 	if by > 0 {

@@ -115,8 +115,8 @@ func (r *run) notePreemption(victim *cluster.Pod, by *unplaced) {
 	f := warning("Preempted", victim.Key(), fmt.Sprintf("The scheduler would preempt %s to make room for %s.", victim.Key(), by.pod.Key()),
 		"Add room, so that no pod has to be preempted.")
 	f.Node = victim.Node
-	budgets := r.state.BudgetsOf(victim)
-	if at := slices.IndexFunc(budgets, func(b *cluster.Budget) bool { return b.Allowed <= 0 }); at >= 0 && by.from != "" && victim.Ready {
+	budgets := r.state.PDBsOf(victim)
+	if at := slices.IndexFunc(budgets, func(b *cluster.PDB) bool { return b.Allowed <= 0 }); at >= 0 && by.from != "" && victim.Ready {
 		f.Severity = events.Blocker
 		f.Message += fmt.Sprintf(" That would break budget %s (%s), which preemption does not honour.", budgets[at].Key(), budgets[at].Terms())
 		r.stop(workloadOf(victim), f)
@@ -136,7 +136,7 @@ func (r *record) report(plan *Plan) {
 	slices.Sort(plan.Downtime)
 	for _, budget := range slices.Sorted(maps.Keys(r.waited)) {
 		if wait := events.Duration(r.waited[budget].Round(time.Second)); wait > plan.SlowestWait {
-			plan.SlowestBudget, plan.SlowestWait = budget, wait
+			plan.SlowestPDB, plan.SlowestWait = budget, wait
 		}
 	}
 }

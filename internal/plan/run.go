@@ -21,11 +21,11 @@ type run struct {
 	spec   events.Spec
 	times  Times
 	state  *cluster.State
-	room   *scheduler.Room
+	room   *scheduler.Capacity
 	choice scheduler.Choice
 
 	now      time.Time
-	agenda   simclock.Agenda
+	agenda   simclock.Queue
 	ids      int
 	finished bool
 
@@ -47,7 +47,7 @@ func newRun(start []cluster.Change, spec events.Spec, times Times, choice schedu
 	r := &run{spec: spec, times: times, state: cluster.New(start...), now: epoch, choice: choice, pods: newPods(), record: newRecord()}
 	r.room, r.drain = scheduler.New(r.state), drain.New(r.state)
 	orchestrator := rollout.New(r.state)
-	orchestrator.Room, r.drain.Terse = r.room, true
+	orchestrator.Capacity, r.drain.Terse = r.room, true
 	opening := decision.Input{Lead: &decision.Lead{Rollout: "rehearsal", Log: "rehearsal", Epoch: 1}, Synced: true}
 	r.drains, r.orchestrator = player{r.drain, opening}, player{orchestrator, opening}
 	return r

@@ -50,8 +50,8 @@ func (r *run) clearRecoveries() bool {
 
 // clear deals with one obstacle, and reports whether it could.
 func (r *run) clear(o eviction.Obstacle) bool {
-	b := r.state.Budgets[o.Object]
-	under := func(p *cluster.Pod) bool { return b != nil && slices.Contains(r.state.BudgetsOf(p), b) }
+	b := r.state.PDBs[o.Object]
+	under := func(p *cluster.Pod) bool { return b != nil && slices.Contains(r.state.PDBsOf(p), b) }
 	if at := slices.IndexFunc(r.waiting, func(u *unplaced) bool { return u.from != "" && under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
 		r.wedge(r.waiting[at], fmt.Sprintf("Budget %s then stops the drain of %s.", b.Key(), o.Node), o.Chain)
 		return true
@@ -62,7 +62,7 @@ func (r *run) clear(o eviction.Obstacle) bool {
 		return true
 	}
 	held := slices.DeleteFunc(slices.Clone(r.state.PodsOn(o.Node)), func(p *cluster.Pod) bool {
-		return p.Key() != o.Object && (!under(p) || r.drain.Rules().FateOf(r.state, p, r.now).Action != eviction.Evict)
+		return p.Key() != o.Object && (!under(p) || r.drain.Rules().TreatmentOf(r.state, p, r.now).Action != eviction.Evict)
 	})
 	switch {
 	case o.Reason == "EvictionWebhook": // only a drain can show what the webhook does
@@ -104,6 +104,6 @@ func (r *run) noRoom(u *unplaced, consequence string) events.Finding {
 	return events.Finding{
 		Severity: events.Warning, Reason: "NoRoomForReplacement", Node: u.from, Object: u.pod.Key(),
 		Message: fmt.Sprintf("With %s drained, the replacement of %s fits nowhere (%s). %s", u.from, u.pod.Key(), u.pod.Trouble, consequence),
-		Fix:     eviction.RoomFix(u.pod, u.pod.Trouble),
+		Fix:     eviction.CapacityFix(u.pod, u.pod.Trouble),
 	}
 }

@@ -76,7 +76,7 @@ func (p *Page) Rollout(r *status.Rollout, room int) {
 	}
 	nodes := slices.Clone(r.Nodes)
 	for at := 0; at < len(nodes) && len(nodes) > room; {
-		if nodes[at].InHand() {
+		if nodes[at].InProgress() {
 			at++
 		} else {
 			nodes = slices.Delete(nodes, at, at+1)

@@ -27,8 +27,8 @@ func (p *Page) Plan(plan *plan.Plan) {
 		p.Line("\nAbout %s, if pods start in %s and stop in %s, a control plane takes %s and a kubelet %s.",
 			time.Duration(plan.Estimate), time.Duration(a.PodStart), time.Duration(a.PodStop), time.Duration(a.ControlPlane), time.Duration(a.Kubelet))
 	}
-	if plan.SlowestBudget != "" {
-		p.Line("Budget %s limits the speed most: drains wait %s for it in all.", plan.SlowestBudget, time.Duration(plan.SlowestWait))
+	if plan.SlowestPDB != "" {
+		p.Line("Budget %s limits the speed most: drains wait %s for it in all.", plan.SlowestPDB, time.Duration(plan.SlowestWait))
 	}
 	if len(plan.Downtime) > 0 {
 		p.Line("Downtime, with no pod Ready for a time: %s.", skew.List(plan.Downtime))

@@ -30,7 +30,7 @@ type gauges struct {
 	ended time.Time
 }
 
-func exposeRollouts(ctx context.Context, b *conn.Bus) error {
+func exposeRollouts(ctx context.Context, b *conn.Client) error {
 	from, err := b.LastSequence(ctx, events.StreamLog)
 	all, listErr := b.Rollouts(ctx)
 	if err := cmp.Or(err, listErr); err != nil {
@@ -89,7 +89,7 @@ func (g *gauges) Collect(to chan<- prometheus.Metric) {
 		for _, n := range r.Nodes {
 			phases[n.Phase]++
 			for _, f := range n.Findings {
-				if f.Severity == events.Blocker && n.InHand() {
+				if f.Severity == events.Blocker && n.InProgress() {
 					blocked[[2]string{n.Name, f.Reason}]++
 				}
 			}

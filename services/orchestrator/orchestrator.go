@@ -38,12 +38,12 @@ func Run(ctx context.Context, env leader.Env, options Options) {
 
 func start(ctx context.Context, t *leader.Term, env leader.Env, options Options) error {
 	// What needs only NATS comes first: with a full store or no API server, it is what helps.
-	t.Group.Go(func() error { options.Retention.Keep(ctx, t.Bus); return nil })
+	t.Group.Go(func() error { options.Retention.Keep(ctx, t.Client); return nil })
 	if options.Webhook != nil {
 		t.Group.Go(func() error { options.Webhook.Run(ctx, t.Log); return nil })
 	}
 	if !env.Embedded {
-		t.Group.Go(func() error { return exposeRollouts(ctx, t.Bus) })
+		t.Group.Go(func() error { return exposeRollouts(ctx, t.Client) })
 		lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: options.Namespace, Holder: "an installed Refit: use it with --nats " + conn.Redact(env.NATS.ConnectedUrl())}
 		if options.Namespace != "" {
 			lock.Holder = "the Refit that is installed in namespace " + options.Namespace + ": to use it, ask to be bound to its role refit-operator"
@@ -54,10 +54,10 @@ func start(ctx context.Context, t *leader.Term, env leader.Env, options Options)
 		t.Group.Go(func() error { return lock.Keep(ctx) })
 	}
 	if !env.Embedded {
-		if err := restorePools(ctx, t.Bus, env.Kube); err != nil {
+		if err := restorePools(ctx, t.Client, env.Kube); err != nil {
 			return err
 		}
-		t.Group.Go(func() error { return savePools(ctx, t.Bus, env.Kube) })
+		t.Group.Go(func() error { return savePools(ctx, t.Client, env.Kube) })
 	}
 	platform, err := env.Kube.Feed(ctx, t.Put, append([]kube.Kind{kube.Nodes, kube.Unscheduled, kube.Jobs}, kube.Surroundings...)...)
 	t.Put(cluster.Change{Platform: platform})

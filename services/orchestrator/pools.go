@@ -16,7 +16,7 @@ import (
 )
 
 // restorePools publishes each pool that the cluster has and NATS does not. It must end before the term reads the pools.
-func restorePools(ctx context.Context, b *conn.Bus, client *kube.Client) error {
+func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) error {
 	pools, err := client.Pools(ctx)
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func restorePools(ctx context.Context, b *conn.Bus, client *kube.Client) error {
 }
 
 // savePools copies each pause and resume to the cluster, until the context ends. It waits out an outage of the API server.
-func savePools(ctx context.Context, b *conn.Bus, client *kube.Client) error {
+func savePools(ctx context.Context, b *conn.Client, client *kube.Client) error {
 	return b.Follow(ctx, events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}, func(e events.Event) error {
 		for pool, is := e.Data.(*events.Pool); is; {
 			err := client.SavePool(ctx, *pool)

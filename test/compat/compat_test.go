@@ -71,7 +71,7 @@ func exports(t *testing.T) map[string][]byte {
 	return samples(t, "export-*.jsonl.gz", fmt.Sprintf("%d.%d.%d", export.Format, journal.Format, decision.Version), func() []byte {
 		var packed bytes.Buffer
 		w, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression)
-		_, err := w.Write(sim.Play(1, sim.Options{Workers: 2}).Logs[0].Export())
+		_, err := w.Write(sim.Simulate(1, sim.Options{Workers: 2}).Logs[0].Export())
 		must(t, cmp.Or(err, w.Close()))
 		return packed.Bytes()
 	})
@@ -204,13 +204,13 @@ func TestStreamsAndBucketsOfEveryFormatOpenAndANewerOneIsRefused(t *testing.T) {
 
 func TestEveryMarkStillReads(t *testing.T) {
 	for name, text := range samples(t, "mark-*.json", "1", func() []byte {
-		var mark cluster.Mark
+		var mark cluster.Ownership
 		filled(reflect.ValueOf(&mark).Elem())
 		text, _ := json.Marshal(mark)
 		return text
 	}) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"refit.dev/mark": string(text)}}}
-		if cluster.HoldOf(node).WriteTo(node); !keeps([]byte(node.Annotations["refit.dev/mark"]), text) {
+		if cluster.ManagedOf(node).WriteTo(node); !keeps([]byte(node.Annotations["refit.dev/mark"]), text) {
 			t.Errorf("%s is written back as %s", name, node.Annotations)
 		}
 	}

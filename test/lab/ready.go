@@ -13,7 +13,7 @@ import (
 )
 
 // AwaitRefit returns a connection to the log once the services lead, and every agent that runs answers and has reported.
-func (l *Lab) AwaitRefit(ctx context.Context) (b *conn.Bus, err error) {
+func (l *Lab) AwaitRefit(ctx context.Context) (b *conn.Client, err error) {
 	var nodes []string
 	for _, h := range l.Hosts() {
 		if agent := l.Process(Agent(h.Name())); agent != nil && agent.PID() != 0 {
@@ -37,7 +37,7 @@ func (l *Lab) AwaitRefit(ctx context.Context) (b *conn.Bus, err error) {
 }
 
 // Ready returns nil once the services lead, and the nodes' agents answer and have reported.
-func Ready(ctx context.Context, b *conn.Bus, nodes []string) error {
+func Ready(ctx context.Context, b *conn.Client, nodes []string) error {
 	for _, service := range export.Services {
 		if led, err := b.Led(ctx, service); err != nil {
 			return err

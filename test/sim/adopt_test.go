@@ -6,7 +6,7 @@ import "testing"
 func TestInvariantsHoldWhenEveryLeaderAdoptsTheRecordedDecisions(t *testing.T) {
 	adoptions := 0
 	for seed := *first; seed < *first+max(*seeds/4, 25); seed++ {
-		run := Play(seed, Options{Adopting: true})
+		run := Simulate(seed, Options{Adopting: true})
 		if adoptions += run.Seen[adopted]; len(run.Problems) > 0 {
 			t.Errorf("seed %d: %s", seed, run.Problems[0])
 		}

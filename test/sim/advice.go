@@ -32,7 +32,7 @@ func (s *sim) follow(r *followed, text string) bool {
 	s.count("the user follows a printed fix: refit " + command[1] + command[2])
 	verb, object := events.Verb(command[1]), strings.TrimSpace(command[3])
 	// As the CLI does, it tells the rollout that has the node in progress.
-	holder := slices.IndexFunc(s.open(), func(r *followed) bool { return r.Node(object) != nil && r.Node(object).InHand() })
+	holder := slices.IndexFunc(s.open(), func(r *followed) bool { return r.Node(object) != nil && r.Node(object).InProgress() })
 	switch {
 	case command[2] != "":
 		s.setPool(object, false)
@@ -73,7 +73,7 @@ func (s *sim) unstick(r *followed) bool {
 	for _, n := range r.Nodes {
 		if n.Phase == events.PhaseFailed && n.Fix == "" {
 			s.problem("%s says that %s has failed, and gives no fix", r.ID, n.Name)
-		} else if n.InHand() && n.Operator {
+		} else if n.InProgress() && n.Operator {
 			text = n.Reason + " " + n.Fix
 		}
 	}
@@ -93,8 +93,8 @@ func (s *sim) unstick(r *followed) bool {
 // uncordonOwn lifts the cordons that are the user's own, and reports whether there were any.
 func (s *sim) uncordonOwn() (lifted bool) {
 	for _, name := range s.truth.NodeNames() {
-		if hold := s.truth.Nodes[name].Hold; hold.Cordoned && !hold.Marked() {
-			s.meddle(name, func(n *cluster.Node) { n.Hold.Cordoned = false })
+		if hold := s.truth.Nodes[name].Managed; hold.Cordoned && !hold.Owned() {
+			s.meddle(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
 			lifted, s.operator.moves = true, s.operator.moves+1
 		}
 	}
@@ -115,4 +115,4 @@ func (s *sim) release(nodes ...string) *followed {
 	return r
 }
 
-func awaitsUser(n *status.Node) bool { return n.InHand() && n.Operator }
+func awaitsUser(n *status.Node) bool { return n.InProgress() && n.Operator }

@@ -120,7 +120,7 @@ func (s *sim) report(node string) {
 func (s *sim) statusOf(h *host) events.KubeletStatus {
 	n := s.truth.Nodes[h.name]
 	status := n.Status(h.components(s.now))
-	if n.Hold.Marked() {
+	if n.Managed.Owned() {
 		status.Heartbeat = h.heartbeat
 	}
 	if !h.alive {
@@ -215,7 +215,7 @@ func (s *sim) startWork(h *host, e *entry) {
 	began := invariant.Began{Node: h.name, Command: e.Command, Hook: e.Command.Action == "hook", Combined: s.combined}
 	// It can tell the time only by its own clock, and who leads only by the mark.
 	if began.Command.Expires = began.Command.Expires.Add(-h.offset); e.Command.Kind != events.CommandStage {
-		began.Leader = s.truth.Nodes[h.name].Hold.Mark.Epoch
+		began.Leader = s.truth.Nodes[h.name].Managed.Owner.Epoch
 	}
 	if e.Command.NodeUID != h.uid {
 		s.problem("%s runs command %s, which is for an earlier node of its name", h.name, e.Command.ID)

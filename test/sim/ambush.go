@@ -45,7 +45,7 @@ func (s *sim) ambushCommand(e events.Event, cmd *events.Command) time.Duration {
 		h.stalled = s.now.Add(5 * time.Minute)
 		return 5 * time.Minute
 	case s.ambush("someone uncordons a node while its command is on the way", 30):
-		s.meddle(e.Node, func(n *cluster.Node) { n.Hold.Cordoned = false })
+		s.meddle(e.Node, func(n *cluster.Node) { n.Managed.Cordoned = false })
 		return time.Second + s.upTo(3*time.Second)
 	case s.ambush("a host boots by itself while its command is on the way", 40):
 		s.powerCycle(h, 5*time.Second)
@@ -58,9 +58,9 @@ func (s *sim) ambushCommand(e events.Event, cmd *events.Command) time.Duration {
 }
 
 // ambushHold comes just before a write to a node takes effect.
-func (s *sim) ambushHold(e *decision.SetHold) {
+func (s *sim) ambushHold(e *decision.PatchNode) {
 	h := s.hosts[e.Node]
-	if late := h.overtaken; late != nil && e.To.Mark.Epoch != e.From.Mark.Epoch {
+	if late := h.overtaken; late != nil && e.To.Owner.Epoch != e.From.Owner.Epoch {
 		h.overtaken = nil
 		s.after(0, func() { s.hand(*late) })
 		s.leaderOf(rollout.Name, func(l *leader) { l.delay(followResults, 3*time.Second) })
@@ -80,7 +80,7 @@ func (s *sim) ambushDecision(e events.Event) {
 	case *events.VerdictRequested:
 		if s.ambush("another node is cordoned while a verdict is awaited", 30) {
 			s.leaderOf(skewcore.Name, func(l *leader) { l.delay(followLog, 10*time.Second) })
-			s.editNode(pick(s, s.truth.NodeNames()...), func(n *cluster.Node) { n.Hold.Cordoned = true })
+			s.editNode(pick(s, s.truth.NodeNames()...), func(n *cluster.Node) { n.Managed.Cordoned = true })
 		}
 	case *events.StepStarted:
 		if data.Part == events.PartControlPlane && len(s.operator.rollouts) == 1 && data.Version == releases[2] && s.ambush("a node joins that is too old for the hop", 8) {
@@ -95,7 +95,7 @@ func (s *sim) ambushDecision(e events.Event) {
 	case *events.NodeChanged:
 		drained := data.Phase == events.PhaseHandedOver && data.Outcome == events.Succeeded
 		if drained && s.ambush("someone uncordons a node that has been drained", 8) {
-			s.after(s.upTo(time.Second), func() { s.meddle(e.Node, func(n *cluster.Node) { n.Hold.Cordoned = false }) })
+			s.after(s.upTo(time.Second), func() { s.meddle(e.Node, func(n *cluster.Node) { n.Managed.Cordoned = false }) })
 		}
 	case *events.SurgeChanged:
 		if data.State == "added" && s.ambush("someone scales a workload during its surge", 5) {

@@ -35,15 +35,15 @@ func (s *sim) write(c cluster.Change) {
 	switch {
 	case c.Node != nil:
 		c.Node.Revision, channel = s.revision, watchNodes
-	case c.Budget != nil:
-		c.Budget.Revision, channel = s.revision, watchBudgets
+	case c.PDB != nil:
+		c.PDB.Revision, channel = s.revision, watchBudgets
 	case c.Workload != nil:
 		c.Workload.Revision = s.revision
 	}
 	if !s.truth.Apply(c) {
 		return
 	}
-	if c.Budget == nil {
+	if c.PDB == nil {
 		s.fact(invariant.Observed{Change: c})
 	}
 	if c.Node != nil {
@@ -72,8 +72,8 @@ func (s *sim) perform(e decision.Effect) decision.Outcome {
 		return decision.Outcome{Answer: decision.Errored, Message: "connection refused"}
 	case s.now.Before(s.throttled) && s.oneIn(2):
 		return decision.Outcome{Answer: decision.Errored, Message: "too many requests", RetryAfter: events.Duration(time.Second)}
-	case e.Hold != nil:
-		return s.setHold(e.Hold)
+	case e.PatchNode != nil:
+		return s.setHold(e.PatchNode)
 	case e.Scale != nil:
 		return s.setScale(e.Scale)
 	case e.Remove != nil:
@@ -89,16 +89,16 @@ func (s *sim) uidsOn(node string) (uids []string) {
 	return uids
 }
 
-func (s *sim) setHold(e *decision.SetHold) decision.Outcome {
+func (s *sim) setHold(e *decision.PatchNode) decision.Outcome {
 	switch n := s.truth.Nodes[e.Node]; {
 	case n == nil || n.UID != e.UID:
 		return decision.Outcome{Answer: decision.Gone}
-	case n.Hold != e.From:
+	case n.Managed != e.From:
 		return decision.Outcome{Answer: decision.Outdated, Fresh: &cluster.Change{Node: n}}
 	}
 	s.ambushHold(e)
 	s.trace("%s is written: %+v", e.Node, e.To)
-	from, to := e.From.Mark.Rollout, e.To.Mark.Rollout
+	from, to := e.From.Owner.Rollout, e.To.Owner.Rollout
 	if to != "" && to != from {
 		s.fact(invariant.Taken{Rollout: to, Node: e.Node, InPlace: !e.To.Cordoned})
 	}
@@ -106,7 +106,7 @@ func (s *sim) setHold(e *decision.SetHold) decision.Outcome {
 	if to == "" && from != "" {
 		s.fact(invariant.Dropped{Rollout: from, Node: e.Node})
 	}
-	s.editNode(e.Node, func(n *cluster.Node) { n.Hold = e.To })
+	s.editNode(e.Node, func(n *cluster.Node) { n.Managed = e.To })
 	s.beat(s.hosts[e.Node])
 	return decision.Outcome{Answer: decision.Done, Fresh: &cluster.Change{Node: s.truth.Nodes[e.Node]}}
 }
@@ -128,7 +128,7 @@ func (s *sim) evict(e *decision.RemovePod) decision.Outcome {
 		return decision.Outcome{Answer: decision.Gone}
 	}
 	s.callWebhook(p)
-	b := s.truth.Budgets[p.Namespace+"/"+p.OwnerName]
+	b := s.truth.PDBs[p.Namespace+"/"+p.OwnerName]
 	switch {
 	case cluster.Terminating(p):
 	case b == nil, e.Delete, p.Phase == "Pending", b.Allowed > 0, !p.Ready && b.Healthy >= b.Desired:
@@ -137,7 +137,7 @@ func (s *sim) evict(e *decision.RemovePod) decision.Outcome {
 		o = decision.Outcome{Answer: decision.Outdated, Message: "Cannot evict pod as it would violate the pod's disruption budget."}
 	}
 	if b != nil {
-		o.Fresh = &cluster.Change{Budget: s.truth.Budgets[b.Key()]}
+		o.Fresh = &cluster.Change{PDB: s.truth.PDBs[b.Key()]}
 	}
 	return o
 }

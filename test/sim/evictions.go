@@ -14,10 +14,10 @@ import (
 const machines = "machines"
 
 func (s *sim) addMachines() {
-	if s.truth.Budgets[namespace+"/"+machines] == nil {
+	if s.truth.PDBs[namespace+"/"+machines] == nil {
 		s.asked = map[string]bool{}
 		s.write(cluster.Change{Admission: &cluster.Admission{Kind: cluster.ValidatingWebhooks, Webhooks: []cluster.Webhook{{Name: machines}}}})
-		s.addWorkload("StatefulSet", machines, 2, &cluster.Budget{MaxUnavailable: "0"})
+		s.addWorkload("StatefulSet", machines, 2, &cluster.PDB{MaxUnavailable: "0"})
 	}
 }
 

@@ -65,12 +65,12 @@ var faults = []fault{
 		})
 	}},
 	{"someone pauses or resumes a pool", func(s *sim) { s.setPool(pick(s, "pool-a", "pool-b"), !s.oneIn(3)) }},
-	{"someone cordons a node", func(s *sim) { s.editNode(s.anyHost().name, func(n *cluster.Node) { n.Hold.Cordoned = true }) }},
-	{"someone uncordons a node", func(s *sim) { s.meddle(s.anyHost().name, func(n *cluster.Node) { n.Hold.Cordoned = false }) }},
+	{"someone cordons a node", func(s *sim) { s.editNode(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = true }) }},
+	{"someone uncordons a node", func(s *sim) { s.meddle(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = false }) }},
 	{"someone uncordons a node for a moment", func(s *sim) {
 		name := s.anyHost().name
-		s.meddle(name, func(n *cluster.Node) { n.Hold.Cordoned = false })
-		s.after(s.upTo(10*time.Second), func() { s.editNode(name, func(n *cluster.Node) { n.Hold.Cordoned = true }) })
+		s.meddle(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
+		s.after(s.upTo(10*time.Second), func() { s.editNode(name, func(n *cluster.Node) { n.Managed.Cordoned = true }) })
 	}},
 	{"someone scales a workload", func(s *sim) { s.rescale(s.truth.Workloads[pick(s, slices.Sorted(maps.Keys(s.truth.Workloads))...)]) }},
 	{"an operator keeps its pods behind a webhook", (*sim).addMachines},

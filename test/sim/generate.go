@@ -31,13 +31,13 @@ func (s *sim) build() {
 		name := "app-" + strconv.Itoa(n+1)
 		switch shape := s.rand.IntN(8); {
 		case s.Workers > 0 || shape < 2:
-			s.addWorkload("Deployment", name, 2+s.rand.IntN(3), &cluster.Budget{MaxUnavailable: "1"})
+			s.addWorkload("Deployment", name, 2+s.rand.IntN(3), &cluster.PDB{MaxUnavailable: "1"})
 		case shape < 3:
-			s.addWorkload("Deployment", name, 5, &cluster.Budget{MaxUnavailable: "4"})
+			s.addWorkload("Deployment", name, 5, &cluster.PDB{MaxUnavailable: "4"})
 		case shape < 5:
-			s.addWorkload("StatefulSet", name, 3, &cluster.Budget{MinAvailable: "2"})
+			s.addWorkload("StatefulSet", name, 3, &cluster.PDB{MinAvailable: "2"})
 		case shape < 7:
-			s.addWorkload("Deployment", name, 1, &cluster.Budget{MinAvailable: "1"})
+			s.addWorkload("Deployment", name, 1, &cluster.PDB{MinAvailable: "1"})
 		default:
 			s.addWorkload("Deployment", name, 1+s.rand.IntN(3), nil)
 		}

@@ -86,7 +86,7 @@ func (s *sim) registerAgain(h *host) {
 	n := *s.truth.Nodes[h.name]
 	s.write(cluster.Change{Node: s.truth.Nodes[h.name], Gone: true})
 	h.uid, h.meddled, h.saidPods, s.operator.released[h] = s.newID(), s.now, nil, true
-	n.UID, n.Hold = h.uid, cluster.Hold{}
+	n.UID, n.Managed = h.uid, cluster.Managed{}
 	s.write(cluster.Change{Node: &n})
 	s.ran(h)
 	s.schedule()
@@ -130,7 +130,7 @@ func (s *sim) ran(h *host) {
 
 // beat keeps a kubelet renewing its Lease while that matters to Refit.
 func (s *sim) beat(h *host) {
-	if h.beating || !s.exists(h) || !s.truth.Nodes[h.name].Hold.Marked() {
+	if h.beating || !s.exists(h) || !s.truth.Nodes[h.name].Managed.Owned() {
 		return
 	}
 	h.beating = true
@@ -221,7 +221,7 @@ func (s *sim) work(h *host, cmd events.Command, done func(events.CommandStatus))
 func (s *sim) takeEffect(h *host, cmd events.Command) {
 	switch cmd.Kind {
 	case events.CommandReboot:
-		if s.exists(h) && !s.truth.Nodes[h.name].Hold.Mark.Work && s.operator.trusted(h) {
+		if s.exists(h) && !s.truth.Nodes[h.name].Managed.Owner.Work && s.operator.trusted(h) {
 			s.problem("%s reboots after it was returned", h.name)
 		}
 		s.powerCycle(h, 10*time.Second+s.upTo(time.Minute))

@@ -148,7 +148,7 @@ func (s *sim) look() {
 			s.help(r)
 		}
 	}
-	left := slices.DeleteFunc(slices.Clone(s.truth.NodeNames()), func(name string) bool { return !s.truth.Nodes[name].Hold.Mark.Work })
+	left := slices.DeleteFunc(slices.Clone(s.truth.NodeNames()), func(name string) bool { return !s.truth.Nodes[name].Managed.Owner.Work })
 	switch {
 	case len(open) > 0 || !s.natsUp():
 	case !s.operator.tidied && len(left) > 0:

@@ -114,7 +114,7 @@ func (s *sim) judgeTaints(r *followed, wait *events.RolloutWaiting) {
 	}
 	s.count("a rollout waits for its window")
 	for _, name := range s.truth.NodeNames() {
-		if s.truth.Nodes[name].Hold.Steer == r.ID && s.now.Before(wait.Deadline.Add(-newsLag)) {
+		if s.truth.Nodes[name].Managed.TaintedBy == r.ID && s.now.Before(wait.Deadline.Add(-newsLag)) {
 			s.problem("%s taints %s while it waits for its window", r.ID, name)
 		}
 	}
@@ -142,7 +142,7 @@ func (s *sim) brokenPromise(r *followed, h *host) string {
 	switch {
 	case r.Spec.Kind == events.KindDrain || awaited:
 		return s.undrained(h, d)
-	case n != nil && n.Hold.Mark.Work && n.Hold.Mark.Rollout == r.ID && r.Result != nil:
+	case n != nil && n.Managed.Owner.Work && n.Managed.Owner.Rollout == r.ID && r.Result != nil:
 		return "has work that is not verified"
 	case r.Spec.Kind == events.KindUpgrade:
 		if n != nil && (h.kubelet < r.Spec.Target || (h.plane != "" && h.plane < r.Spec.Target)) {
@@ -166,7 +166,7 @@ func (s *sim) undrained(h *host, d *deeds) string {
 	case d.draining.IsZero():
 		return "was never drained"
 	case n == nil:
-	case !n.Hold.Cordoned:
+	case !n.Managed.Cordoned:
 		return "is not cordoned"
 	// A cordon that is lifted and put back while no service watches leaves no trace.
 	case h.meddled.After(d.draining.Add(-newsLag)):

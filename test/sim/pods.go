@@ -19,10 +19,10 @@ const namespace = "shop"
 
 var placement = cluster.TrimPod(&corev1.Pod{}).Placement
 
-func (s *sim) addWorkload(kind, name string, replicas int, b *cluster.Budget) {
+func (s *sim) addWorkload(kind, name string, replicas int, b *cluster.PDB) {
 	if b != nil {
 		b.Namespace, b.Name, b.UID, b.Selector = namespace, name, s.newID(), &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
-		s.write(cluster.Change{Budget: b})
+		s.write(cluster.Change{PDB: b})
 	}
 	s.scale(&cluster.Workload{Kind: kind, Namespace: namespace, Name: name, UID: s.newID()}, cluster.Scale{Replicas: replicas})
 	if kind == "DaemonSet" {
@@ -75,9 +75,9 @@ func (s *sim) reconcile(kind, name string) {
 }
 
 func (s *sim) recount(owner string) {
-	if old := s.truth.Budgets[namespace+"/"+owner]; old != nil {
+	if old := s.truth.PDBs[namespace+"/"+owner]; old != nil {
 		if b := s.truth.Recount(old); b.Allowed != old.Allowed || b.Healthy != old.Healthy || b.Desired != old.Desired || b.Expected != old.Expected {
-			s.write(cluster.Change{Budget: b})
+			s.write(cluster.Change{PDB: b})
 		}
 	}
 }
@@ -101,7 +101,7 @@ func (s *sim) schedule() {
 			if n.Unavailable() || score >= s.slots {
 				continue
 			}
-			if tried++; n.Hold.Steer != "" {
+			if tried++; n.Managed.TaintedBy != "" {
 				score += s.slots
 			}
 			if score < bestScore {

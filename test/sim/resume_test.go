@@ -12,7 +12,7 @@ import (
 func TestAnInterruptedUpgradeIsRunToItsEndBeforeTheNodeIsUncordoned(t *testing.T) {
 	const controlPlanes, workers = 3, 2
 	for seed := range uint64(5) {
-		run := Play(seed, Options{Workers: workers, PowerCuts: 2})
+		run := Simulate(seed, Options{Workers: workers, PowerCuts: 2})
 		if resumed := countResumed(t, seed, run.Logs[0]); len(run.Problems) > 0 || resumed != controlPlanes+workers {
 			t.Errorf("seed %d: the upgrade was resumed on %d hosts, with the problems %q", seed, resumed, run.Problems)
 		}
@@ -21,7 +21,7 @@ func TestAnInterruptedUpgradeIsRunToItsEndBeforeTheNodeIsUncordoned(t *testing.T
 
 func TestAnUpgradeThatIsInterruptedAgainAndAgainFailsWithThatCause(t *testing.T) {
 	interruptions := 0
-	for _, record := range Play(1, Options{Workers: 1, PowerCuts: 100}).Logs[0].Records {
+	for _, record := range Simulate(1, Options{Workers: 1, PowerCuts: 100}).Logs[0].Records {
 		if record.Event == nil {
 			continue
 		}

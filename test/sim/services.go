@@ -58,7 +58,7 @@ type leader struct {
 	// deposed says that it knows that it does not lead.
 	deposed bool
 
-	inbox []engine.Letter
+	inbox []engine.Item
 	// busy is when each channel next delivers, and turn when the engine next runs.
 	busy [channels]time.Time
 	turn time.Time
@@ -123,22 +123,22 @@ func (l *leader) takeOver() {
 }
 
 // listing is what a new leader's watches and the status stream begin with.
-func (l *leader) listing() []engine.Letter {
+func (l *leader) listing() []engine.Item {
 	changes := slices.DeleteFunc(l.truth.ChangesFrom(cluster.New()), func(c cluster.Change) bool { return !l.watches(c) })
 	if l.Standing {
 		changes = append(changes, l.apiServers(), cluster.Change{Platform: &cluster.Platform{Policy: new(skew.PolicyFor(l.truth, nil))}})
 	}
-	letters := []engine.Letter{{Changes: changes}}
+	letters := []engine.Item{{Changes: changes}}
 	for _, subject := range slices.Sorted(maps.Keys(l.latest)) {
 		if e := l.latest[subject]; l.reads(e) {
-			letters = append(letters, engine.Letter{Status: &e})
+			letters = append(letters, engine.Item{Status: &e})
 		}
 	}
 	return letters
 }
 
 func (l *leader) watches(c cluster.Change) bool {
-	return c.Node != nil || (!l.Standing && (c.Budget != nil || c.Workload != nil || c.Admission != nil || (c.Pod != nil && c.Pod.Node == "")))
+	return c.Node != nil || (!l.Standing && (c.PDB != nil || c.Workload != nil || c.Admission != nil || (c.Pod != nil && c.Pod.Node == "")))
 }
 
 func (l *leader) reads(e events.Event) bool {
@@ -162,7 +162,7 @@ func (s *sim) eachLeader(do func(*leader)) {
 func (s *sim) watch(ch channel, c cluster.Change) {
 	s.eachLeader(func(l *leader) {
 		if l.watches(c) {
-			l.deliver(ch, func() engine.Letter { return engine.Letter{Changes: []cluster.Change{c}} })
+			l.deliver(ch, func() engine.Item { return engine.Item{Changes: []cluster.Change{c}} })
 		}
 	})
 }
@@ -171,7 +171,7 @@ func (s *sim) watch(ch channel, c cluster.Change) {
 func (s *sim) probe() {
 	s.eachLeader(func(l *leader) {
 		if l.Standing {
-			l.deliver(watchOthers, func() engine.Letter { return engine.Letter{Changes: []cluster.Change{s.apiServers()}} })
+			l.deliver(watchOthers, func() engine.Item { return engine.Item{Changes: []cluster.Change{s.apiServers()}} })
 		}
 	})
 }
@@ -184,13 +184,13 @@ func (l *leader) receive(ch channel, e events.Event) {
 	switch _, question := e.Data.(*events.VerdictRequested); {
 	case l.log != l.streams.log:
 	case ch == followStatus && l.reads(e):
-		l.deliver(ch, func() engine.Letter { return engine.Letter{Status: &e} })
+		l.deliver(ch, func() engine.Item { return engine.Item{Status: &e} })
 	case ch == followStatus || !l.Takes(e):
 	case question: // the service first looks afresh
 		l.busy[ch] = later(l.busy[ch], l.busy[watchNodes])
-		l.deliver(ch, func() engine.Letter { return engine.Letter{Event: &e, Changes: []cluster.Change{l.apiServers()}} })
+		l.deliver(ch, func() engine.Item { return engine.Item{Event: &e, Changes: []cluster.Change{l.apiServers()}} })
 	default:
-		l.deliver(ch, func() engine.Letter { return engine.Letter{Event: &e} })
+		l.deliver(ch, func() engine.Item { return engine.Item{Event: &e} })
 	}
 }
 
@@ -201,7 +201,7 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-func (l *leader) deliver(ch channel, letter func() engine.Letter) {
+func (l *leader) deliver(ch channel, letter func() engine.Item) {
 	l.busy[ch] = later(l.busy[ch], l.now.Add(l.upTo(time.Duration(pick(l.sim, 5, 5, 50, 400))*time.Millisecond)))
 	l.agenda.Add(l.busy[ch], func() {
 		l.inbox = append(l.inbox, letter())
@@ -300,7 +300,7 @@ func (l *leader) Perform(_ context.Context, rollout string, e decision.Effect) {
 		}
 		outcome.Effect = e
 		l.after(l.upTo(40*time.Millisecond), func() {
-			l.inbox = append(l.inbox, engine.Letter{Outcome: &outcome, Rollout: rollout})
+			l.inbox = append(l.inbox, engine.Item{Outcome: &outcome, Rollout: rollout})
 			l.wake(l.now)
 		})
 	})

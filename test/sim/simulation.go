@@ -76,7 +76,7 @@ type sim struct {
 	Options
 	rand   *rand.Rand
 	now    time.Time
-	agenda simclock.Agenda
+	agenda simclock.Queue
 	ids    int
 	// calm is when the faults stop.
 	calm time.Time
@@ -96,8 +96,8 @@ type sim struct {
 	said     invariant.Statements
 }
 
-// Play runs a seed to its end.
-func Play(seed uint64, options Options) (run Run) {
+// Simulate runs a seed to its end.
+func Simulate(seed uint64, options Options) (run Run) {
 	s := &sim{Run: Run{Seen: map[string]int{}}, Options: options, rand: rand.New(rand.NewPCG(seed, 0)), now: epoch, hosts: map[string]*host{}}
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -174,7 +174,7 @@ func (s *sim) judge() {
 	slices.SortStableFunc(s.facts, func(a, b invariant.Moment) int { return a.Time.Compare(b.Time) })
 	s.Invariants = invariant.Check(invariant.FromCluster, s.facts)
 	for _, log := range s.Logs {
-		record := &export.Archive{Rollout: log.Rollout}
+		record := &export.Log{Rollout: log.Rollout}
 		for _, r := range log.Records {
 			_ = record.Add(r)
 		}

@@ -42,7 +42,7 @@ func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
 		running.Go(func() {
 			for n := uint64(next.Add(1)); n <= *seeds && failures.Load() < int64(*most); n = uint64(next.Add(1)) {
 				seed := *first + n - 1
-				run := Play(seed, options)
+				run := Simulate(seed, options)
 				if seed%*verifying == 0 {
 					run.Problems = append(run.Problems, verifyLog(run)...)
 				}
@@ -78,7 +78,7 @@ func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
 // Each of these once showed a fault that fewer than one seed in 500 shows. A change to the simulation may turn them into other runs.
 func TestRareSeedsStillPass(t *testing.T) {
 	for _, seed := range []uint64{503, 5444, 11512, 33375, 63207} {
-		if run := Play(seed, Options{}); len(run.Problems) > 0 {
+		if run := Simulate(seed, Options{}); len(run.Problems) > 0 {
 			t.Errorf("seed %d: %s", seed, run.Problems[0])
 		}
 	}
@@ -105,7 +105,7 @@ func verifyLog(run Run) (problems []string) {
 func TestASeedGivesTheSameRunEveryTime(t *testing.T) {
 	for seed := range uint64(10) {
 		var once, again bytes.Buffer
-		a, b := Play(seed, Options{Trace: &once}), Play(seed, Options{Trace: &again})
+		a, b := Simulate(seed, Options{Trace: &once}), Simulate(seed, Options{Trace: &again})
 		if once.Len() == 0 || once.String() != again.String() || !reflect.DeepEqual(a.Seen, b.Seen) {
 			t.Errorf("seed %d ran in two ways", seed)
 		}

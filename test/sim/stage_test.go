@@ -9,7 +9,7 @@ import (
 
 // A command expires if it has not started within three minutes, and an agent runs one at a time.
 func TestASlowDownloadDoesNotMakeTheNextOneExpire(t *testing.T) {
-	run, outcome := Play(1, Options{Workers: 2, Download: 4 * time.Minute}), events.Outcome("")
+	run, outcome := Simulate(1, Options{Workers: 2, Download: 4 * time.Minute}), events.Outcome("")
 	for _, record := range run.Logs[0].Records {
 		if record.Event == nil {
 			continue

@@ -51,7 +51,7 @@ func checkStreams(ctx context.Context, nc *nats.Conn, stored []string) error {
 }
 
 // checkJournals returns a [*Damage] unless the services can go on from their journals.
-func checkJournals(ctx context.Context, b *conn.Bus) error {
+func checkJournals(ctx context.Context, b *conn.Client) error {
 	rollouts, err := b.Rollouts(ctx)
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func checkJournals(ctx context.Context, b *conn.Bus) error {
 	return nil
 }
 
-func checkOpenJournal(ctx context.Context, b *conn.Bus, service, id string) error {
+func checkOpenJournal(ctx context.Context, b *conn.Client, service, id string) error {
 	var last journal.Entry
 	if err := journal.Of(b.JS, service, id).Read(ctx, func(e journal.Entry) error { last = e; return nil }); err != nil {
 		return unreadable(ctx, err)

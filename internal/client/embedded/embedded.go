@@ -45,7 +45,7 @@ var ErrBusy = errors.New("another refit is using the state folder")
 
 // Server is an embedded NATS server, and a connection to it.
 type Server struct {
-	*conn.Bus
+	*conn.Client
 	// Damage is set if the log that was in the folder could not be used.
 	Damage *Damage
 
@@ -112,10 +112,10 @@ func (s *Server) open(ctx context.Context) (err error) {
 	if err := checkStreams(ctx, nc, stored); err != nil {
 		return err
 	}
-	if s.Bus, err = conn.Setup(ctx, nc, conn.Options{}); err != nil || len(stored) == 0 {
+	if s.Client, err = conn.Setup(ctx, nc, conn.Options{}); err != nil || len(stored) == 0 {
 		return err
 	}
-	return checkJournals(ctx, s.Bus)
+	return checkJournals(ctx, s.Client)
 }
 
 // Claim describes this run to the commands that find the folder busy.

@@ -56,7 +56,7 @@ func OfRelease(r *status.Rollout, node string) Status {
 		return Partial
 	case n.Phase == events.PhaseRecovering || n.Phase == events.PhaseReturned:
 		return Done
-	case n.Phase == events.PhaseFailed || !n.InHand() || r.Result != nil:
+	case n.Phase == events.PhaseFailed || !n.InProgress() || r.Result != nil:
 		return Failed
 	case Idle(r):
 		return Blocked

@@ -37,7 +37,7 @@ func (Lines) Close() {}
 
 // Follower follows one rollout.
 type Follower struct {
-	Bus     *conn.Bus
+	NATS    *conn.Client
 	Display Display
 	// After is the sequence in the log up to which events are old news.
 	After uint64
@@ -65,7 +65,7 @@ func (f *Follower) Follow(ctx context.Context, id string) (*status.Rollout, erro
 		return f.take(r, e)
 	}
 	for {
-		err := f.Bus.Follow(ctx, rest, func(e events.Event) error {
+		err := f.NATS.Follow(ctx, rest, func(e events.Event) error {
 			err := take(e)
 			if _, waits := e.Data.(*events.RolloutWaiting); err == nil && waits && exit.Idle(r) {
 				return errIdle
@@ -74,7 +74,7 @@ func (f *Follower) Follow(ctx context.Context, id string) (*status.Rollout, erro
 		}, nil)
 		// The log may already hold the end of the wait.
 		for idle := errors.Is(err, errIdle); idle; idle = errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			if err = f.Bus.Replay(ctx, rest, take); err == nil && exit.Idle(r) && f.Idle(r) {
+			if err = f.NATS.Replay(ctx, rest, take); err == nil && exit.Idle(r) && f.Idle(r) {
 				err = errStop
 			}
 		}

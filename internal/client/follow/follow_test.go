@@ -36,7 +36,7 @@ func TestOnlyAWaitThatStillHoldsEndsTheFollowing(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		f := Follower{Bus: b, Display: Lines{io.Discard}, Idle: func(*status.Rollout) bool { return true }}
+		f := Follower{NATS: b, Display: Lines{io.Discard}, Idle: func(*status.Rollout) bool { return true }}
 		if r, err := f.Follow(ctx, id); err != nil || (r.Result != nil) != test.finishes {
 			t.Errorf("%s: it stopped at %+v: %v", name, r.Waiting, err)
 		}

@@ -70,7 +70,7 @@ func (l *live) Show(r *status.Rollout, e events.Event) {
 	for at, line := range lines {
 		name, _, _ := strings.Cut(line, " ")
 		if n := r.Node(name); n != nil {
-			lines[at] = l.colours.NewStyle().Foreground(phaseColours[n.Phase]).Bold(n.InHand()).Render(line)
+			lines[at] = l.colours.NewStyle().Foreground(phaseColours[n.Phase]).Bold(n.InProgress()).Render(line)
 		}
 	}
 	l.program.Send(frame(strings.Join(lines, "\n")))

@@ -21,7 +21,7 @@ const Source = "cli"
 
 // Local runs the programs that the operator gave on the command line. A command only picks one of them, by its action.
 type Local struct {
-	Bus      *conn.Bus
+	NATS     *conn.Client
 	Kube     *kube.Client
 	Programs map[string][]string
 	// Stdout is where the programs' standard output goes.
@@ -90,5 +90,5 @@ func (l *Local) run(ctx context.Context, e events.Event, cmd *events.Command) (e
 func (l *Local) answer(ctx context.Context, to events.Event, data events.Payload) error {
 	e := events.New(Source, data)
 	e.Node, e.Rollout, e.Cause = to.Node, to.Rollout, to.ID
-	return l.Bus.Publish(ctx, e)
+	return l.NATS.Publish(ctx, e)
 }

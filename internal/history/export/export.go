@@ -51,15 +51,15 @@ type line struct {
 	Dropped []string `json:"dropped,omitempty"`
 }
 
-// Archive is a record that is small enough to hold.
-type Archive struct {
+// Log is a record that is small enough to hold.
+type Log struct {
 	Rollout  string
 	Events   []events.Event
 	Journals map[string][]journal.Entry
 }
 
 // Add takes in the next record.
-func (a *Archive) Add(r Record) error {
+func (a *Log) Add(r Record) error {
 	if a.Journals == nil {
 		a.Journals = map[string][]journal.Entry{}
 	}
@@ -72,18 +72,18 @@ func (a *Archive) Add(r Record) error {
 }
 
 // Gather reads a rollout's record from the streams.
-func Gather(ctx context.Context, b *conn.Bus, r conn.Rollout) (*Archive, error) {
-	a := &Archive{Rollout: r.ID}
+func Gather(ctx context.Context, b *conn.Client, r conn.Rollout) (*Log, error) {
+	a := &Log{Rollout: r.ID}
 	return a, NewSource(r, "*").Stored(ctx, b.JS, a.Add)
 }
 
 // Load reads a file, which must be whole.
-func Load(file io.Reader) (*Archive, error) {
+func Load(file io.Reader) (*Log, error) {
 	r, err := Open(file)
 	if err != nil {
 		return nil, err
 	}
-	a := &Archive{Rollout: r.Rollout}
+	a := &Log{Rollout: r.Rollout}
 	if err = r.Each(a.Add); err == nil && !r.Whole() {
 		err = errors.New(strings.Join(r.Notes(), " "))
 	}

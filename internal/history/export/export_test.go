@@ -26,7 +26,7 @@ func must(t testing.TB, err error) {
 }
 
 // stored returns a log with two like rollouts, and the second of them.
-func stored(t *testing.T) (context.Context, *conn.Bus, conn.Rollout) {
+func stored(t *testing.T) (context.Context, *conn.Client, conn.Rollout) {
 	ctx := natstest.Context(t)
 	b, err := conn.Setup(ctx, natstest.Start(t).Connect(), conn.Options{})
 	must(t, err)
@@ -46,7 +46,7 @@ func stored(t *testing.T) (context.Context, *conn.Bus, conn.Rollout) {
 	return ctx, b, all[1]
 }
 
-func export(ctx context.Context, t *testing.T, b *conn.Bus, r conn.Rollout) (file string, dropped string) {
+func export(ctx context.Context, t *testing.T, b *conn.Client, r conn.Rollout) (file string, dropped string) {
 	var text strings.Builder
 	notes, err := Export(ctx, b, r, &text)
 	must(t, err)

@@ -16,7 +16,7 @@ import (
 )
 
 // Export writes a rollout's record as a file. It returns a sentence for each part that the streams no longer have.
-func Export(ctx context.Context, b *conn.Bus, r conn.Rollout, to io.Writer) (dropped []string, err error) {
+func Export(ctx context.Context, b *conn.Client, r conn.Rollout, to io.Writer) (dropped []string, err error) {
 	w := NewWriter(to, r.ID, b.ID())
 	if err := NewSource(r, "*").Stored(ctx, b.JS, w.Write); err != nil {
 		return nil, err

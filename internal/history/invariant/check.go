@@ -157,7 +157,7 @@ func (c *checker) noteAvailability(old, now *cluster.Node) {
 		n.cameBack = c.now
 		delete(c.down, now.Name)
 	}
-	if old != nil && old.Hold.Cordoned && !now.Hold.Cordoned {
+	if old != nil && old.Managed.Cordoned && !now.Managed.Cordoned {
 		n.uncordoned, n.cordonedBy = c.now, ""
 	}
 }

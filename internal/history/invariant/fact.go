@@ -90,7 +90,7 @@ type Dropped struct {
 // HoldWritten is Refit's write to a node. It comes before the [Observed] that shows it.
 type HoldWritten struct {
 	Node     string
-	From, To cluster.Hold
+	From, To cluster.Managed
 }
 
 // ScaleWritten is Refit's write to a Deployment.

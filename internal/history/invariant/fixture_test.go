@@ -74,7 +74,7 @@ func (s *story) ready(name string, ready bool) {
 }
 
 func (s *story) adminCordons(name string) {
-	s.change(name, func(n *cluster.Node) { n.Hold.Cordoned = true })
+	s.change(name, func(n *cluster.Node) { n.Managed.Cordoned = true })
 }
 
 func components(v string) map[string]string {
@@ -88,20 +88,20 @@ func (s *story) controlPlaneAt(v string, names ...string) {
 }
 
 // write is Refit's change to a node.
-func (s *story) write(name string, edit func(*cluster.Hold)) {
-	to := s.nodes[name].Hold
+func (s *story) write(name string, edit func(*cluster.Managed)) {
+	to := s.nodes[name].Managed
 	edit(&to)
-	s.add(HoldWritten{name, s.nodes[name].Hold, to})
-	s.change(name, func(n *cluster.Node) { n.Hold = to })
+	s.add(HoldWritten{name, s.nodes[name].Managed, to})
+	s.change(name, func(n *cluster.Node) { n.Managed = to })
 }
 
 func (s *story) cordon(name string) {
-	s.write(name, func(h *cluster.Hold) {
-		*h = cluster.Hold{Cordoned: true, ScaleDown: "true", Mark: cluster.Mark{Rollout: rollout, Cordon: !h.Cordoned, ScaleDownWas: h.ScaleDown}}
+	s.write(name, func(h *cluster.Managed) {
+		*h = cluster.Managed{Cordoned: true, ScaleDown: "true", Owner: cluster.Ownership{Rollout: rollout, Cordon: !h.Cordoned, ScaleDownWas: h.ScaleDown}}
 	})
 }
 
-func (s *story) undo(name string) { s.write(name, func(h *cluster.Hold) { *h = h.Undone() }) }
+func (s *story) undo(name string) { s.write(name, func(h *cluster.Managed) { *h = h.Undone() }) }
 
 func (s *story) drain(name string) {
 	s.take(name)
@@ -114,7 +114,7 @@ func commandTo(kind events.CommandKind, v string) events.Command {
 }
 
 func (s *story) mark(name string, cmd events.Command) {
-	s.write(name, func(h *cluster.Hold) { h.Mark.Rollout, h.Mark.Command, h.Mark.Work = rollout, cmd.ID, true })
+	s.write(name, func(h *cluster.Managed) { h.Owner.Rollout, h.Owner.Command, h.Owner.Work = rollout, cmd.ID, true })
 }
 
 func (s *story) begin(name string, kind events.CommandKind, v string) {

@@ -9,7 +9,7 @@ import (
 )
 
 // CheckLog judges each decision in a rollout's journals against what the core that made it had seen.
-func CheckLog(a *export.Archive) Result {
+func CheckLog(a *export.Log) Result {
 	var result Result
 	for _, service := range export.Services {
 		j := NewJournal(service, a.Rollout)
@@ -175,9 +175,9 @@ func (r *Journal) combined(name string) bool {
 
 func (r *Journal) effect(e decision.Effect) {
 	switch {
-	case e.Hold != nil:
-		r.judgeNeed(e.Hold)
-		r.add(HoldWritten{e.Hold.Node, e.Hold.From, e.Hold.To})
+	case e.PatchNode != nil:
+		r.judgeNeed(e.PatchNode)
+		r.add(HoldWritten{e.PatchNode.Node, e.PatchNode.From, e.PatchNode.To})
 	case e.Scale != nil:
 		r.add(ScaleWritten{e.Scale.Namespace + "/" + e.Scale.Name, e.Scale.From, e.Scale.To})
 	case e.Remove != nil:

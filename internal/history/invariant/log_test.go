@@ -29,8 +29,8 @@ func about(data ...events.Payload) []events.Event {
 
 // oneWorkersUpgrade is what the three services record while they upgrade one kubelet.
 func oneWorkersUpgrade() []entry {
-	node := func(kubelet string, hold cluster.Hold) []cluster.Change {
-		return []cluster.Change{{Node: &cluster.Node{Name: "w-1", UID: "uid", Ready: true, Kubelet: kubelet, Hold: hold}}}
+	node := func(kubelet string, hold cluster.Managed) []cluster.Change {
+		return []cluster.Change{{Node: &cluster.Node{Name: "w-1", UID: "uid", Ready: true, Kubelet: kubelet, Managed: hold}}}
 	}
 	serves := func(v string) []cluster.Change {
 		return []cluster.Change{{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: v}}}}}
@@ -38,8 +38,8 @@ func oneWorkersUpgrade() []entry {
 	phase := func(p events.Phase) events.Payload {
 		return &events.NodeChanged{Phase: p, Part: events.PartKubelet, Reason: "as planned", Deadline: dawn.Add(time.Hour)}
 	}
-	write := func(from, to cluster.Hold) []decision.Effect {
-		return []decision.Effect{{Hold: &decision.SetHold{Node: "w-1", From: from, To: to}}}
+	write := func(from, to cluster.Managed) []decision.Effect {
+		return []decision.Effect{{PatchNode: &decision.PatchNode{Node: "w-1", From: from, To: to}}}
 	}
 	claim := func(v string) decision.Output {
 		return decision.Output{Events: about(&events.VersionsChanged{ClusterStatus: events.ClusterStatus{Current: v}})}
@@ -50,9 +50,9 @@ func oneWorkersUpgrade() []entry {
 	drained := func(id string, outcome events.Outcome) []events.Event {
 		return about(&events.DrainFinished{Drain: id, Outcome: outcome})
 	}
-	free := cluster.Hold{}
-	cordoned := cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: rollout, Cordon: true}}
-	marked := cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: rollout, Cordon: true, Command: "c-1", Work: true}}
+	free := cluster.Managed{}
+	cordoned := cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: rollout, Cordon: true}}
+	marked := cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: rollout, Cordon: true, Command: "c-1", Work: true}}
 	started, requested := &events.RolloutStarted{Spec: events.Spec{Kind: events.KindUpgrade}}, &events.DrainRequested{Drain: "d-2"}
 	cmd := &events.Command{ID: "c-1", Kind: events.CommandUpgradeKubelet, Version: after, Epoch: 7}
 	report := &cluster.Report{Node: "w-1", KubeletStatus: events.KubeletStatus{NodeUID: "uid", Heartbeat: dawn.Add(time.Minute)}}
@@ -100,7 +100,7 @@ func oneWorkersUpgrade() []entry {
 
 // checkEdited judges the log with the named entries left out, or for those with a "+", put in.
 func checkEdited(edits ...string) Result {
-	a := &export.Archive{Rollout: rollout, Journals: map[string][]journal.Entry{}}
+	a := &export.Log{Rollout: rollout, Journals: map[string][]journal.Entry{}}
 	for at, e := range oneWorkersUpgrade() {
 		if optional := e.name != "" && e.name[0] == '+'; optional == slices.Contains(edits, e.name) {
 			e.in.Time = dawn.Add(time.Duration(at) * time.Second)

@@ -8,35 +8,35 @@ import (
 
 func (c *checker) judgeOwnership(f HoldWritten) {
 	from, to, wrong := f.From, f.To, ""
-	switch theirs := from.Cordoned && !from.Mark.Cordon; {
+	switch theirs := from.Cordoned && !from.Owner.Cordon; {
 	case theirs && !to.Cordoned:
 		wrong = "lifted a cordon that was not Refit's"
-	case theirs && to.Mark.Cordon:
+	case theirs && to.Owner.Cordon:
 		wrong = "marked another's cordon as Refit's own"
-	case !from.Cordoned && to.Cordoned && !to.Mark.Cordon:
+	case !from.Cordoned && to.Cordoned && !to.Owner.Cordon:
 		wrong = "cordoned with no mark to say so"
 	case ownersScaleDown(from) != ownersScaleDown(to):
 		wrong = fmt.Sprintf("left the autoscaler's annotation as %q, where it was %q", ownersScaleDown(to), ownersScaleDown(from))
 	case ownersDoNotDisrupt(from) != ownersDoNotDisrupt(to):
 		wrong = fmt.Sprintf("left Karpenter's annotation as %q, where it was %q", ownersDoNotDisrupt(to), ownersDoNotDisrupt(from))
-	case to.Cordoned && from.Mark.Cordon && !to.Mark.Cordon:
-		c.node(f.Node).cordonedBy = from.Mark.Rollout
+	case to.Cordoned && from.Owner.Cordon && !to.Owner.Cordon:
+		c.node(f.Node).cordonedBy = from.Owner.Rollout
 	}
 	c.judge(OwnChangesOnly, f.Node, wrong)
 }
 
 // ownersScaleDown is the value of the autoscaler's annotation without Refit.
-func ownersScaleDown(h cluster.Hold) string {
-	if h.Marked() {
-		return h.Mark.ScaleDownWas
+func ownersScaleDown(h cluster.Managed) string {
+	if h.Owned() {
+		return h.Owner.ScaleDownWas
 	}
 	return h.ScaleDown
 }
 
 // ownersDoNotDisrupt is the value of Karpenter's annotation without Refit.
-func ownersDoNotDisrupt(h cluster.Hold) string {
-	if h.Mark.DoNotDisrupt {
-		return h.Mark.DoNotDisruptWas
+func ownersDoNotDisrupt(h cluster.Managed) string {
+	if h.Owner.DoNotDisrupt {
+		return h.Owner.DoNotDisruptWas
 	}
 	return h.DoNotDisrupt
 }
@@ -57,10 +57,10 @@ func (f Finished) apply(c *checker) {
 	delete(c.open, f.Rollout)
 	for _, name := range c.state.NodeNames() {
 		wrong := ""
-		switch n, hold := c.node(name), c.state.Nodes[name].Hold; {
-		case hold.Steer == f.Rollout:
+		switch n, hold := c.node(name), c.state.Nodes[name].Managed; {
+		case hold.TaintedBy == f.Rollout:
 			wrong = "the rollout finished and left its taint"
-		case hold.Mark.Rollout == f.Rollout && (n.handedOverBy != f.Rollout || !hold.Mark.Work):
+		case hold.Owner.Rollout == f.Rollout && (n.handedOverBy != f.Rollout || !hold.Owner.Work):
 			wrong = "the rollout finished and left its mark, with no unverified work handed over"
 		case hold.Cordoned && n.cordonedBy == f.Rollout:
 			wrong = "the rollout finished and left its cordon, without handing it over"

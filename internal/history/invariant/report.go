@@ -83,13 +83,13 @@ func (r *Journal) undone(name string) string {
 	switch spec, n, phase := r.checker.specs[r.rollout], r.state.Nodes[name], r.phases[name]; {
 	case spec.Kind == events.KindDrain && (phase != events.PhaseHandedOver || (n != nil && n.UID != r.drainedUID[name])):
 		return claim + "the node was not drained"
-	case spec.Kind == events.KindDrain && n != nil && !n.Hold.Cordoned:
+	case spec.Kind == events.KindDrain && n != nil && !n.Managed.Cordoned:
 		return claim + "the node was no longer cordoned"
 	case spec.Kind == events.KindDrain, phase == events.PhaseReturned, r.needless[name]:
 		return ""
 	case n == nil:
 		return claim + "the node had been deleted"
-	case spec.Kind != events.KindUpgrade || n.Hold.Mark.Work && phase != "":
+	case spec.Kind != events.KindUpgrade || n.Managed.Owner.Work && phase != "":
 		return claim + "the work on the node was not verified"
 	case version.Read(n.Kubelet).Older(version.Read(spec.Target).Release()):
 		return fmt.Sprintf("%sthe node ran %s", claim, n.Kubelet)

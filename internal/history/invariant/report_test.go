@@ -53,9 +53,9 @@ func TestANodeThatIsDeletedInItsWorkKeepsItsPlaceAndIsNoSuccess(t *testing.T) {
 
 func TestADrainIsASuccessOnlyForTheNodeThatWasDrainedAndIsStillCordoned(t *testing.T) {
 	for want, now := range map[string]cluster.Node{
-		"":                   {UID: "w-1", Hold: cluster.Hold{Cordoned: true}},
+		"":                   {UID: "w-1", Managed: cluster.Managed{Cordoned: true}},
 		"no longer cordoned": {UID: "w-1"},
-		"was not drained":    {UID: "another", Hold: cluster.Hold{Cordoned: true}},
+		"was not drained":    {UID: "another", Managed: cluster.Managed{Cordoned: true}},
 	} {
 		o := newOrchestrator(events.Spec{Kind: events.KindDrain, Nodes: []string{"w-1"}})
 		o.says("w-1", &events.DrainRequested{NodeUID: "w-1"})

@@ -102,7 +102,7 @@ func (f Released) apply(c *checker) {
 
 // adoptWork starts from the mark that an earlier run left, which names no version.
 func (c *checker) adoptWork(name string) {
-	mark, w := c.state.Nodes[name].Hold.Mark, c.workOn(name)
+	mark, w := c.state.Nodes[name].Managed.Owner, c.workOn(name)
 	w.endOperatorsWork(c.now)
 	for id, cmd := range w.out {
 		cmd.Command.Version = ""
@@ -123,12 +123,12 @@ func (c *checker) review(name string) {
 
 func (c *checker) judgeReturn(f HoldWritten) {
 	n := c.node(f.Node)
-	returns := (f.From.Cordoned && !f.To.Cordoned) || (f.From.Mark.Work && !f.To.Mark.Work)
+	returns := (f.From.Cordoned && !f.To.Cordoned) || (f.From.Owner.Work && !f.To.Owner.Work)
 	if !returns || c.state.Nodes[f.Node] == nil {
 		return
 	}
 	switch w := n.work; {
-	case w == nil && f.From.Mark.Work:
+	case w == nil && f.From.Owner.Work:
 		c.judge(NoEarlyReturn, f.Node, "returned with its work begun, by a rollout that never took it in hand")
 	case w == nil, !w.begun && len(w.out) == 0:
 	case w.proven:

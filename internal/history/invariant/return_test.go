@@ -44,7 +44,7 @@ func TestNoEarlyReturn(t *testing.T) {
 	}
 	leftByADeadRun := func(s *story) {
 		s.change("w-1", func(n *cluster.Node) {
-			n.Hold = cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: "dead", Cordon: true, Work: true, Rebooted: "boot-1"}}
+			n.Managed = cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "dead", Cordon: true, Work: true, Rebooted: "boot-1"}}
 		})
 	}
 	arrive := func(s *story) { s.kubeletAt(after, "w-1"); s.beat("w-1") }

@@ -50,12 +50,12 @@ func (c *checker) judgeStart(f Began) {
 		return
 	}
 	began, wrong := string(f.Command.Kind)+" began", ""
-	switch n, hold := c.node(f.Node), c.state.Nodes[f.Node].Hold; {
+	switch n, hold := c.node(f.Node), c.state.Nodes[f.Node].Managed; {
 	case !hold.Cordoned && !c.tooRecent(n.uncordoned, fenceLag) && !c.tooRecent(n.joined, fenceLag):
 		wrong = began + " with no cordon"
 	case c.source == FromCluster:
 		// A pod that came later may tolerate the cordon, and have come after the drain.
-		wrong = c.leftBehind(hold.Mark.Rollout, n.residents, began)
+		wrong = c.leftBehind(hold.Owner.Rollout, n.residents, began)
 	case !n.drained:
 		wrong = began + " before a drain was complete"
 	}
@@ -76,7 +76,7 @@ func (c *checker) leftBehind(rollout string, uids []string, what string) string 
 func (c *checker) carriesRefit(p *cluster.Pod) bool {
 	elsewhere := false
 	for _, n := range c.state.Nodes {
-		elsewhere = elsewhere || (n.Name != p.Node && n.Ready && !n.Hold.Cordoned)
+		elsewhere = elsewhere || (n.Name != p.Node && n.Ready && !n.Managed.Cordoned)
 	}
 	return cluster.Own(p) && (p.Labels[cluster.PinnedLabel] == "true" || !elsewhere)
 }

@@ -15,7 +15,7 @@ func TestNoEarlyWork(t *testing.T) {
 	uncordonedFor := func(d time.Duration) func(*story) {
 		return func(s *story) {
 			s.drain("w-1")
-			s.change("w-1", func(n *cluster.Node) { n.Hold.Cordoned = false })
+			s.change("w-1", func(n *cluster.Node) { n.Managed.Cordoned = false })
 			s.pass(d)
 			reboot(s)
 		}

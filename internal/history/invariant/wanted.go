@@ -22,8 +22,8 @@ func (r *Journal) judgePause(name string, cmd events.Command) {
 }
 
 // judgeNeed objects to a cordon for a reboot that is no longer pending.
-func (r *Journal) judgeNeed(write *decision.SetHold) {
-	if write.To.Mark.Cordon && !write.From.Marked() && !write.To.Mark.Work && r.phases[write.Node] == events.PhaseAdmitted &&
+func (r *Journal) judgeNeed(write *decision.PatchNode) {
+	if write.To.Owner.Cordon && !write.From.Owned() && !write.To.Owner.Work && r.phases[write.Node] == events.PhaseAdmitted &&
 		r.needsNoReboot(write.Node) {
 		r.checker.judge(NoEarlyWork, write.Node, "cordoned for a reboot that was no longer pending")
 	}

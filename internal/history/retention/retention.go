@@ -32,7 +32,7 @@ type Policy struct {
 var Default = Policy{Age: 90 * 24 * time.Hour, Rollouts: 1000, Bytes: 4 << 30}
 
 // Keep prunes now, after each rollout and every hour, until the context ends.
-func (p Policy) Keep(ctx context.Context, b *conn.Bus) {
+func (p Policy) Keep(ctx context.Context, b *conn.Client) {
 	ended := make(chan *nats.Msg, 1)
 	if subscription, err := b.Conn.Subscribe("refit.log.*._.rollout.finished", func(m *nats.Msg) {
 		select {
@@ -56,7 +56,7 @@ func (p Policy) Keep(ctx context.Context, b *conn.Bus) {
 }
 
 // Prune drops what the policy does not keep. A rollout stays until every service has closed its journal of it.
-func (p Policy) Prune(ctx context.Context, b *conn.Bus) error {
+func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
 	// The journals are listed first: one whose rollout is not in the later list has outlived it.
 	journaled, err := journals(ctx, b)
 	if err != nil {
@@ -105,7 +105,7 @@ func (p Policy) Prune(ctx context.Context, b *conn.Bus) error {
 }
 
 // journals says, of each rollout that has any, whether all its journals are closed.
-func journals(ctx context.Context, b *conn.Bus) (map[string]bool, error) {
+func journals(ctx context.Context, b *conn.Client) (map[string]bool, error) {
 	all := map[string]bool{}
 	for _, service := range export.Services {
 		own, err := journal.List(ctx, b.JS, service)
@@ -120,7 +120,7 @@ func journals(ctx context.Context, b *conn.Bus) (map[string]bool, error) {
 	return all, nil
 }
 
-func sizeOf(ctx context.Context, b *conn.Bus) (total uint64, _ error) {
+func sizeOf(ctx context.Context, b *conn.Client) (total uint64, _ error) {
 	streams := b.JS.ListStreams(ctx, jetstream.WithStreamListSubject("refit.>"))
 	for info := range streams.Info() {
 		total += info.State.Bytes
@@ -129,7 +129,7 @@ func sizeOf(ctx context.Context, b *conn.Bus) (total uint64, _ error) {
 }
 
 // dropRollout takes the events first. A service that met them without its closed journal would take them for new.
-func dropRollout(ctx context.Context, b *conn.Bus, id string) error {
+func dropRollout(ctx context.Context, b *conn.Client, id string) error {
 	if err := purge(ctx, b, events.StreamLog, jetstream.WithPurgeSubject("refit.log."+id+".>")); err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func dropRollout(ctx context.Context, b *conn.Bus, id string) error {
 
 var errFound = errors.New("found")
 
-func dropBefore(ctx context.Context, b *conn.Bus, source string, horizon time.Time, subjects ...string) error {
+func dropBefore(ctx context.Context, b *conn.Client, source string, horizon time.Time, subjects ...string) error {
 	info, err := b.JS.Stream(ctx, source)
 	if err != nil {
 		return err
@@ -163,7 +163,7 @@ func dropBefore(ctx context.Context, b *conn.Bus, source string, horizon time.Ti
 	return err
 }
 
-func purge(ctx context.Context, b *conn.Bus, name string, options ...jetstream.StreamPurgeOpt) error {
+func purge(ctx context.Context, b *conn.Client, name string, options ...jetstream.StreamPurgeOpt) error {
 	stream, err := b.JS.Stream(ctx, name)
 	if err != nil {
 		return err

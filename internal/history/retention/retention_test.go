@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 }
 
 type log struct {
-	*conn.Bus
+	*conn.Client
 	t   *testing.T
 	ctx context.Context
 }
@@ -54,18 +54,18 @@ func (l log) add(id string, finished, closed bool) {
 // want prunes, and checks that exactly these rollouts are left, each whole.
 func (l log) want(p Policy, ids ...string) {
 	l.t.Helper()
-	must(l.t, p.Prune(l.ctx, l.Bus))
+	must(l.t, p.Prune(l.ctx, l.Client))
 	all, err := l.Rollouts(l.ctx)
 	must(l.t, err)
 	var left []string
 	for _, r := range all {
-		a, err := export.Gather(l.ctx, l.Bus, r)
+		a, err := export.Gather(l.ctx, l.Client, r)
 		if must(l.t, err); len(a.Events) < 3 || len(a.Journals) != 1 {
 			l.t.Errorf("%s is left with %d events and %d journals", r.ID, len(a.Events), len(a.Journals))
 		}
 		left = append(left, r.ID)
 	}
-	journaled, err := journals(l.ctx, l.Bus)
+	journaled, err := journals(l.ctx, l.Client)
 	if must(l.t, err); !slices.Equal(left, ids) || len(journaled) != len(ids) {
 		l.t.Errorf("%q are left, with journals of %v; want %q", left, journaled, ids)
 	}
@@ -89,7 +89,7 @@ func TestTheStreamsStayFlatOverAHundredRollouts(t *testing.T) {
 	l, sizes := newLog(t), map[uint64]bool{}
 	for n := range 100 {
 		l.add(strconv.Itoa(n), true, true)
-		must(t, Policy{Age: time.Hour, Rollouts: 5, Bytes: 1 << 30}.Prune(l.ctx, l.Bus))
+		must(t, Policy{Age: time.Hour, Rollouts: 5, Bytes: 1 << 30}.Prune(l.ctx, l.Client))
 		var messages uint64
 		for info := range l.JS.ListStreams(l.ctx).Info() {
 			messages += info.State.Msgs

@@ -48,11 +48,11 @@ type Node struct {
 	Findings []events.Finding `json:"findings,omitempty"`
 }
 
-// InHand reports whether the rollout is still dealing with the node.
-func (n *Node) InHand() bool { return InHand(n.Phase) }
+// InProgress reports whether the rollout is still dealing with the node.
+func (n *Node) InProgress() bool { return InProgress(n.Phase) }
 
-// InHand reports whether a node in some phase is being dealt with.
-func InHand(phase events.Phase) bool {
+// InProgress reports whether a node in some phase is being dealt with.
+func InProgress(phase events.Phase) bool {
 	return !slices.Contains([]events.Phase{"", events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver}, phase)
 }
 

@@ -19,7 +19,7 @@ const Journal = rollout.Name
 const nodesInHand = "NodesInHand"
 
 // Add takes in the next record.
-func (s *Story) Add(r export.Record) {
+func (s *Timeline) Add(r export.Record) {
 	s.Revision++
 	if at := r.At.Truncate(time.Millisecond); at.After(s.Now) {
 		s.Now, s.Began = at, cmp.Or(s.Began, at)
@@ -34,7 +34,7 @@ func (s *Story) Add(r export.Record) {
 	}
 }
 
-func (s *Story) hear(e events.Event) {
+func (s *Timeline) hear(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested:
 		s.User = data.User
@@ -62,17 +62,17 @@ func (s *Story) hear(e events.Event) {
 	}
 }
 
-func (s *Story) entitle(spec events.Spec) {
+func (s *Timeline) entitle(spec events.Spec) {
 	titles := map[events.RolloutKind]string{events.KindUpgrade: "upgrade to " + spec.Target, events.KindMaintain: "maintenance"}
 	s.Title = cmp.Or(titles[spec.Kind], string(spec.Kind), s.Title)
 }
 
-func (s *Story) act(user, text string) *Action {
+func (s *Timeline) act(user, text string) *Action {
 	s.Actions = append(s.Actions, &Action{At: s.Now, User: cmp.Or(user, "someone"), Text: text})
 	return last(s.Actions)
 }
 
-func (s *Story) hearOperator(e events.Event) {
+func (s *Timeline) hearOperator(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.Instruction:
 		text := strings.Join(strings.Fields("refit "+string(data.Verb)+" "+e.Node), " ")
@@ -90,19 +90,19 @@ func (s *Story) hearOperator(e events.Event) {
 	}
 }
 
-func (s *Story) stand(status events.ClusterStatus) {
+func (s *Timeline) stand(status events.ClusterStatus) {
 	for at := range status.Conditions {
 		status.Conditions[at].Nodes = nil // their messages name the first few
 	}
 	s.Versions = append(s.Versions, Standing{s.Now, status.Current, status.Desired, status.Components, status.Conditions})
 }
 
-func (s *Story) instant(kind Kind, node, reason, message string) *Wait {
+func (s *Timeline) instant(kind Kind, node, reason, message string) *Wait {
 	return &Wait{Kind: kind, Node: node, From: s.Now, To: s.Now, Reason: reason, Message: message}
 }
 
 // wait ends the rollout's own wait, and begins the next.
-func (s *Story) wait(next *events.RolloutWaiting) {
+func (s *Timeline) wait(next *events.RolloutWaiting) {
 	const lag = 2 * time.Second
 	if w := s.waiting; w != nil {
 		if w.Reason == next.Reason && w.Message == next.Message {
@@ -127,14 +127,14 @@ func (s *Story) wait(next *events.RolloutWaiting) {
 }
 
 // claim tells what version the cluster was said to have.
-func (s *Story) claim() []string {
+func (s *Timeline) claim() []string {
 	if current := last(s.Versions).Current; current != "" {
 		return []string{"meanwhile Refit gave the cluster's version as " + current}
 	}
 	return nil
 }
 
-func (s *Story) finish(result *events.RolloutFinished) {
+func (s *Timeline) finish(result *events.RolloutFinished) {
 	s.wait(&events.RolloutWaiting{})
 	s.State, s.Reason, s.Ended = string(result.Outcome), result.Reason, s.Now
 	if result.Outcome != events.Succeeded && result.Outcome != events.Partial {
@@ -150,7 +150,7 @@ func (s *Story) finish(result *events.RolloutFinished) {
 	}
 }
 
-func (s *Story) touch(name string) *Node {
+func (s *Timeline) touch(name string) *Node {
 	n := s.nodes[name]
 	if n == nil {
 		n = &Node{Name: name}
@@ -160,9 +160,9 @@ func (s *Story) touch(name string) *Node {
 	return n
 }
 
-func (s *Story) tell(n *Node, text string) { n.Lines = append(n.Lines, Line{s.Now, text}) }
+func (s *Timeline) tell(n *Node, text string) { n.Lines = append(n.Lines, Line{s.Now, text}) }
 
-func (s *Story) hearOfNode(n *Node, e events.Event) {
+func (s *Timeline) hearOfNode(n *Node, e events.Event) {
 	if _, routine := e.Data.(*events.CommandProgress); !routine {
 		text, findings := render.Describe(e)
 		if len(findings) > 0 {

@@ -11,7 +11,7 @@ import (
 )
 
 // Markdown returns the story as a postmortem.
-func (s *Story) Markdown() string {
+func (s *Timeline) Markdown() string {
 	var p render.Page
 	p.Line("# Postmortem: %s\n\n%s.\n\nRollout %s. Times are %s.", plain(s.Title), plain(strings.TrimSuffix(s.headline(), ".")), plain(s.Rollout), s.Began.Local().Format("MST"))
 	for _, note := range s.Notes {
@@ -46,7 +46,7 @@ func (s *Story) Markdown() string {
 	return p.String()
 }
 
-func (s *Story) markTroubles(p *render.Page) {
+func (s *Timeline) markTroubles(p *render.Page) {
 	p.Line("\n## What went wrong\n")
 	troubles := s.Troubles()
 	if len(troubles) == 0 {
@@ -64,7 +64,7 @@ func (s *Story) markTroubles(p *render.Page) {
 }
 
 // versionRows has a row for each change of the version, or of the conditions that are true.
-func (s *Story) versionRows() [][]string {
+func (s *Timeline) versionRows() [][]string {
 	rows := [][]string{{"From", "Version", "Desired", "True conditions"}}
 	for _, v := range s.Versions {
 		var held []string
@@ -83,7 +83,7 @@ func (s *Story) versionRows() [][]string {
 var signs = map[string]rune{"admission": 'a', "drain": 'd', blocked: 'B', "work": 'W', "verification": 'v', "recovery": 'r', "failed": 'F'}
 
 // markChart draws a line for each node. A column shows what took most of its time.
-func (s *Story) markChart(p *render.Page) {
+func (s *Timeline) markChart(p *render.Page) {
 	const columns = 72
 	column := max(s.until(time.Time{}).Sub(s.Began)/columns, time.Millisecond)
 	p.Line("\n## Timeline\n\nA column is %s. a admission, d drain, B blocked drain, W work, v verification, r recovery, F failed.\n", length(column))

@@ -14,7 +14,7 @@ import (
 var errFarEnough = errors.New("the time is reached")
 
 // Read tells a file's story: all of it, or up to a time as [calendar.After] reads it.
-func Read(log *export.Reader, until string) (*Story, error) {
+func Read(log *export.Reader, until string) (*Timeline, error) {
 	s := New(log.Rollout)
 	var stop calendar.Span
 	err := log.Each(func(r export.Record) (err error) {

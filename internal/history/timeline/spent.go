@@ -39,7 +39,7 @@ type stretch struct {
 	from, to time.Time
 }
 
-func (s *Story) stretches(n *Node) iter.Seq[stretch] {
+func (s *Timeline) stretches(n *Node) iter.Seq[stretch] {
 	return func(yield func(stretch) bool) {
 		for at, span := range n.Spans {
 			var next time.Time
@@ -54,7 +54,7 @@ func (s *Story) stretches(n *Node) iter.Seq[stretch] {
 }
 
 // blockages returns when a node's drain had a blocker, with no overlaps.
-func (s *Story) blockages(n *Node) (all []stretch) {
+func (s *Timeline) blockages(n *Node) (all []stretch) {
 	for _, w := range n.Waits {
 		switch to := s.until(w.To); {
 		case w.Kind != Blocker:
@@ -68,7 +68,7 @@ func (s *Story) blockages(n *Node) (all []stretch) {
 }
 
 // Spent says where the time went.
-func (s *Story) Spent() Spent {
+func (s *Timeline) Spent() Spent {
 	whole, rest := map[string]time.Duration{}, s.until(time.Time{}).Sub(s.Began)
 	lasted := maps.Clone(s.lasted)
 	if s.waiting != nil {

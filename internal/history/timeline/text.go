@@ -15,7 +15,7 @@ import (
 const dated = time.DateTime + " MST"
 
 // clock gives a time as briefly as the story's length allows.
-func (s *Story) clock(t time.Time) string {
+func (s *Timeline) clock(t time.Time) string {
 	if s.Began.Local().YearDay() != s.Now.Local().YearDay() {
 		return t.Local().Format(time.DateTime)
 	}
@@ -30,7 +30,7 @@ func length(d time.Duration) string {
 }
 
 // lasting says how long a wait took, if it took any time.
-func (s *Story) lasting(w *Wait) string {
+func (s *Timeline) lasting(w *Wait) string {
 	switch d := s.until(w.To).Sub(w.From); {
 	case w.To.IsZero() && s.Ended.IsZero():
 		return length(d) + " so far"
@@ -40,7 +40,7 @@ func (s *Story) lasting(w *Wait) string {
 	return ""
 }
 
-func (s *Story) headline() string {
+func (s *Timeline) headline() string {
 	text := fmt.Sprintf("%s, asked for by %s at %s, ", capital(s.Title), cmp.Or(s.User, "someone"), s.Began.Local().Format(dated))
 	if took := length(s.until(time.Time{}).Sub(s.Began)); s.Ended.IsZero() {
 		text += fmt.Sprintf("is %s after %s", s.State, took)
@@ -52,14 +52,14 @@ func (s *Story) headline() string {
 
 // Summary is a rollout in brief.
 type Summary struct {
-	*Story
+	*Timeline
 	Troubles  []*Wait     `json:"troubles"`
 	Workloads []*Workload `json:"workloads"`
 	Spent     Spent       `json:"spent"`
 }
 
 // Summary returns the rollout in brief.
-func (s *Story) Summary() Summary {
+func (s *Timeline) Summary() Summary {
 	return Summary{s, append([]*Wait{}, s.Troubles()...), append([]*Workload{}, s.Workloads()...), s.Spent()}
 }
 
@@ -100,7 +100,7 @@ func shareRows(title string, all []Share) [][]string {
 	return rows
 }
 
-func (s *Story) writeWaits(p *render.Page, waits []*Wait) {
+func (s *Timeline) writeWaits(p *render.Page, waits []*Wait) {
 	for _, w := range waits {
 		p.Line("%s  %s  %s %s%s", s.clock(w.From), cmp.Or(w.Node, "the rollout"), strings.ToUpper(string(w.Kind)), w.Reason, strings.TrimSuffix(", for "+s.lasting(w), ", for "))
 		p.Cause(w.Message, w.Chain, w.Fix)
@@ -108,7 +108,7 @@ func (s *Story) writeWaits(p *render.Page, waits []*Wait) {
 }
 
 // WriteNode adds one node's story to a page.
-func (s *Story) WriteNode(p *render.Page, n *Node) {
+func (s *Timeline) WriteNode(p *render.Page, n *Node) {
 	p.Line("%s, in rollout %s (%s)", n.Name, s.Rollout, s.Title)
 	if len(n.Looks) > 0 {
 		p.Line("It began at kubelet %s, and was at %s by %s.", n.Looks[0].Kubelet, last(n.Looks).Kubelet, s.Now.Local().Format(dated))
@@ -128,16 +128,16 @@ func (s *Story) WriteNode(p *render.Page, n *Node) {
 
 // Moment is how things stand after the last record.
 type Moment struct {
-	At       time.Time      `json:"at"`
-	State    string         `json:"state"`
-	Versions *Standing      `json:"versions,omitempty"`
-	Nodes    []NodeMoment   `json:"nodes"`
-	Budgets  []BudgetMoment `json:"budgets"`
+	At       time.Time    `json:"at"`
+	State    string       `json:"state"`
+	Versions *Standing    `json:"versions,omitempty"`
+	Nodes    []NodeMoment `json:"nodes"`
+	Budgets  []PDBMoment  `json:"budgets"`
 	// Waits are those that are open, blockers among them.
 	Waits []*Wait  `json:"waits"`
 	Notes []string `json:"notes,omitempty"`
 
-	story *Story
+	story *Timeline
 }
 
 // NodeMoment is how a node stands.
@@ -151,16 +151,16 @@ type NodeMoment struct {
 	Reason   string       `json:"reason,omitempty"`
 }
 
-// BudgetMoment is how a budget stands.
-type BudgetMoment struct {
+// PDBMoment is how a budget stands.
+type PDBMoment struct {
 	Name  string `json:"name"`
 	Terms string `json:"terms"`
 	Level
 }
 
 // Moment returns how things stand.
-func (s *Story) Moment() Moment {
-	m := Moment{At: s.Now, State: s.State, Nodes: []NodeMoment{}, Budgets: []BudgetMoment{}, Notes: s.Notes, story: s}
+func (s *Timeline) Moment() Moment {
+	m := Moment{At: s.Now, State: s.State, Nodes: []NodeMoment{}, Budgets: []PDBMoment{}, Notes: s.Notes, story: s}
 	if len(s.Versions) > 0 {
 		m.Versions = new(last(s.Versions))
 	}
@@ -171,7 +171,7 @@ func (s *Story) Moment() Moment {
 	}
 	for _, b := range s.Budgets(0) {
 		if level := last(b.Levels); !level.Deleted {
-			m.Budgets = append(m.Budgets, BudgetMoment{b.Name, b.Terms, level})
+			m.Budgets = append(m.Budgets, PDBMoment{b.Name, b.Terms, level})
 		}
 	}
 	m.Waits = slices.DeleteFunc(append([]*Wait{}, s.AllWaits()...), func(w *Wait) bool { return !w.To.IsZero() || !s.Ended.IsZero() })

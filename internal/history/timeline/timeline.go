@@ -15,8 +15,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Story is a rollout as far as its records have been added. In all of it, a zero end means that a thing still lasts.
-type Story struct {
+// Timeline is a rollout as far as its records have been added. In all of it, a zero end means that a thing still lasts.
+type Timeline struct {
 	Rollout string `json:"rollout"`
 	Title   string `json:"title"`
 	User    string `json:"user,omitempty"`
@@ -36,7 +36,7 @@ type Story struct {
 	Revision int `json:"revision"`
 
 	nodes     map[string]*Node
-	budgets   map[string]*Budget
+	budgets   map[string]*PDB
 	workloads map[string]*Workload
 	pods      map[string]*pod // by UID
 	// world has the nodes, budgets and pools as the orchestrator saw them, and synced says that it has seen them all.
@@ -135,8 +135,8 @@ type Standing struct {
 	Conditions []events.Condition         `json:"conditions,omitempty"`
 }
 
-// Budget is a disruption budget's status over time.
-type Budget struct {
+// PDB is a disruption budget's status over time.
+type PDB struct {
 	Name   string  `json:"name"`
 	Terms  string  `json:"terms"`
 	Levels []Level `json:"levels"`
@@ -154,33 +154,33 @@ type Level struct {
 }
 
 // New returns the story of a rollout before any record.
-func New(rollout string) *Story {
-	return &Story{
-		Rollout: rollout, Title: "rollout", State: "requested", nodes: map[string]*Node{}, budgets: map[string]*Budget{},
+func New(rollout string) *Timeline {
+	return &Timeline{
+		Rollout: rollout, Title: "rollout", State: "requested", nodes: map[string]*Node{}, budgets: map[string]*PDB{},
 		world: cluster.New(), asked: map[string]*Action{}, lasted: map[string]time.Duration{},
 		workloads: map[string]*Workload{}, pods: map[string]*pod{},
 	}
 }
 
 // Node returns a node, or nil if the record has none of that name.
-func (s *Story) Node(name string) *Node { return s.nodes[name] }
+func (s *Timeline) Node(name string) *Node { return s.nodes[name] }
 
 // Nodes returns, by name, the nodes that have changed since a revision.
-func (s *Story) Nodes(since int) []*Node {
+func (s *Timeline) Nodes(since int) []*Node {
 	nodes := slices.DeleteFunc(slices.Collect(maps.Values(s.nodes)), func(n *Node) bool { return n.revision <= since })
 	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes
 }
 
 // Budgets is like Nodes.
-func (s *Story) Budgets(since int) []*Budget {
-	budgets := slices.DeleteFunc(slices.Collect(maps.Values(s.budgets)), func(b *Budget) bool { return b.revision <= since })
-	slices.SortFunc(budgets, func(a, b *Budget) int { return cmp.Compare(a.Name, b.Name) })
+func (s *Timeline) Budgets(since int) []*PDB {
+	budgets := slices.DeleteFunc(slices.Collect(maps.Values(s.budgets)), func(b *PDB) bool { return b.revision <= since })
+	slices.SortFunc(budgets, func(a, b *PDB) int { return cmp.Compare(a.Name, b.Name) })
 	return budgets
 }
 
 // AllWaits returns the rollout's waits and every node's, by time.
-func (s *Story) AllWaits() []*Wait {
+func (s *Timeline) AllWaits() []*Wait {
 	all := slices.Clone(s.Waits)
 	for _, n := range s.Nodes(0) {
 		all = append(all, n.Waits...)
@@ -190,7 +190,7 @@ func (s *Story) AllWaits() []*Wait {
 }
 
 // Troubles returns the waits that tell what went wrong: failures and blockers by time, and then harms, refusals and surprises.
-func (s *Story) Troubles() []*Wait {
+func (s *Timeline) Troubles() []*Wait {
 	all := slices.DeleteFunc(s.AllWaits(), func(w *Wait) bool { return w.Kind == Routine })
 	later := []Kind{Harm, Refusal, Surprise}
 	slices.SortStableFunc(all, func(a, b *Wait) int { return slices.Index(later, a.Kind) - slices.Index(later, b.Kind) })
@@ -198,7 +198,7 @@ func (s *Story) Troubles() []*Wait {
 }
 
 // until returns an end, or for what still lasts the story's own.
-func (s *Story) until(end time.Time) time.Time { return cmp.Or(end, s.Ended, s.Now) }
+func (s *Timeline) until(end time.Time) time.Time { return cmp.Or(end, s.Ended, s.Now) }
 
 func last[T any](list []T) (item T) {
 	if len(list) > 0 {

@@ -18,7 +18,7 @@ import (
 )
 
 // script builds a story from events, a second apart.
-type script struct{ *Story }
+type script struct{ *Timeline }
 
 var began = time.Date(2026, 3, 1, 6, 0, 0, 0, time.UTC)
 
@@ -76,7 +76,7 @@ func TestTheReportTellsEachWaitAndWhereTheTimeWent(t *testing.T) {
 	s.say(62, "w-1", &events.CommandResult{Command: "c", Kind: events.CommandUpgradeKubelet, Status: events.CommandSucceeded})
 	s.phase(63, events.PhaseVerifying, "waiting for a heartbeat")
 	s.phase(72, events.PhaseReturned, "in service")
-	s.show(72, cluster.Node{Kubelet: "v1.34.3", Ready: true, Hold: cluster.Hold{Cordoned: true}})
+	s.show(72, cluster.Node{Kubelet: "v1.34.3", Ready: true, Managed: cluster.Managed{Cordoned: true}})
 	s.say(72, "", &events.RolloutFinished{Outcome: events.Succeeded, Reason: "all is well"})
 	wantLines(t, s.Markdown(),
 		"Upgrade to 1.34.3, asked for by on-call at 2026-03-01 06:00:00 UTC, ended as succeeded after 1m12s: all is well.",
@@ -98,7 +98,7 @@ func TestWhatAClusterSaidIsNoMarkup(t *testing.T) {
 }
 
 func TestAMomentIsHowThingsStoodThen(t *testing.T) {
-	file := sim.Play(1, sim.Options{Workers: 3, Trouble: "no room"}).Logs[0].Export()
+	file := sim.Simulate(1, sim.Options{Workers: 3, Trouble: "no room"}).Logs[0].Export()
 	at := func(text string) (string, error) {
 		log, err := export.Open(bytes.NewReader(file))
 		if err != nil {

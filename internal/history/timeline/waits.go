@@ -14,23 +14,23 @@ import (
 
 // This file finds a node's waits in its events.
 
-func (s *Story) open(n *Node, kind Kind, reason, message string) *Wait {
+func (s *Timeline) open(n *Node, kind Kind, reason, message string) *Wait {
 	n.Waits = append(n.Waits, &Wait{Kind: kind, Node: n.Name, From: s.Now, Reason: reason, Message: message})
 	return last(n.Waits)
 }
 
-func (s *Story) mishap(n *Node, kind Kind, reason, message string) *Wait {
+func (s *Timeline) mishap(n *Node, kind Kind, reason, message string) *Wait {
 	n.Waits = append(n.Waits, s.instant(kind, n.Name, reason, message))
 	return last(n.Waits)
 }
 
-func (s *Story) close(w *Wait) {
+func (s *Timeline) close(w *Wait) {
 	if w != nil && w.To.IsZero() {
 		w.To = s.Now
 	}
 }
 
-func (s *Story) enter(n *Node, change *events.NodeChanged) {
+func (s *Timeline) enter(n *Node, change *events.NodeChanged) {
 	before, waited := last(n.Spans), n.staying != nil
 	n.Spans = append(n.Spans, Span{s.Now, change.Phase, strings.TrimSpace(string(change.Part) + " " + change.Version), change.Reason})
 	s.close(n.staying)
@@ -55,7 +55,7 @@ func (s *Story) enter(n *Node, change *events.NodeChanged) {
 	case change.Phase == events.PhaseSkipped && change.Reason == "the node was deleted":
 		s.mishap(n, Surprise, "NodeDeleted", "The node was deleted, and the rollout went on without it.")
 	}
-	if !status.InHand(change.Phase) && change.Phase != events.PhaseStaged {
+	if !status.InProgress(change.Phase) && change.Phase != events.PhaseStaged {
 		s.block(n, nil)
 		for _, w := range n.commands {
 			s.close(w)
@@ -71,7 +71,7 @@ func capital(word string) string {
 }
 
 // block keeps one wait open for each object that holds up a drain, for as long as its cause stays the same.
-func (s *Story) block(n *Node, findings []events.Finding) {
+func (s *Timeline) block(n *Node, findings []events.Finding) {
 	open := make(map[string]*Wait, len(findings))
 	for _, f := range findings {
 		kind, key := Routine, f.Reason+" "+f.Object
@@ -94,7 +94,7 @@ func (s *Story) block(n *Node, findings []events.Finding) {
 	n.findings = open
 }
 
-func (s *Story) endDrain(n *Node, result *events.DrainFinished) {
+func (s *Timeline) endDrain(n *Node, result *events.DrainFinished) {
 	s.block(n, nil)
 	if result.Outcome == events.TimedOut {
 		w := s.mishap(n, Failure, "DrainTimedOut", "The drain timed out: "+result.Reason+".")
@@ -105,7 +105,7 @@ func (s *Story) endDrain(n *Node, result *events.DrainFinished) {
 	}
 }
 
-func (s *Story) send(n *Node, cmd *events.Command) {
+func (s *Timeline) send(n *Node, cmd *events.Command) {
 	if cmd.Kind == events.CommandConfirmEmpty || n.commands[cmd.ID] != nil {
 		return
 	}
@@ -126,7 +126,7 @@ func (s *Story) send(n *Node, cmd *events.Command) {
 // outrunLag is how long a node may show its new version before its command ends, without that being news.
 const outrunLag = 500 * time.Millisecond
 
-func (s *Story) settle(n *Node, result *events.CommandResult) {
+func (s *Timeline) settle(n *Node, result *events.CommandResult) {
 	w := n.commands[result.Command]
 	switch {
 	case w == nil:

@@ -53,7 +53,7 @@ const kindPod, kindJob = "Pod", "Job"
 
 func (w *Workload) String() string { return w.Kind + " " + w.Name }
 
-func (s *Story) workload(kind, name string) *Workload {
+func (s *Timeline) workload(kind, name string) *Workload {
 	w := s.workloads[kind+" "+name]
 	if w == nil {
 		w = &Workload{Kind: kind, Name: name, pods: map[string]*pod{}}
@@ -62,7 +62,7 @@ func (s *Story) workload(kind, name string) *Workload {
 	return w
 }
 
-func (s *Story) seePod(p *cluster.Pod, gone bool) {
+func (s *Timeline) seePod(p *cluster.Pod, gone bool) {
 	known := s.pods[p.UID]
 	if known == nil {
 		// A guard pod stands for a static one, and is meant to be away for as long as its node is cordoned.
@@ -73,7 +73,7 @@ func (s *Story) seePod(p *cluster.Pod, gone bool) {
 		s.pods[p.UID], known.workload.pods[p.UID] = known, known
 	}
 	w, leaves := known.workload, gone || cluster.Terminating(p)
-	if n := s.world.Nodes[known.node]; leaves && n != nil && n.Hold.Cordoned && n.Hold.Mark.Rollout == s.Rollout {
+	if n := s.world.Nodes[known.node]; leaves && n != nil && n.Managed.Cordoned && n.Managed.Owner.Rollout == s.Rollout {
 		s.remove(known)
 	}
 	known.node, known.trouble, known.live = p.Node, p.Trouble, !leaves && !known.removed && !cluster.Finished(p)
@@ -87,7 +87,7 @@ func (s *Story) seePod(p *cluster.Pod, gone bool) {
 	}
 }
 
-func (s *Story) setReady(p *pod, ready bool) {
+func (s *Timeline) setReady(p *pod, ready bool) {
 	w := p.workload
 	switch {
 	case ready && !p.ready:
@@ -104,7 +104,7 @@ func (s *Story) setReady(p *pod, ready bool) {
 }
 
 // remove notes that a drain has taken a pod. The drain's event and the journal may tell of that in either order.
-func (s *Story) remove(p *pod) {
+func (s *Timeline) remove(p *pod) {
 	if p == nil || p.removed || !p.live {
 		return
 	}
@@ -127,7 +127,7 @@ func (w *Workload) live() (n int) {
 	return n
 }
 
-func (s *Story) seeWorkload(object *cluster.Workload, gone bool) {
+func (s *Timeline) seeWorkload(object *cluster.Workload, gone bool) {
 	w := s.workload(object.Kind, object.Namespace+"/"+object.Name)
 	if w.Wanted, w.scaled, w.refusal = object.Scale.Undone().Replicas, true, object.Refusal; gone || w.Wanted == 0 {
 		w.Wanted = 0
@@ -135,14 +135,14 @@ func (s *Story) seeWorkload(object *cluster.Workload, gone bool) {
 	}
 }
 
-func (s *Story) seeJob(j *cluster.Job) {
+func (s *Timeline) seeJob(j *cluster.Job) {
 	if w := s.workloads[kindJob+" "+j.Namespace+"/"+j.Name]; w != nil && j.Failure != "" && s.synced {
 		w.Failure = j.Failure
 	}
 }
 
 // Workloads returns, by name, those that a drain took a pod from.
-func (s *Story) Workloads() []*Workload {
+func (s *Timeline) Workloads() []*Workload {
 	all := slices.DeleteFunc(slices.Collect(maps.Values(s.workloads)), func(w *Workload) bool { return w.Removed == 0 })
 	for _, w := range all {
 		w.DownSeconds = 0
@@ -166,7 +166,7 @@ func (w *Workload) trouble() string {
 }
 
 // tellLosses records what the workloads are left with as the rollout ends.
-func (s *Story) tellLosses() {
+func (s *Timeline) tellLosses() {
 	for _, w := range s.Workloads() {
 		outage := last(w.outages)
 		down := outage != nil && outage.To.IsZero()

@@ -42,7 +42,7 @@ func deployment(name string, replicas int) cluster.Change {
 func drained(world ...cluster.Change) script {
 	s := newScript()
 	s.change(1, world...)
-	s.show(2, cluster.Node{Ready: true, Hold: cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: "r"}}})
+	s.show(2, cluster.Node{Ready: true, Managed: cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r"}}})
 	for at, c := range world {
 		if c.Pod == nil || c.Pod.Node != "w-1" {
 			continue

@@ -17,7 +17,7 @@ import (
 
 // This file follows the cluster as the orchestrator's journal shows it.
 
-func (s *Story) see(in decision.Input) {
+func (s *Timeline) see(in decision.Input) {
 	if in.Lead != nil && s.synced {
 		s.Waits = append(s.Waits, s.instant(Routine, "", "NewLeader", "The orchestrator restarted, or a standby took over."))
 	}
@@ -37,15 +37,15 @@ func (s *Story) see(in decision.Input) {
 	}
 }
 
-func (s *Story) seeChange(c cluster.Change, apply func(cluster.Change) bool) {
+func (s *Timeline) seeChange(c cluster.Change, apply func(cluster.Change) bool) {
 	switch {
 	case c.Node != nil:
 		if old := s.world.Nodes[c.Node.Name]; apply(cluster.Change{Node: c.Node, Gone: c.Gone}) {
 			s.seeNode(old, c.Node, c.Gone)
 		}
-	case c.Budget != nil:
-		if apply(cluster.Change{Budget: c.Budget, Gone: c.Gone}) {
-			s.seeBudget(c.Budget, c.Gone)
+	case c.PDB != nil:
+		if apply(cluster.Change{PDB: c.PDB, Gone: c.Gone}) {
+			s.seeBudget(c.PDB, c.Gone)
 		}
 	case c.Pod != nil:
 		s.seePod(c.Pod, c.Gone)
@@ -64,12 +64,12 @@ func (s *Story) seeChange(c cluster.Change, apply func(cluster.Change) bool) {
 	}
 }
 
-func (s *Story) seeNode(old, now *cluster.Node, gone bool) {
+func (s *Timeline) seeNode(old, now *cluster.Node, gone bool) {
 	n := s.touch(now.Name)
 	if old == nil || !cluster.SameLabels(old.Labels, now.Labels) {
 		n.Zone, n.Pool = now.Labels[corev1.LabelTopologyZone], s.poolOf(now)
 	}
-	before, look := last(n.Looks), Look{Kubelet: now.Kubelet, Ready: now.Ready, Cordoned: now.Hold.Cordoned, Deleted: gone}
+	before, look := last(n.Looks), Look{Kubelet: now.Kubelet, Ready: now.Ready, Cordoned: now.Managed.Cordoned, Deleted: gone}
 	if look.At = before.At; look != before {
 		look.At = s.Now
 		n.Looks = append(n.Looks, look)
@@ -84,7 +84,7 @@ func (s *Story) seeNode(old, now *cluster.Node, gone bool) {
 	}
 }
 
-func (s *Story) compare(n *Node, old, now *cluster.Node) {
+func (s *Timeline) compare(n *Node, old, now *cluster.Node) {
 	if old.Kubelet != now.Kubelet {
 		if s.tell(n, "seen: kubelet "+now.Kubelet); n.working() {
 			n.outrun = &Wait{Kind: Surprise, Node: n.Name, From: s.Now, Reason: "VersionBeforeResult", Message: "It reported kubelet " + now.Kubelet}
@@ -95,22 +95,22 @@ func (s *Story) compare(n *Node, old, now *cluster.Node) {
 	}
 	if old.Ready != now.Ready {
 		s.tell(n, map[bool]string{true: "seen: Ready", false: "seen: not Ready"}[now.Ready])
-		if !now.Ready && !status.InHand(last(n.Spans).Phase) {
+		if !now.Ready && !status.InProgress(last(n.Spans).Phase) {
 			s.mishap(n, Surprise, "NodeNotReady", "It stopped being Ready while Refit did not have it in hand.")
 		}
 	}
 	// Refit's own writes change the cordon and its mark together.
-	if was, is := old.Hold, now.Hold; was.Cordoned != is.Cordoned && was.Mark == is.Mark {
+	if was, is := old.Managed, now.Managed; was.Cordoned != is.Cordoned && was.Owner == is.Owner {
 		verb := map[bool]string{true: "cordoned", false: "uncordoned"}[is.Cordoned]
 		s.tell(n, "seen: "+verb+", and not by this rollout")
 		s.act("someone outside Refit", verb+" "+n.Name)
 	}
 }
 
-func (s *Story) seeBudget(b *cluster.Budget, gone bool) {
+func (s *Timeline) seeBudget(b *cluster.PDB, gone bool) {
 	known := s.budgets[b.Key()]
 	if known == nil {
-		known = &Budget{Name: b.Key()}
+		known = &PDB{Name: b.Key()}
 		s.budgets[b.Key()] = known
 	}
 	before := last(known.Levels)
@@ -126,7 +126,7 @@ var poolLabels = []string{
 }
 
 // poolOf returns the node's pool in Refit, or else by its provisioner, or else its role.
-func (s *Story) poolOf(n *cluster.Node) string {
+func (s *Timeline) poolOf(n *cluster.Node) string {
 	if n.ControlPlane {
 		return string(events.PartControlPlane)
 	}

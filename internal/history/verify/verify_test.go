@@ -19,7 +19,7 @@ import (
 )
 
 // upgrade is the export of a simulated rollout.
-var upgrade = sync.OnceValue(func() string { return string(sim.Play(1, sim.Options{Workers: 3}).Logs[0].Export()) })
+var upgrade = sync.OnceValue(func() string { return string(sim.Simulate(1, sim.Options{Workers: 3}).Logs[0].Export()) })
 
 func verify(t testing.TB, file string) Verdict {
 	log, err := export.Open(strings.NewReader(file))
@@ -115,7 +115,7 @@ func FuzzReplay(f *testing.F) {
 
 // BenchmarkReplay reads the export of a simulated upgrade, and the same with no journals.
 func BenchmarkReplay(b *testing.B) {
-	whole := sim.Play(1, sim.Options{Workers: 100}).Logs[0]
+	whole := sim.Simulate(1, sim.Options{Workers: 100}).Logs[0]
 	events := &sim.Log{Rollout: whole.Rollout, Records: slices.DeleteFunc(slices.Clone(whole.Records), func(r export.Record) bool { return r.Event == nil })}
 	tell := func(log *export.Reader) error {
 		_, err := timeline.Read(log, "")

@@ -17,7 +17,7 @@ type Console struct {
 	Path string
 
 	mu    sync.Mutex
-	story *timeline.Story
+	story *timeline.Timeline
 	// trouble is why the story may be out of date.
 	trouble string
 }

@@ -27,9 +27,9 @@ var (
 
 // telling is a story, or what is new in it, as the script reads it.
 type telling struct {
-	*timeline.Story
+	*timeline.Timeline
 	Nodes     []*timeline.Node     `json:"nodes"`
-	Budgets   []*timeline.Budget   `json:"budgets"`
+	Budgets   []*timeline.PDB      `json:"budgets"`
 	Versions  []timeline.Standing  `json:"versions"`
 	Workloads []*timeline.Workload `json:"workloads"`
 	Spent     timeline.Spent       `json:"spent"`
@@ -39,15 +39,15 @@ type telling struct {
 }
 
 // tell returns what has changed since a revision, and the standings after the first few.
-func tell(s *timeline.Story, revision, standings int) *telling {
-	t := &telling{Story: s, Nodes: s.Nodes(revision), Budgets: s.Budgets(revision), Versions: s.Versions[min(max(standings, 0), len(s.Versions)):], Spent: s.Spent()}
+func tell(s *timeline.Timeline, revision, standings int) *telling {
+	t := &telling{Timeline: s, Nodes: s.Nodes(revision), Budgets: s.Budgets(revision), Versions: s.Versions[min(max(standings, 0), len(s.Versions)):], Spent: s.Spent()}
 	t.Workloads = s.Workloads()
 	t.Zone, t.Offset = s.Began.Local().Zone()
 	return t
 }
 
 // Write writes the page with a story in it.
-func Write(w io.Writer, s *timeline.Story) error { return write(w, tell(s, 0, 0), "'none'") }
+func Write(w io.Writer, s *timeline.Timeline) error { return write(w, tell(s, 0, 0), "'none'") }
 
 func write(w io.Writer, t *telling, connect string) error {
 	digest := func(text string) string {

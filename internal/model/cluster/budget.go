@@ -8,7 +8,7 @@ import (
 )
 
 // DesiredOf returns how many of so many expected pods the budget wants healthy. Percentages round up.
-func (b *Budget) DesiredOf(expected int) int {
+func (b *PDB) DesiredOf(expected int) int {
 	if b.MaxUnavailable != "" {
 		return max(0, expected-scaled(b.MaxUnavailable, expected))
 	}
@@ -21,15 +21,15 @@ func scaled(amount string, total int) int {
 }
 
 // NeedsScale reports whether the budget's status can be computed only from its pods' replica counts.
-func (b *Budget) NeedsScale() bool {
+func (b *PDB) NeedsScale() bool {
 	return b.MaxUnavailable != "" || strings.HasSuffix(b.MinAvailable, "%")
 }
 
 // Blank reports whether the budget has neither of its two rules. The disruption controller then expects no pod, and allows nothing.
-func (b *Budget) Blank() bool { return b.MinAvailable == "" && b.MaxUnavailable == "" }
+func (b *PDB) Blank() bool { return b.MinAvailable == "" && b.MaxUnavailable == "" }
 
 // Terms returns the budget's rule as its spec has it.
-func (b *Budget) Terms() string {
+func (b *PDB) Terms() string {
 	if b.Blank() {
 		return "neither minAvailable nor maxUnavailable"
 	}
@@ -58,7 +58,7 @@ func (s *State) Replicas(pods []*Pod) int {
 }
 
 // Recount returns the budget with the status that the disruption controller would give it.
-func (s *State) Recount(b *Budget) *Budget {
+func (s *State) Recount(b *PDB) *PDB {
 	counted := *b
 	counted.Stale, counted.SyncError, counted.Healthy, counted.Allowed = false, "", 0, 0
 	pods := s.PodsUnder(b)

@@ -14,7 +14,7 @@ type Change struct {
 	Report       *Report               `json:"report,omitempty"`
 	Listing      *Listing              `json:"listing,omitempty"`
 	Pod          *Pod                  `json:"pod,omitempty"`
-	Budget       *Budget               `json:"budget,omitempty"`
+	PDB          *PDB                  `json:"budget,omitempty"`
 	Workload     *Workload             `json:"workload,omitempty"`
 	Scaler       *Scaler               `json:"scaler,omitempty"`
 	Quota        *Quota                `json:"quota,omitempty"`
@@ -37,8 +37,8 @@ func (s *State) Apply(c Change) bool {
 	switch {
 	case c.Pod != nil:
 		return s.applyPod(c.Pod, c.Gone)
-	case c.Budget != nil:
-		return s.applyBudget(c.Budget, c.Gone)
+	case c.PDB != nil:
+		return s.applyBudget(c.PDB, c.Gone)
 	case c.Node != nil:
 		return s.applyNode(c.Node, c.Gone)
 	case c.Workload != nil:
@@ -87,9 +87,9 @@ func (s *State) Refresh(c Change) bool {
 	case c.Node != nil:
 		old := s.Nodes[c.Node.Name]
 		known = old != nil && old.UID == c.Node.UID
-	case c.Budget != nil:
-		old := s.Budgets[c.Budget.Key()]
-		known = old != nil && old.UID == c.Budget.UID
+	case c.PDB != nil:
+		old := s.PDBs[c.PDB.Key()]
+		known = old != nil && old.UID == c.PDB.UID
 	case c.Workload != nil:
 		old := s.Workloads[c.Workload.Key()]
 		known = old != nil && old.UID == c.Workload.UID
@@ -107,7 +107,7 @@ func (s *State) applyNode(n *Node, gone bool) bool {
 	// A kubelet's periodic status update moves the revision and nothing else.
 	same := *n
 	same.Revision = old.Revision
-	if n.Revision < old.Revision || (same.Hold == old.Hold && reflect.DeepEqual(&same, old)) {
+	if n.Revision < old.Revision || (same.Managed == old.Managed && reflect.DeepEqual(&same, old)) {
 		return false
 	}
 	s.Nodes[n.Name] = n
@@ -130,23 +130,23 @@ func (s *State) applyWorkload(w *Workload, gone bool) bool {
 	return changed
 }
 
-func (s *State) applyBudget(b *Budget, gone bool) bool {
+func (s *State) applyBudget(b *PDB, gone bool) bool {
 	key := b.Key()
-	old := s.Budgets[key]
+	old := s.PDBs[key]
 	switch {
 	case gone && old == nil, !gone && old != nil && (b.Revision < old.Revision || (b.Revision == old.Revision && reflect.DeepEqual(b, old))):
 		return false
 	case gone:
-		delete(s.Budgets, key)
+		delete(s.PDBs, key)
 		s.deselect(key)
 		return true
 	case old != nil && (old.Selector == b.Selector || reflect.DeepEqual(old.Selector, b.Selector)):
-		s.selections[key].alone = []*Budget{b}
+		s.selections[key].alone = []*PDB{b}
 	default:
 		s.deselect(key)
 		s.selectFor(key, b)
 	}
-	s.Budgets[key] = b
+	s.PDBs[key] = b
 	return true
 }
 

@@ -16,7 +16,7 @@ func (s *State) ChangesFrom(old *State) []Change {
 		diff(old.Reports, s.Reports, func(o *Report) Change { return Change{Report: o} }),
 		diff(old.Pods, s.Pods, func(o *Pod) Change { return Change{Pod: o} }),
 		diff(old.Listings, s.Listings, func(o *Listing) Change { return Change{Listing: o} }),
-		diff(old.Budgets, s.Budgets, func(o *Budget) Change { return Change{Budget: o} }),
+		diff(old.PDBs, s.PDBs, func(o *PDB) Change { return Change{PDB: o} }),
 		diff(old.Workloads, s.Workloads, func(o *Workload) Change { return Change{Workload: o} }),
 		diff(old.Scalers, s.Scalers, func(o *Scaler) Change { return Change{Scaler: o} }),
 		diff(old.Quotas, s.Quotas, func(o *Quota) Change { return Change{Quota: o} }),
@@ -51,7 +51,7 @@ func keysWhere[T any](table map[string]T, holds func(key string) bool) []string 
 
 // Contents returns the changes that build this state from nothing, in no order.
 func (s *State) Contents() []Change {
-	all := make([]Change, 0, len(s.Pods)+4*len(s.Nodes)+len(s.Budgets)+len(s.Workloads))
+	all := make([]Change, 0, len(s.Pods)+4*len(s.Nodes)+len(s.PDBs)+len(s.Workloads))
 	add := func(c Change) bool { all = append(all, c); return true }
 	s.Objects()(add)
 	each(s.Reports, add, func(o *Report) Change { return Change{Report: o} })
@@ -75,7 +75,7 @@ func (s *State) Shared(c Change) Change {
 func (s *State) Objects() iter.Seq[Change] {
 	return func(yield func(Change) bool) {
 		more := each(s.Nodes, yield, func(o *Node) Change { return Change{Node: o} }) &&
-			each(s.Budgets, yield, func(o *Budget) Change { return Change{Budget: o} }) &&
+			each(s.PDBs, yield, func(o *PDB) Change { return Change{PDB: o} }) &&
 			each(s.Workloads, yield, func(o *Workload) Change { return Change{Workload: o} }) &&
 			each(s.Scalers, yield, func(o *Scaler) Change { return Change{Scaler: o} }) &&
 			each(s.Quotas, yield, func(o *Quota) Change { return Change{Quota: o} }) &&

@@ -10,7 +10,7 @@ import (
 // Fence says why a command must not start on a node that has just been read, or returns nil if it may.
 // It is the last check before work, made by whoever is about to do it.
 func Fence(cmd events.Command, n *Node, now time.Time) error {
-	mark := n.Hold.Mark
+	mark := n.Managed.Owner
 	needsDrain := cmd.Drained || cmd.Kind == events.CommandUpgradeKubelet || cmd.Kind == events.CommandRollBackKubelet || cmd.Kind == events.CommandReboot
 	switch {
 	case now.After(cmd.Expires):
@@ -26,7 +26,7 @@ func Fence(cmd events.Command, n *Node, now time.Time) error {
 	// Or the boot that has come between would be taken for this one's.
 	case cmd.Kind == events.CommandReboot && mark.Rebooted != "" && n.BootID != "" && n.BootID != mark.Rebooted:
 		return fmt.Errorf("%s has booted since the command was sent", n.Name)
-	case needsDrain && !n.Hold.Cordoned:
+	case needsDrain && !n.Managed.Cordoned:
 		return fmt.Errorf("%s is no longer cordoned", n.Name)
 	case needsDrain && mark.Undrained:
 		return fmt.Errorf("%s was uncordoned after its drain", n.Name)

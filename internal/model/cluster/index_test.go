@@ -35,11 +35,11 @@ func somePod(t *rapid.T, s *State) Change {
 func someBudget(t *rapid.T, revision int) Change {
 	selector := oneOf(t, "selector", nil, &metav1.LabelSelector{MatchLabels: someLabels.Draw(t, "labels")},
 		&metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: oneOf[metav1.LabelSelectorOperator](t, "operator", "Exists", "Nonsense")}}})
-	b := &Budget{Namespace: oneOf(t, "namespace", "x", "y"), Name: oneOf(t, "name", "a", "b", "c"), Revision: uint64(revision), Selector: selector}
-	return Change{Budget: b, Gone: oneOf(t, "gone", false, false, true)}
+	b := &PDB{Namespace: oneOf(t, "namespace", "x", "y"), Name: oneOf(t, "name", "a", "b", "c"), Revision: uint64(revision), Selector: selector}
+	return Change{PDB: b, Gone: oneOf(t, "gone", false, false, true)}
 }
 
-func selects(b *Budget, p *Pod) bool {
+func selects(b *PDB, p *Pod) bool {
 	selector, err := metav1.LabelSelectorAsSelector(b.Selector)
 	return err == nil && b.Namespace == p.Namespace && selector.Matches(labels.Set(p.Labels))
 }
@@ -58,14 +58,14 @@ func TestIndexesAgreeWithASearchOfEverything(t *testing.T) {
 				s.Apply(someBudget(t, revision))
 			}
 			pods := slices.SortedFunc(maps.Values(s.Pods), comparePods)
-			var budgets []*Budget
-			for _, key := range slices.Sorted(maps.Keys(s.Budgets)) {
-				b := s.Budgets[key]
+			var budgets []*PDB
+			for _, key := range slices.Sorted(maps.Keys(s.PDBs)) {
+				b := s.PDBs[key]
 				budgets = append(budgets, b)
 				same(t, "PodsUnder", s.PodsUnder(b), pods, func(p *Pod) bool { return selects(b, p) })
 			}
 			for _, p := range pods {
-				same(t, "BudgetsOf", s.BudgetsOf(p), budgets, func(b *Budget) bool { return selects(b, p) })
+				same(t, "BudgetsOf", s.PDBsOf(p), budgets, func(b *PDB) bool { return selects(b, p) })
 				same(t, "PodsOn", s.PodsOn(p.Node), pods, func(o *Pod) bool { return o.Node == p.Node })
 				same(t, "the group", slices.SortedFunc(s.GroupOf(p).Pods(), comparePods), pods, func(o *Pod) bool {
 					return o.Namespace == p.Namespace && maps.Equal(o.Labels, p.Labels)

@@ -35,8 +35,8 @@ type Node struct {
 	BootID       string            `json:"bootID,omitempty"`
 	Allocatable  Resources         `json:"allocatable,omitempty"`
 	// Taints leaves out the two that follow from Hold: the cordon's, and Refit's own.
-	Taints []corev1.Taint `json:"taints,omitempty"`
-	Hold   Hold           `json:"hold,omitzero"`
+	Taints  []corev1.Taint `json:"taints,omitempty"`
+	Managed Managed        `json:"hold,omitzero"`
 	// Upgrader names another tool that has this node in hand.
 	Upgrader string `json:"upgrader,omitempty"`
 	// Kubeadm says that the Node has the annotation that kubeadm wrote until 1.34.
@@ -44,7 +44,7 @@ type Node struct {
 }
 
 // Unavailable reports whether the node counts in the ledger of disruption, whoever caused it.
-func (n *Node) Unavailable() bool { return n.Hold.Cordoned || !n.Ready }
+func (n *Node) Unavailable() bool { return n.Managed.Cordoned || !n.Ready }
 
 // Karpenter reports whether Karpenter manages the node.
 func (n *Node) Karpenter() bool {
@@ -64,8 +64,8 @@ type Listing struct {
 	Node string `json:"node"`
 }
 
-// Budget is a trimmed PodDisruptionBudget.
-type Budget struct {
+// PDB is a trimmed PodDisruptionBudget.
+type PDB struct {
 	Namespace string                `json:"namespace"`
 	Name      string                `json:"name"`
 	UID       string                `json:"uid,omitempty"`
@@ -197,7 +197,7 @@ type Platform struct {
 }
 
 // Key returns "namespace/name".
-func (b *Budget) Key() string { return b.Namespace + "/" + b.Name }
+func (b *PDB) Key() string { return b.Namespace + "/" + b.Name }
 
 // Key returns "Kind/namespace/name".
 func (w *Workload) Key() string { return WorkloadKey(w.Kind, w.Namespace, w.Name) }

@@ -12,7 +12,7 @@ import (
 // selection is a budget's selector, and the groups that it matches.
 type selection struct {
 	// alone holds the budget, as the answer for a pod that has no other. It is replaced, never altered.
-	alone    []*Budget
+	alone    []*PDB
 	selector labels.Selector
 	groups   map[*Group]bool
 	// key and value are the required label under which it is filed. A loose selection has none.
@@ -26,8 +26,8 @@ type shelf struct {
 	selections []*selection
 }
 
-// BudgetsOf returns the budgets that select a pod that is in the state, in order. The caller must not change the slice.
-func (s *State) BudgetsOf(p *Pod) (budgets []*Budget) {
+// PDBsOf returns the budgets that select a pod that is in the state, in order. The caller must not change the slice.
+func (s *State) PDBsOf(p *Pod) (budgets []*PDB) {
 	g := s.GroupOf(p)
 	if g == nil {
 		return nil
@@ -42,7 +42,7 @@ func (s *State) BudgetsOf(p *Pod) (budgets []*Budget) {
 }
 
 // PodsUnder returns the pods that a budget selects, in order.
-func (s *State) PodsUnder(b *Budget) (pods []*Pod) {
+func (s *State) PodsUnder(b *PDB) (pods []*Pod) {
 	if sel := s.selections[b.Key()]; sel != nil {
 		for g := range sel.groups {
 			pods = slices.AppendSeq(pods, g.Pods())
@@ -52,8 +52,8 @@ func (s *State) PodsUnder(b *Budget) (pods []*Pod) {
 	return pods
 }
 
-func (x *index) selectFor(key string, b *Budget) {
-	ns, sel := x.namespace(b.Namespace), &selection{alone: []*Budget{b}, groups: map[*Group]bool{}}
+func (x *index) selectFor(key string, b *PDB) {
+	ns, sel := x.namespace(b.Namespace), &selection{alone: []*PDB{b}, groups: map[*Group]bool{}}
 	x.selections[key] = sel
 	// As in the API server, a missing or invalid selector matches nothing, and an empty one everything.
 	var err error

@@ -14,7 +14,7 @@ type State struct {
 	Listings map[string]*Listing // by node
 	Pods     map[string]*Pod     // by UID
 	// Budgets, Scalers, Quotas and Claims are by "namespace/name", and Workloads by [WorkloadKey].
-	Budgets     map[string]*Budget
+	PDBs        map[string]*PDB
 	Workloads   map[string]*Workload
 	Scalers     map[string]*Scaler
 	Quotas      map[string]*Quota
@@ -44,7 +44,7 @@ func New(changes ...Change) *State {
 	}
 	s := &State{
 		Nodes: map[string]*Node{}, Reports: map[string]*Report{}, Listings: map[string]*Listing{}, Pods: make(map[string]*Pod, pods),
-		Budgets: map[string]*Budget{}, Workloads: map[string]*Workload{}, Scalers: map[string]*Scaler{},
+		PDBs: map[string]*PDB{}, Workloads: map[string]*Workload{}, Scalers: map[string]*Scaler{},
 		Quotas: map[string]*Quota{}, Claims: map[string]*Claim{}, Volumes: map[string]*Volume{},
 		Attachments: map[string]*Attachment{}, Pools: map[string]*events.Pool{}, Peers: map[string]*Peer{},
 		Admissions: map[string]*Admission{}, FailedJobs: map[string]*Job{},

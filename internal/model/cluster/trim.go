@@ -26,7 +26,7 @@ func Trim(object runtime.Object) Change {
 	case *corev1.Pod:
 		return Change{Pod: TrimPod(o)}
 	case *policyv1.PodDisruptionBudget:
-		return Change{Budget: trimBudget(o)}
+		return Change{PDB: trimBudget(o)}
 	case *appsv1.Deployment:
 		w := trimWorkload("Deployment", o, ScaleOf(o))
 		w.Recreate = o.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
@@ -95,7 +95,7 @@ var upgraders = []struct{ key, tool string }{
 
 func trimNode(o *corev1.Node) *Node {
 	n := &Node{
-		Name: o.Name, UID: string(o.UID), Revision: revisionOf(o), Labels: nonEmpty(o.Labels), Hold: HoldOf(o),
+		Name: o.Name, UID: string(o.UID), Revision: revisionOf(o), Labels: nonEmpty(o.Labels), Managed: ManagedOf(o),
 		Kubelet: o.Status.NodeInfo.KubeletVersion, BootID: o.Status.NodeInfo.BootID, Allocatable: resourcesOf(o.Status.Allocatable),
 	}
 	n.ControlPlane = slices.ContainsFunc(controlPlaneLabels, func(label string) bool { return metav1.HasLabel(o.ObjectMeta, label) })
@@ -106,7 +106,7 @@ func trimNode(o *corev1.Node) *Node {
 		}
 	}
 	for _, t := range o.Spec.Taints {
-		if t.Key != SteerTaint && t.Key != corev1.TaintNodeUnschedulable {
+		if t.Key != UpcomingTaint && t.Key != corev1.TaintNodeUnschedulable {
 			n.Taints = append(n.Taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: t.Effect})
 		}
 	}
@@ -118,9 +118,9 @@ func trimNode(o *corev1.Node) *Node {
 	return n
 }
 
-func trimBudget(o *policyv1.PodDisruptionBudget) *Budget {
+func trimBudget(o *policyv1.PodDisruptionBudget) *PDB {
 	policy := o.Spec.UnhealthyPodEvictionPolicy
-	b := &Budget{
+	b := &PDB{
 		Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), Revision: revisionOf(o), Labels: nonEmpty(o.Labels),
 		Selector: o.Spec.Selector, AlwaysAllow: policy != nil && *policy == policyv1.AlwaysAllow,
 		Stale:   o.Status.ObservedGeneration < max(o.Generation, 1),

@@ -29,9 +29,9 @@ func Findings(obstacles []Obstacle) (findings []events.Finding) {
 
 // explainGate follows the chain from pods that one closed gate holds, to the root cause.
 func (r *Rules) explainGate(s *cluster.State, pods []*cluster.Pod, g Gate) Obstacle {
-	p, b := pods[0], g.Budgets[0]
-	if len(g.Budgets) > 1 {
-		o := overlap(p, g.Budgets)
+	p, b := pods[0], g.PDBs[0]
+	if len(g.PDBs) > 1 {
+		o := overlap(p, g.PDBs)
 		noteMover(s, &o)
 		return o
 	}
@@ -76,7 +76,7 @@ func (r *Rules) explainGate(s *cluster.State, pods []*cluster.Pod, g Gate) Obsta
 const cnpgCluster = "cnpg.io/cluster"
 
 // loneDatabase reports whether a budget is that of a CloudNativePG cluster with one instance.
-func loneDatabase(s *cluster.State, b *cluster.Budget) bool {
+func loneDatabase(s *cluster.State, b *cluster.PDB) bool {
 	if b.Labels[cnpgCluster] == "" {
 		return false
 	}
@@ -93,7 +93,7 @@ func loneDatabase(s *cluster.State, b *cluster.Budget) bool {
 
 // lastingPods returns how many pods a budget has once all that will be replaced have been. With a whole
 // number as minAvailable, its status counts every pod that it selects, even one that has finished and stays for good.
-func lastingPods(s *cluster.State, b *cluster.Budget, siblings []*cluster.Pod) int {
+func lastingPods(s *cluster.State, b *cluster.PDB, siblings []*cluster.Pod) int {
 	expected := b.Expected
 	for _, p := range siblings {
 		// Of an unknown controller, a terminating pod stands for its replacement.
@@ -106,12 +106,12 @@ func lastingPods(s *cluster.State, b *cluster.Budget, siblings []*cluster.Pod) i
 }
 
 // neverAllows is not true of guards while one of them waits to be recreated: nothing counts the missing one.
-func (r *Rules) neverAllows(b *cluster.Budget, p *cluster.Pod, expected int) bool {
+func (r *Rules) neverAllows(b *cluster.PDB, p *cluster.Pod, expected int) bool {
 	unowned := b.NeedsScale() && b.Expected == 0
 	return unowned || b.Blank() || (b.DesiredOf(expected) >= expected && !r.IsGuard(p))
 }
 
-func overlap(p *cluster.Pod, budgets []*cluster.Budget) Obstacle {
+func overlap(p *cluster.Pod, budgets []*cluster.PDB) Obstacle {
 	names := make([]string, len(budgets))
 	for at, b := range budgets {
 		names[at] = b.Key()
@@ -123,7 +123,7 @@ func overlap(p *cluster.Pod, budgets []*cluster.Budget) Obstacle {
 	}}
 }
 
-func (r *Rules) explainNever(s *cluster.State, o *Obstacle, p *cluster.Pod, b *cluster.Budget, expected int) {
+func (r *Rules) explainNever(s *cluster.State, o *Obstacle, p *cluster.Pod, b *cluster.PDB, expected int) {
 	o.Reason = "BudgetNeverAllows"
 	o.Message = fmt.Sprintf("Budget %s (%s, over %s) allows no eviction even with every replica healthy.", b.Key(), b.Terms(), count(expected, "replica"))
 	loosen := patch(b, `"minAvailable":null,"maxUnavailable":1`)
@@ -150,7 +150,7 @@ func (r *Rules) explainNever(s *cluster.State, o *Obstacle, p *cluster.Pod, b *c
 	}
 }
 
-func (r *Rules) explainExhausted(s *cluster.State, o *Obstacle, pods []*cluster.Pod, b *cluster.Budget, siblings []*cluster.Pod) {
+func (r *Rules) explainExhausted(s *cluster.State, o *Obstacle, pods []*cluster.Pod, b *cluster.PDB, siblings []*cluster.Pod) {
 	const shown = 3
 	o.Reason = "BudgetExhausted"
 	o.Chain = append(o.Chain, fmt.Sprintf("budget %s (%s) allows none: %d healthy, and %d must stay so", b.Key(), b.Terms(), b.Healthy, b.Desired))
@@ -174,7 +174,7 @@ func (r *Rules) explainExhausted(s *cluster.State, o *Obstacle, pods []*cluster.
 }
 
 // explainMissing is for a budget whose pods are all healthy, and too few.
-func (r *Rules) explainMissing(s *cluster.State, o *Obstacle, b *cluster.Budget, siblings []*cluster.Pod) {
+func (r *Rules) explainMissing(s *cluster.State, o *Obstacle, b *cluster.PDB, siblings []*cluster.Pod) {
 	o.Passing = true
 	o.Message = fmt.Sprintf("Budget %s allows none until the pods that it has lost are replaced.", b.Key())
 	o.Fix = fmt.Sprintf("Wait. If no replacement appears, ask its controller why: "+
@@ -238,7 +238,7 @@ func fixFor(s *cluster.State, p *cluster.Pod) string {
 		if nodes := volumeNodes(s, p); len(nodes) > 0 && !slices.ContainsFunc(nodes, func(n *cluster.Node) bool { return !n.Unavailable() }) {
 			return fmt.Sprintf("Its volume ties it to %[1]s. Return that node to service first: kubectl uncordon %[1]s, or, if Refit has it in hand, refit skip %[1]s", nodes[0].Name)
 		}
-		return RoomFix(p, p.Trouble)
+		return CapacityFix(p, p.Trouble)
 	case n != nil && !n.Ready:
 		return fmt.Sprintf("Bring node %s back, or delete it if it is gone for good.", n.Name)
 	case cluster.Terminating(p):
@@ -247,8 +247,8 @@ func fixFor(s *cluster.State, p *cluster.Pod) string {
 	return "See what keeps it from being Ready: " + describe
 }
 
-// RoomFix says how to make room for a pod, going by the scheduler's reason for finding none.
-func RoomFix(p *cluster.Pod, why string) string {
+// CapacityFix says how to make room for a pod, going by the scheduler's reason for finding none.
+func CapacityFix(p *cluster.Pod, why string) string {
 	var fixes []string
 	for _, known := range []struct{ sign, fix string }{
 		{"Insufficient", "free the resources that it lacks by scaling something down, or add a node"},
@@ -269,11 +269,11 @@ func RoomFix(p *cluster.Pod, why string) string {
 	return fmt.Sprintf("Make room for %s: %s.", p.Key(), strings.Join(fixes, "; or "))
 }
 
-func edit(b *cluster.Budget) string {
+func edit(b *cluster.PDB) string {
 	return fmt.Sprintf("kubectl -n %s edit pdb %s", b.Namespace, b.Name)
 }
 
-func patch(b *cluster.Budget, fields string) string {
+func patch(b *cluster.PDB, fields string) string {
 	return fmt.Sprintf(`kubectl -n %s patch pdb %s --type=merge -p '{"spec":{%s}}'`, b.Namespace, b.Name, fields)
 }
 

@@ -18,7 +18,7 @@ func Cost(s *cluster.State, p *cluster.Pod) ([]string, error) {
 		return []string{fmt.Sprintf("it is terminating already, so it is removed without waiting for its kubelet, and may go on running on %s beside its replacement", p.Node)}, nil
 	}
 	var cost []string
-	for _, b := range s.BudgetsOf(p) {
+	for _, b := range s.PDBsOf(p) {
 		left := b.Healthy
 		if p.Ready {
 			left--

@@ -27,8 +27,8 @@ const (
 	Refuse
 )
 
-// Fate is what becomes of one pod.
-type Fate struct {
+// Treatment is what becomes of one pod.
+type Treatment struct {
 	Action Action
 	// Order is the pod's group. Lower ones go first.
 	Order int
@@ -36,18 +36,18 @@ type Fate struct {
 	Refusal *events.Finding
 }
 
-// FateOf applies the rules to a pod. Apart from them, it follows kubectl's filters, in kubectl's order.
-func (r *Rules) FateOf(s *cluster.State, p *cluster.Pod, now time.Time) Fate {
+// TreatmentOf applies the rules to a pod. Apart from them, it follows kubectl's filters, in kubectl's order.
+func (r *Rules) TreatmentOf(s *cluster.State, p *cluster.Pod, now time.Time) Treatment {
 	rule, finished := r.ruleFor(p), cluster.Finished(p)
 	daemon := p.OwnerKind == "DaemonSet" && !finished
 	orphan := daemon && s.Sees("DaemonSet") && s.OwnerOf(p) == nil
 	switch {
 	case !r.selector.Matches(labels.Set(p.Labels)), rule.action == events.PodSkip, r.passedOver(p, now):
-		return Fate{Action: Stay}
+		return Treatment{Action: Stay}
 	case cluster.Own(p) && !finished && s.Immovable(p):
-		return Fate{Action: Stay}
+		return Treatment{Action: Stay}
 	case cluster.Own(p): // a NATS replica's emptyDir is a copy
-		return Fate{Action: Evict, Order: ownOrder}
+		return Treatment{Action: Evict, Order: ownOrder}
 	case orphan && !r.Force:
 		return refuse(p, "UnmanagedPod", fmt.Sprintf("%s belongs to DaemonSet %s, which no longer exists, so nothing would recreate it.", p.Key(), p.OwnerName),
 			"Delete the pod yourself, or accept its loss with --force.")
@@ -55,22 +55,22 @@ func (r *Rules) FateOf(s *cluster.State, p *cluster.Pod, now time.Time) Fate {
 		return refuse(p, "DaemonSetPod", fmt.Sprintf("%s belongs to DaemonSet %s, which would put it straight back.", p.Key(), p.OwnerName),
 			"Leave such pods in place with --ignore-daemonsets.")
 	case daemon && !orphan, p.Mirror, finished && rule.action == events.PodWait:
-		return Fate{Action: Stay}
+		return Treatment{Action: Stay}
 	case rule.action == events.PodWait:
-		return Fate{Action: Await, Order: rule.order}
+		return Treatment{Action: Await, Order: rule.order}
 	case p.EmptyDir && !finished && !r.DeleteEmptyDirData:
 		return refuse(p, "LocalData", p.Key()+" has an emptyDir volume, whose data would be lost.", "Save the data, or accept its loss with --delete-emptydir-data.")
 	case p.OwnerKind == "" && !finished && !r.Force && rule.action != events.PodGuard:
 		return refuse(p, "UnmanagedPod", p.Key()+" has no controller, so nothing would recreate it.",
 			"Move it yourself, accept its loss with --force, or, if an operator recreates it, give it a guard rule with --rules.")
 	case Protected(p, now) && !rule.stated:
-		return Fate{Action: Await, Order: rule.order}
+		return Treatment{Action: Await, Order: rule.order}
 	}
-	return Fate{Action: Evict, Order: rule.order}
+	return Treatment{Action: Evict, Order: rule.order}
 }
 
-func refuse(p *cluster.Pod, reason, message, fix string) Fate {
-	return Fate{Action: Refuse, Refusal: &events.Finding{Severity: events.Blocker, Reason: reason, Node: p.Node, Object: p.Key(), Message: message, Fix: fix}}
+func refuse(p *cluster.Pod, reason, message, fix string) Treatment {
+	return Treatment{Action: Refuse, Refusal: &events.Finding{Severity: events.Blocker, Reason: reason, Node: p.Node, Object: p.Key(), Message: message, Fix: fix}}
 }
 
 // PassOverAt returns when a terminating pod stops being waited for, or the zero time if it never does.
@@ -90,7 +90,7 @@ func (r *Rules) passedOver(p *cluster.Pod, now time.Time) bool {
 func (r *Rules) Refusals(s *cluster.State, node string, now time.Time) []events.Finding {
 	var found []events.Finding
 	for _, p := range s.PodsOn(node) {
-		first := r.FateOf(s, p, now).Refusal
+		first := r.TreatmentOf(s, p, now).Refusal
 		if first == nil {
 			continue
 		}
@@ -98,7 +98,7 @@ func (r *Rules) Refusals(s *cluster.State, node string, now time.Time) []events.
 		if first.Reason == "LocalData" {
 			bare := *p
 			bare.EmptyDir = false
-			if second := r.FateOf(s, &bare, now).Refusal; second != nil {
+			if second := r.TreatmentOf(s, &bare, now).Refusal; second != nil {
 				found = append(found, *second)
 			}
 		}
@@ -116,8 +116,8 @@ func MayReturn(s *cluster.State, p *cluster.Pod) bool {
 // Gate is how the Eviction API would answer for a pod.
 type Gate struct {
 	Open bool
-	// Budgets are those that have a say. The API lets a pod that is not running go whatever selects it.
-	Budgets []*cluster.Budget
+	// PDBs are those that have a say. The API lets a pod that is not running go whatever selects it.
+	PDBs []*cluster.PDB
 }
 
 // GateOf foretells the Eviction API's answer from the budgets' status.
@@ -125,12 +125,12 @@ func (r *Rules) GateOf(s *cluster.State, p *cluster.Pod) Gate {
 	if r.DisableEviction || p.Phase == "Pending" || cluster.Finished(p) || cluster.Terminating(p) {
 		return Gate{Open: true}
 	}
-	g := Gate{Budgets: s.BudgetsOf(p)}
-	if len(g.Budgets) != 1 {
-		g.Open = len(g.Budgets) == 0
+	g := Gate{PDBs: s.PDBsOf(p)}
+	if len(g.PDBs) != 1 {
+		g.Open = len(g.PDBs) == 0
 		return g
 	}
-	b := g.Budgets[0]
+	b := g.PDBs[0]
 	unhealthyMayGo := b.AlwaysAllow || (b.Healthy >= b.Desired && b.Desired > 0)
 	g.Open = (!p.Ready && unhealthyMayGo) || (!b.Stale && b.Allowed > 0)
 	return g

@@ -23,42 +23,42 @@ func TestFateFollowsTheFlagsAndTheRules(t *testing.T) {
 	for name, c := range map[string]struct {
 		pod     *cluster.Pod
 		options options
-		want    Fate
+		want    Treatment
 		refusal string
 	}{
-		"an ordinary pod":                 {pod: pod("a"), want: Fate{Action: Evict}},
-		"a critical pod goes later":       {pod: pod("a", critical), want: Fate{Action: Evict, Order: 100}},
+		"an ordinary pod":                 {pod: pod("a"), want: Treatment{Action: Evict}},
+		"a critical pod goes later":       {pod: pod("a", critical), want: Treatment{Action: Evict, Order: 100}},
 		"a bare pod":                      {pod: pod("a", bare), refusal: "UnmanagedPod"},
-		"a bare pod, forced":              {pod: pod("a", bare), options: options{Force: true}, want: Fate{Action: Evict}},
+		"a bare pod, forced":              {pod: pod("a", bare), options: options{Force: true}, want: Treatment{Action: Evict}},
 		"an emptyDir":                     {pod: pod("a", scratch), options: options{Force: true}, refusal: "LocalData"},
-		"an emptyDir, given up":           {pod: pod("a", scratch), options: options{DeleteEmptyDirData: true}, want: Fate{Action: Evict}},
-		"a finished pod needs no flag":    {pod: pod("a", bare, scratch, finished), want: Fate{Action: Evict}},
+		"an emptyDir, given up":           {pod: pod("a", scratch), options: options{DeleteEmptyDirData: true}, want: Treatment{Action: Evict}},
+		"a finished pod needs no flag":    {pod: pod("a", bare, scratch, finished), want: Treatment{Action: Evict}},
 		"a DaemonSet's":                   {pod: pod("a", ownedBy("DaemonSet", "agent")), options: options{Force: true}, refusal: "DaemonSetPod"},
 		"a DaemonSet's, ignored":          {pod: pod("a", ownedBy("DaemonSet", "agent"), scratch), options: options{IgnoreDaemonSets: true}},
 		"a DaemonSet's orphan":            {pod: pod("a", ownedBy("DaemonSet", "gone")), options: options{IgnoreDaemonSets: true}, refusal: "UnmanagedPod"},
-		"a DaemonSet's orphan, forced":    {pod: pod("a", ownedBy("DaemonSet", "gone")), options: options{Force: true}, want: Fate{Action: Evict}},
+		"a DaemonSet's orphan, forced":    {pod: pod("a", ownedBy("DaemonSet", "gone")), options: options{Force: true}, want: Treatment{Action: Evict}},
 		"a mirror":                        {pod: pod("a", bare, scratch, func(p *cluster.Pod) { p.Mirror = true })},
 		"outside the selector":            {pod: pod("a", bare), options: options{PodSelector: "app=db"}},
-		"overdue, within the patience":    {pod: pod("a", dueIn(-time.Second)), options: options{SkipWaitForDelete: events.Duration(time.Minute)}, want: Fate{Action: Evict}},
+		"overdue, within the patience":    {pod: pod("a", dueIn(-time.Second)), options: options{SkipWaitForDelete: events.Duration(time.Minute)}, want: Treatment{Action: Evict}},
 		"overdue, beyond the patience":    {pod: pod("a", dueIn(-time.Hour)), options: options{SkipWaitForDelete: events.Duration(time.Minute)}},
-		"a guard":                         {pod: pod("etcd-guard-w-1", bare, inEtcd), want: Fate{Action: Evict}},
-		"a critical guard goes later":     {pod: pod("etcd-guard-w-1", bare, inEtcd, critical), want: Fate{Action: Evict, Order: 100}},
+		"a guard":                         {pod: pod("etcd-guard-w-1", bare, inEtcd), want: Treatment{Action: Evict}},
+		"a critical guard goes later":     {pod: pod("etcd-guard-w-1", bare, inEtcd, critical), want: Treatment{Action: Evict, Order: 100}},
 		"a guard's name for another node": {pod: pod("etcd-guard-w-2", bare, inEtcd), refusal: "UnmanagedPod"},
 		"a guard's name elsewhere":        {pod: pod("etcd-guard-w-1", bare), refusal: "UnmanagedPod"},
 		"an ordered guard is a guard": {
-			pod: pod("etcd-guard-w-1", bare, inEtcd), options: withRules(events.PodRule{Match: events.Match{Namespace: "openshift-*"}, Order: 7}), want: Fate{Action: Evict, Order: 7},
+			pod: pod("etcd-guard-w-1", bare, inEtcd), options: withRules(events.PodRule{Match: events.Match{Namespace: "openshift-*"}, Order: 7}), want: Treatment{Action: Evict, Order: 7},
 		},
-		"a user's guard":          {pod: pod("probe-w-1", bare), options: withRules(events.PodRule{Match: named("probe-{node}"), Action: " Guard"}), want: Fate{Action: Evict}},
+		"a user's guard":          {pod: pod("probe-w-1", bare), options: withRules(events.PodRule{Match: named("probe-{node}"), Action: " Guard"}), want: Treatment{Action: Evict}},
 		"ordering allows nothing": {pod: pod("a", bare), options: withRules(events.PodRule{Match: named("a"), Order: 1}), refusal: "UnmanagedPod"},
 		"a skipped pod":           {pod: pod("a", bare), options: withRules(events.PodRule{Match: events.Match{Selector: "app in (web)"}, Action: events.PodSkip})},
-		"an awaited pod":          {pod: pod("a", scratch, ownedBy("Job", "j")), options: withRules(events.PodRule{Match: events.Match{Owner: "job"}, Action: events.PodWait}), want: Fate{Action: Await}},
+		"an awaited pod":          {pod: pod("a", scratch, ownedBy("Job", "j")), options: withRules(events.PodRule{Match: events.Match{Owner: "job"}, Action: events.PodWait}), want: Treatment{Action: Await}},
 		"an awaited pod, done":    {pod: pod("a", finished), options: withRules(events.PodRule{Match: named("a"), Action: events.PodWait})},
 		"the first rule applies": {
 			pod: pod("a"), options: withRules(events.PodRule{Match: named("b"), Order: 1}, events.PodRule{Match: named("*"), Order: 2}, events.PodRule{Match: named("a"), Action: events.PodSkip}),
-			want: Fate{Action: Evict, Order: 2},
+			want: Treatment{Action: Evict, Order: 2},
 		},
 	} {
-		got := compiled(t, c.options).FateOf(world(c.pod), c.pod, now)
+		got := compiled(t, c.options).TreatmentOf(world(c.pod), c.pod, now)
 		if c.refusal != "" && (got.Action != Refuse || got.Refusal.Reason != c.refusal) || c.refusal == "" && got != c.want {
 			t.Errorf("%s: got %+v with %+v, want %+v %s", name, got, got.Refusal, c.want, c.refusal)
 		}
@@ -69,7 +69,7 @@ func TestADaemonSetThatCannotBeSeenIsNotTakenForGone(t *testing.T) {
 	p := pod("a", ownedBy("DaemonSet", "unseen"))
 	s := world(p)
 	s.Apply(cluster.Change{Platform: &cluster.Platform{Unseen: []string{"DaemonSet"}}})
-	if got := compiled(t, events.DrainOptions{Force: true, IgnoreDaemonSets: true}).FateOf(s, p, now); got.Action != Stay {
+	if got := compiled(t, events.DrainOptions{Force: true, IgnoreDaemonSets: true}).TreatmentOf(s, p, now); got.Action != Stay {
 		t.Errorf("got %+v, want it to stay", got)
 	}
 }
@@ -108,24 +108,24 @@ func TestCompileNamesWhatIsWrong(t *testing.T) {
 
 func TestGateForetellsTheEvictionAPI(t *testing.T) {
 	starting := func(p *cluster.Pod) { p.Phase, p.Ready = "Pending", false }
-	stale := func(b *cluster.Budget) { b.Stale = true }
+	stale := func(b *cluster.PDB) { b.Stale = true }
 	for name, c := range map[string]struct {
 		pods   []*cluster.Pod
-		budget cluster.Budget
-		edits  []func(*cluster.Budget)
+		budget cluster.PDB
+		edits  []func(*cluster.PDB)
 		open   bool
 	}{
-		"one to spare":                 {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.Budget{MinAvailable: "1"}, open: true},
-		"none to spare":                {pods: []*cluster.Pod{pod("a"), pod("b", unready)}, budget: cluster.Budget{MinAvailable: "1"}},
-		"a percentage rounds up":       {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.Budget{MinAvailable: "51%"}},
-		"a stale status":               {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.Budget{MinAvailable: "1"}, edits: []func(*cluster.Budget){stale}},
-		"a Pending pod":                {pods: []*cluster.Pod{pod("a", starting)}, budget: cluster.Budget{MinAvailable: "1"}, open: true},
-		"a finished pod":               {pods: []*cluster.Pod{pod("a", finished)}, budget: cluster.Budget{MinAvailable: "1"}, open: true},
-		"unready, with the budget met": {pods: []*cluster.Pod{pod("a", unready), pod("b")}, budget: cluster.Budget{MinAvailable: "1"}, open: true},
-		"unready, with it unmet":       {pods: []*cluster.Pod{pod("a", unready), pod("b", unready)}, budget: cluster.Budget{MinAvailable: "1"}},
-		"unready, with none desired":   {pods: []*cluster.Pod{pod("a", unready)}, budget: cluster.Budget{MaxUnavailable: "1"}},
-		"unready, and always allowed":  {pods: []*cluster.Pod{pod("a", unready)}, budget: cluster.Budget{MinAvailable: "1", AlwaysAllow: true}, open: true},
-		"Ready, whatever the policy":   {pods: []*cluster.Pod{pod("a")}, budget: cluster.Budget{MinAvailable: "1", AlwaysAllow: true}},
+		"one to spare":                 {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
+		"none to spare":                {pods: []*cluster.Pod{pod("a"), pod("b", unready)}, budget: cluster.PDB{MinAvailable: "1"}},
+		"a percentage rounds up":       {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.PDB{MinAvailable: "51%"}},
+		"a stale status":               {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.PDB{MinAvailable: "1"}, edits: []func(*cluster.PDB){stale}},
+		"a Pending pod":                {pods: []*cluster.Pod{pod("a", starting)}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
+		"a finished pod":               {pods: []*cluster.Pod{pod("a", finished)}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
+		"unready, with the budget met": {pods: []*cluster.Pod{pod("a", unready), pod("b")}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
+		"unready, with it unmet":       {pods: []*cluster.Pod{pod("a", unready), pod("b", unready)}, budget: cluster.PDB{MinAvailable: "1"}},
+		"unready, with none desired":   {pods: []*cluster.Pod{pod("a", unready)}, budget: cluster.PDB{MaxUnavailable: "1"}},
+		"unready, and always allowed":  {pods: []*cluster.Pod{pod("a", unready)}, budget: cluster.PDB{MinAvailable: "1", AlwaysAllow: true}, open: true},
+		"Ready, whatever the policy":   {pods: []*cluster.Pod{pod("a")}, budget: cluster.PDB{MinAvailable: "1", AlwaysAllow: true}},
 	} {
 		s := world(c.pods...)
 		protect(s, c.budget, c.edits...)

@@ -61,17 +61,17 @@ func world(pods ...*cluster.Pod) *cluster.State {
 }
 
 // protect adds a budget over app=web, with the status that its controller would give it.
-func protect(s *cluster.State, b cluster.Budget, edits ...func(*cluster.Budget)) *cluster.Budget {
+func protect(s *cluster.State, b cluster.PDB, edits ...func(*cluster.PDB)) *cluster.PDB {
 	b.Namespace, b.Selector = "shop", &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}
 	if b.Name == "" {
 		b.Name = "web"
 	}
-	s.Apply(cluster.Change{Budget: &b})
+	s.Apply(cluster.Change{PDB: &b})
 	counted := s.Recount(&b)
 	for _, edit := range edits {
 		edit(counted)
 	}
-	s.Apply(cluster.Change{Budget: counted})
+	s.Apply(cluster.Change{PDB: counted})
 	return counted
 }
 

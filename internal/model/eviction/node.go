@@ -19,10 +19,10 @@ import (
 func (r *Rules) Obstacles(s *cluster.State, node string, now time.Time, leaving func(*cluster.Pod) bool) []Obstacle {
 	var found []Obstacle
 	var gates []Gate
-	held := map[*cluster.Budget][]*cluster.Pod{}
+	held := map[*cluster.PDB][]*cluster.Pod{}
 	remaining := 0
 	for _, p := range s.PodsOn(node) {
-		fate := r.FateOf(s, p, now)
+		fate := r.TreatmentOf(s, p, now)
 		if fate.Action == Stay {
 			continue
 		}
@@ -36,17 +36,17 @@ func (r *Rules) Obstacles(s *cluster.State, node string, now time.Time, leaving 
 		case fate.Action == Await:
 			found = append(found, r.awaited(p))
 		case g.Open:
-		case len(g.Budgets) > 1:
+		case len(g.PDBs) > 1:
 			found = append(found, r.explainGate(s, []*cluster.Pod{p}, g))
 		default:
-			if held[g.Budgets[0]] == nil {
+			if held[g.PDBs[0]] == nil {
 				gates = append(gates, g)
 			}
-			held[g.Budgets[0]] = append(held[g.Budgets[0]], p)
+			held[g.PDBs[0]] = append(held[g.PDBs[0]], p)
 		}
 	}
 	for _, g := range gates {
-		found = append(found, r.explainGate(s, held[g.Budgets[0]], g))
+		found = append(found, r.explainGate(s, held[g.PDBs[0]], g))
 	}
 	if remaining == 0 {
 		found = append(found, Attached(s, node)...)

@@ -49,7 +49,7 @@ func TestAnExhaustedBudgetIsFollowedToItsRoot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := world(pod("a"), c.sibling)
 			s.Apply(cluster.Change{Node: &cluster.Node{Name: "dead"}})
-			protect(s, cluster.Budget{MinAvailable: "1"})
+			protect(s, cluster.PDB{MinAvailable: "1"})
 			wantObstacle(t, s, events.DrainOptions{}, append(c.want, "blocker BudgetExhausted shop/web", "shop/a must leave w-1", "1 healthy, and 1 must stay so")...)
 		})
 	}
@@ -57,14 +57,14 @@ func TestAnExhaustedBudgetIsFollowedToItsRoot(t *testing.T) {
 
 func TestASiblingWhoseVolumeIsOnACordonedNodeNamesThatNode(t *testing.T) {
 	s := world(pod("a"), pod("b", pending("1 node(s) had volume node affinity conflict."), func(p *cluster.Pod) { p.Claims = []string{"data"} }))
-	protect(s, cluster.Budget{MaxUnavailable: "1"})
+	protect(s, cluster.PDB{MaxUnavailable: "1"})
 	s.Apply(cluster.Change{Claim: &cluster.Claim{Namespace: "shop", Name: "data", Volume: "local"}})
 	s.Apply(cluster.Change{Volume: &cluster.Volume{Name: "local", Nodes: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "host", Operator: corev1.NodeSelectorOpIn, Values: []string{"w-2"}}},
 	}}}}})
 	wantObstacle(t, s, events.DrainOptions{}, "move its volume")
 	cordoned := *s.Nodes["w-2"]
-	cordoned.Hold.Cordoned = true
+	cordoned.Managed.Cordoned = true
 	s.Apply(cluster.Change{Node: &cordoned})
 	wantObstacle(t, s, events.DrainOptions{}, "kubectl uncordon w-2")
 }
@@ -72,18 +72,18 @@ func TestASiblingWhoseVolumeIsOnACordonedNodeNamesThatNode(t *testing.T) {
 func TestABudgetThatIsShutForItsOwnReasonsSaysWhich(t *testing.T) {
 	for name, c := range map[string]struct {
 		pod    *cluster.Pod
-		budget cluster.Budget
+		budget cluster.PDB
 		surge  bool
 		want   []string
 	}{
-		"none may go":         {pod: pod("a"), budget: cluster.Budget{MaxUnavailable: "0"}, want: []string{"blocker BudgetNeverAllows", "Fix: Let the pod go, which means downtime"}},
-		"a surge would help":  {pod: pod("a"), budget: cluster.Budget{MinAvailable: "1"}, want: []string{"blocker BudgetNeverAllows", "Fix: Run with --surge"}},
-		"a surge will help":   {pod: pod("a"), budget: cluster.Budget{MinAvailable: "1"}, surge: true, want: []string{"warning BudgetNeverAllows", SurgeLink}},
-		"a surge cannot help": {pod: pod("a"), budget: cluster.Budget{MinAvailable: "100%"}, surge: true, want: []string{"blocker", "no surge: with one more replica"}},
-		"its one pod is sick": {pod: pod("a", unready), budget: cluster.Budget{MinAvailable: "1"}, want: []string{`"unhealthyPodEvictionPolicy":"AlwaysAllow"`}},
-		"it counts a Job":     {pod: pod("a", ownedBy("Job", "j")), budget: cluster.Budget{MaxUnavailable: "1"}, want: []string{"cannot compute its status"}},
-		"it counts bare pods": {pod: pod("a", bare), budget: cluster.Budget{MaxUnavailable: "1"}, want: []string{"only pods with no controller"}},
-		"an operator's":       {pod: pod("a"), budget: cluster.Budget{Name: "rook-ceph-osd", MaxUnavailable: "0"}, want: []string{"warning BudgetManaged"}},
+		"none may go":         {pod: pod("a"), budget: cluster.PDB{MaxUnavailable: "0"}, want: []string{"blocker BudgetNeverAllows", "Fix: Let the pod go, which means downtime"}},
+		"a surge would help":  {pod: pod("a"), budget: cluster.PDB{MinAvailable: "1"}, want: []string{"blocker BudgetNeverAllows", "Fix: Run with --surge"}},
+		"a surge will help":   {pod: pod("a"), budget: cluster.PDB{MinAvailable: "1"}, surge: true, want: []string{"warning BudgetNeverAllows", SurgeLink}},
+		"a surge cannot help": {pod: pod("a"), budget: cluster.PDB{MinAvailable: "100%"}, surge: true, want: []string{"blocker", "no surge: with one more replica"}},
+		"its one pod is sick": {pod: pod("a", unready), budget: cluster.PDB{MinAvailable: "1"}, want: []string{`"unhealthyPodEvictionPolicy":"AlwaysAllow"`}},
+		"it counts a Job":     {pod: pod("a", ownedBy("Job", "j")), budget: cluster.PDB{MaxUnavailable: "1"}, want: []string{"cannot compute its status"}},
+		"it counts bare pods": {pod: pod("a", bare), budget: cluster.PDB{MaxUnavailable: "1"}, want: []string{"only pods with no controller"}},
+		"an operator's":       {pod: pod("a"), budget: cluster.PDB{Name: "rook-ceph-osd", MaxUnavailable: "0"}, want: []string{"warning BudgetManaged"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := world(c.pod)
@@ -92,14 +92,14 @@ func TestABudgetThatIsShutForItsOwnReasonsSaysWhich(t *testing.T) {
 		})
 	}
 	s := world(pod("a"))
-	protect(s, cluster.Budget{Name: "rook-ceph-osd", MinAvailable: "1"})
+	protect(s, cluster.PDB{Name: "rook-ceph-osd", MinAvailable: "1"})
 	if o := compiled(t, events.DrainOptions{Surge: true}).Obstacles(s, "w-1", now, nil)[0]; slices.Contains(o.Chain, SurgeLink) {
 		t.Errorf("an operator's budget is not surged: %+v", o)
 	}
 	s = world(pod("a"))
-	protect(s, cluster.Budget{MaxUnavailable: "1"}, func(b *cluster.Budget) { b.Stale = true })
+	protect(s, cluster.PDB{MaxUnavailable: "1"}, func(b *cluster.PDB) { b.Stale = true })
 	wantObstacle(t, s, events.DrainOptions{}, "warning BudgetStale shop/web passing=true")
-	protect(s, cluster.Budget{Name: "also", MaxUnavailable: "1"})
+	protect(s, cluster.PDB{Name: "also", MaxUnavailable: "1"})
 	wantObstacle(t, s, events.DrainOptions{}, "blocker BudgetOverlap shop/a", "shop/also and shop/web")
 }
 
@@ -139,7 +139,7 @@ func TestSurgeDeclinesWhereItCannotWork(t *testing.T) {
 		s := world(p)
 		s.Apply(cluster.Change{Claim: &cluster.Claim{Namespace: "shop", Name: "data"}})
 		s.Apply(change)
-		if w, declined := SurgeFor(s, p, protect(s, cluster.Budget{MinAvailable: "1"})); !strings.Contains(declined, want) || (w != nil) != (want == "") {
+		if w, declined := SurgeFor(s, p, protect(s, cluster.PDB{MinAvailable: "1"})); !strings.Contains(declined, want) || (w != nil) != (want == "") {
 			t.Errorf("got %v and %q, want %q", w, declined, want)
 		}
 	}
@@ -155,7 +155,7 @@ func TestCostSaysWhatADeletionLosesOrWhyItWouldNotHelp(t *testing.T) {
 		"error: shop/a mirrors a static pod":                 pod("a", func(p *cluster.Pod) { p.Mirror = true }),
 	} {
 		s := world(p, pod("b"))
-		protect(s, cluster.Budget{MinAvailable: "2"})
+		protect(s, cluster.PDB{MinAvailable: "2"})
 		if cost, err := Cost(s, p); !strings.Contains(fmt.Sprint(cost, " error: ", err), want) {
 			t.Errorf("got %q and %v, want %s", cost, err, want)
 		}

@@ -163,6 +163,6 @@ func (r *Rules) ruleFor(p *cluster.Pod) (found podRule) {
 func (r *Rules) IsGuard(p *cluster.Pod) bool { return r.ruleFor(p).action == events.PodGuard }
 
 // Managed reports whether an operator is known to open the budget once it sees the cordon.
-func (r *Rules) Managed(b *cluster.Budget) bool {
+func (r *Rules) Managed(b *cluster.PDB) bool {
 	return slices.ContainsFunc(r.budgets, func(m matcher) bool { return m.matches(b.Namespace, b.Name, "", b.OwnerKind, b.Labels) })
 }

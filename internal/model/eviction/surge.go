@@ -13,15 +13,15 @@ const SurgeLink = "--surge adds a replica for the move"
 
 // NeedsSurge reports whether only another replica could open the gate for a pod.
 func (r *Rules) NeedsSurge(s *cluster.State, p *cluster.Pod, g Gate) bool {
-	if !r.Surge || g.Open || len(g.Budgets) != 1 {
+	if !r.Surge || g.Open || len(g.PDBs) != 1 {
 		return false
 	}
-	b := g.Budgets[0]
+	b := g.PDBs[0]
 	return !b.Stale && b.SyncError == "" && !r.Managed(b) && r.neverAllows(b, p, lastingPods(s, b, s.PodsUnder(b)))
 }
 
 // SurgeFor returns the Deployment whose one further replica would let a pod go, or the reason why there is none.
-func SurgeFor(s *cluster.State, p *cluster.Pod, b *cluster.Budget) (w *cluster.Workload, declined string) {
+func SurgeFor(s *cluster.State, p *cluster.Pod, b *cluster.PDB) (w *cluster.Workload, declined string) {
 	w = s.OwnerOf(p)
 	expected := s.Replicas(s.PodsUnder(b))
 	switch {

@@ -12,7 +12,7 @@ import (
 func protected(p *cluster.Pod) { p.DoNotDisrupt = true }
 
 func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
-	under := func(b cluster.Budget, pods ...*cluster.Pod) *cluster.State {
+	under := func(b cluster.PDB, pods ...*cluster.Pod) *cluster.State {
 		s := world(pods...)
 		protect(s, b)
 		return s
@@ -21,13 +21,13 @@ func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
 		web := *s.Workloads["Deployment/shop/web"]
 		web.Scale.Replicas, web.Refusal = n, refusal
 		s.Apply(cluster.Change{Workload: &web})
-		s.Apply(cluster.Change{Budget: s.Recount(s.Budgets["shop/web"])})
+		s.Apply(cluster.Change{PDB: s.Recount(s.PDBs["shop/web"])})
 		return s
 	}
 	rule := func(action events.PodAction) events.DrainOptions {
 		return events.DrainOptions{Rules: events.Rules{Pods: []events.PodRule{{Match: events.Match{Namespace: "shop"}, Action: action}}}}
 	}
-	one, database := cluster.Budget{MinAvailable: "1"}, cluster.Budget{MinAvailable: "1", Labels: map[string]string{cnpgCluster: "notes"}}
+	one, database := cluster.PDB{MinAvailable: "1"}, cluster.PDB{MinAvailable: "1", Labels: map[string]string{cnpgCluster: "notes"}}
 	instance := func(p *cluster.Pod) { p.OwnerKind, p.Labels[cnpgCluster] = "Cluster", "notes" }
 	crashing := func(p *cluster.Pod) { p.Ready, p.Trouble = false, "container app is in ImagePullBackOff" }
 	for name, c := range map[string]struct {
@@ -36,7 +36,7 @@ func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
 		want    []string
 	}{
 		"a budget with neither field": {
-			under(cluster.Budget{}, pod("a"), pod("b", on("w-2"))), events.DrainOptions{Surge: true},
+			under(cluster.PDB{}, pod("a"), pod("b", on("w-2"))), events.DrainOptions{Surge: true},
 			[]string{"blocker BudgetNeverAllows", "neither minAvailable nor maxUnavailable", `"maxUnavailable":1`},
 		},
 		"a budget that counts a finished pod": {
@@ -82,7 +82,7 @@ func TestAPodThatIsNotToBeDisruptedIsAwaitedUnlessARuleSaysOtherwise(t *testing.
 	} {
 		c.rule.Namespace = "shop"
 		rules := compiled(t, events.DrainOptions{Force: true, Rules: events.Rules{Pods: []events.PodRule{c.rule}}})
-		if got := rules.FateOf(world(c.pod), c.pod, now).Action; got != c.want {
+		if got := rules.TreatmentOf(world(c.pod), c.pod, now).Action; got != c.want {
 			t.Errorf("%s: got action %d, want %d", name, got, c.want)
 		}
 	}

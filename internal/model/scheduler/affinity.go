@@ -14,7 +14,7 @@ type affinity struct {
 	views      []*view // by term
 }
 
-func (r *Room) affinityOf(namespace string, s *shape) affinity {
+func (r *Capacity) affinityOf(namespace string, s *shape) affinity {
 	if len(s.Affinity) == 0 {
 		return affinity{}
 	}
@@ -53,7 +53,7 @@ func unmodelledOf(s *shape) []string {
 }
 
 // antiAffinityOf returns, by term, where the pods are that a shape keeps away from.
-func (r *Room) antiAffinityOf(namespace string, s *shape) []*view {
+func (r *Capacity) antiAffinityOf(namespace string, s *shape) []*view {
 	var views []*view
 	for i := range s.AntiAffinity {
 		term := &s.AntiAffinity[i]

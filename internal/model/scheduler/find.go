@@ -31,7 +31,7 @@ type Result struct {
 
 // query is one pod's search for a node.
 type query struct {
-	room  *Room
+	room  *Capacity
 	pod   *cluster.Pod
 	shape *shape
 	*rules
@@ -44,7 +44,7 @@ type query struct {
 }
 
 // Find returns where a pod like p would be scheduled. Its node and UID are ignored. Find changes nothing.
-func (r *Room) Find(p *cluster.Pod, c Choice) Result {
+func (r *Capacity) Find(p *cluster.Pod, c Choice) Result {
 	r.catchUp()
 	q, unmodelled := r.queryFor(p)
 	result := Result{Unmodelled: unmodelled}
@@ -60,7 +60,7 @@ func (r *Room) Find(p *cluster.Pod, c Choice) Result {
 	return result
 }
 
-func (r *Room) queryFor(p *cluster.Pod) (q *query, unmodelled []string) {
+func (r *Capacity) queryFor(p *cluster.Pod) (q *query, unmodelled []string) {
 	q = &r.query
 	*q = query{room: r, pod: p, shape: r.shapeOf(p), ceilings: q.ceilings}
 	q.rules = r.rulesOf(p, q.shape)

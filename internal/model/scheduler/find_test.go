@@ -163,7 +163,7 @@ func TestPreemption(t *testing.T) {
 	full := changes{a1, testPod("low-1", "a1", cpus(2000), priority(1)), testPod("mid-1", "a1", cpus(2000), priority(5))}
 	polite := cpus(2000)
 	polite.NeverPreempts = true
-	spent := cluster.Change{Budget: &cluster.Budget{Namespace: "shop", Name: "low", Selector: app("low")}}
+	spent := cluster.Change{PDB: &cluster.PDB{Namespace: "shop", Name: "low", Selector: app("low")}}
 	run(t, []scenario{
 		{name: "takes only the lowest", state: full, shape: cpus(2000), option: priority(9), node: "a1", victims: "low-1"},
 		{name: "never an equal", state: full, shape: cpus(3000), option: priority(5), why: "1 Insufficient cpu"},

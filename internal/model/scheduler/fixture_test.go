@@ -34,8 +34,8 @@ func testNode(name string, options ...nodeOption) cluster.Change {
 	return cluster.Change{Node: n}
 }
 
-func cordon(n *cluster.Node)   { n.Hold.Cordoned = true }
-func steer(n *cluster.Node)    { n.Hold.Steer = "rollout" }
+func cordon(n *cluster.Node)   { n.Managed.Cordoned = true }
+func steer(n *cluster.Node)    { n.Managed.TaintedBy = "rollout" }
 func zoneless(n *cluster.Node) { delete(n.Labels, zone) }
 
 func has(resource string, amount int64) nodeOption {

@@ -52,7 +52,7 @@ func (rs *influences) of(key cluster.Influence) *influence {
 	return from
 }
 
-func (r *Room) readAll(from *influence) {
+func (r *Capacity) readAll(from *influence) {
 	if from.read {
 		return
 	}
@@ -66,7 +66,7 @@ func (r *Room) readAll(from *influence) {
 
 // influencing returns where the pods are whose affinity, and whose anti-affinity, matches p.
 // It also reports whether the second is open to doubt.
-func (r *Room) influencing(p *cluster.Pod) (attractors, repellers []*view, unsure bool) {
+func (r *Capacity) influencing(p *cluster.Pod) (attractors, repellers []*view, unsure bool) {
 	if !r.influences.surveyed {
 		r.influences.surveyed = true
 		for kind := range r.state.Influences() {

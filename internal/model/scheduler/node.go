@@ -32,13 +32,13 @@ type resident struct {
 
 func (n *node) unschedulable() bool { return n.cordoned || n.closed }
 
-func (r *Room) describe(n *node, o *cluster.Node) {
-	n.object, n.ready, n.cordoned, n.steered, n.tainted = o, o.Ready, o.Hold.Cordoned, o.Hold.Steer != "", len(o.Taints) > 0
+func (r *Capacity) describe(n *node, o *cluster.Node) {
+	n.object, n.ready, n.cordoned, n.steered, n.tainted = o, o.Ready, o.Managed.Cordoned, o.Managed.TaintedBy != "", len(o.Taints) > 0
 	r.shunned.put(n.index, n.shunnedBy(nil))
 }
 
 // replace takes in a node's new object, unless its labels have changed.
-func (r *Room) replace(n *node, o *cluster.Node) bool {
+func (r *Capacity) replace(n *node, o *cluster.Node) bool {
 	if !cluster.SameLabels(n.object.Labels, o.Labels) {
 		return false
 	}
@@ -48,13 +48,13 @@ func (r *Room) replace(n *node, o *cluster.Node) bool {
 	return true
 }
 
-func (r *Room) setClosed(n *node, closed bool) {
+func (r *Capacity) setClosed(n *node, closed bool) {
 	n.closed = closed
 	r.layouts.reconsider(n)
 }
 
 // read makes sure that a node's pods are counted.
-func (r *Room) read(n *node) {
+func (r *Capacity) read(n *node) {
 	if !n.read {
 		r.reread(n)
 	}
@@ -62,7 +62,7 @@ func (r *Room) read(n *node) {
 
 // reread counts the difference between a node's residents and its pods in the state.
 // A pod is never altered in place, so an equal pointer means an equal pod.
-func (r *Room) reread(n *node) {
+func (r *Capacity) reread(n *node) {
 	if !n.read {
 		n.read = true
 		n.usage.limit(n.object.Allocatable, &r.resources)
@@ -86,12 +86,12 @@ func (r *Room) reread(n *node) {
 	r.gauge(n, len(pods))
 }
 
-func (r *Room) gauge(n *node, pods int) {
+func (r *Capacity) gauge(n *node, pods int) {
 	r.roomy.put(n.index, pods < r.meanPods && !n.cordoned && !r.shunned.has(n.index))
 }
 
 // renew gives a resident its pod's next version, if that takes the same room, and reports whether it did.
-func (r *Room) renew(n *node, o *resident, p *cluster.Pod) bool {
+func (r *Capacity) renew(n *node, o *resident, p *cluster.Pod) bool {
 	old := o.pod
 	if old.UID != p.UID || old.Placement != p.Placement || cluster.OwnerNamed(old) != cluster.OwnerNamed(p) || !cluster.SameLabels(old.Labels, p.Labels) ||
 		cluster.Finished(old) || cluster.Finished(p) {
@@ -104,7 +104,7 @@ func (r *Room) renew(n *node, o *resident, p *cluster.Pod) bool {
 	return true
 }
 
-func (r *Room) admit(n *node, p *cluster.Pod) resident {
+func (r *Capacity) admit(n *node, p *cluster.Pod) resident {
 	o := resident{pod: p, shape: r.shapeOf(p), family: familyOf(p)}
 	if !cluster.Finished(p) {
 		r.enter(n, &o)
@@ -112,7 +112,7 @@ func (r *Room) admit(n *node, p *cluster.Pod) resident {
 	return o
 }
 
-func (r *Room) drop(n *node, from, to int) {
+func (r *Capacity) drop(n *node, from, to int) {
 	for i := from; i < to; i++ {
 		if n.residents[i].present {
 			r.leave(n, &n.residents[i])
@@ -121,17 +121,17 @@ func (r *Room) drop(n *node, from, to int) {
 	n.residents = slices.Delete(n.residents, from, to)
 }
 
-func (r *Room) enter(n *node, o *resident) {
+func (r *Capacity) enter(n *node, o *resident) {
 	o.present = true
 	r.count(n, o, 1)
 }
 
-func (r *Room) leave(n *node, o *resident) {
+func (r *Capacity) leave(n *node, o *resident) {
 	o.present = false
 	r.count(n, o, -1)
 }
 
-func (r *Room) count(n *node, o *resident, delta int) {
+func (r *Capacity) count(n *node, o *resident, delta int) {
 	n.usage.add(o.shape.requests, delta)
 	o.untallied = o.untallied || !r.tallies.count(n, o.pod, delta)
 	if len(o.shape.Affinity)+len(o.shape.AntiAffinity) > 0 {

@@ -22,7 +22,7 @@ func newPools() pools {
 }
 
 // poolsOf returns the sets that a node must be in to satisfy a shape's nodeSelector and node affinity.
-func (r *Room) poolsOf(s *shape) []nodeSet {
+func (r *Capacity) poolsOf(s *shape) []nodeSet {
 	var sets []nodeSet
 	for _, selector := range nodeSelectorsOf(s) {
 		sets = append(sets, r.pool(selector))
@@ -46,7 +46,7 @@ func nodeSelectorsOf(s *shape) []*corev1.NodeSelector {
 	return selectors
 }
 
-func (r *Room) pool(selector *corev1.NodeSelector) nodeSet {
+func (r *Capacity) pool(selector *corev1.NodeSelector) nodeSet {
 	key := wireForm(selector)
 	set, ok := r.pools.byText[key]
 	if ok {
@@ -66,7 +66,7 @@ func (r *Room) pool(selector *corev1.NodeSelector) nodeSet {
 }
 
 // candidatesFor narrows a term down by one of its labels, so that a volume on one node costs one match.
-func (r *Room) candidatesFor(term corev1.NodeSelectorTerm) []int {
+func (r *Capacity) candidatesFor(term corev1.NodeSelectorTerm) []int {
 	at := slices.IndexFunc(term.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool { return e.Operator == corev1.NodeSelectorOpIn })
 	if at < 0 {
 		return slices.Collect(r.all.from(0))
@@ -79,7 +79,7 @@ func (r *Room) candidatesFor(term corev1.NodeSelectorTerm) []int {
 	return candidates
 }
 
-func (r *Room) nodesByLabel(key string) map[string][]int {
+func (r *Capacity) nodesByLabel(key string) map[string][]int {
 	byValue := r.pools.labelled[key]
 	if byValue == nil {
 		byValue = map[string][]int{}

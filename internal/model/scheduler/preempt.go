@@ -93,10 +93,10 @@ func (n *node) below(priority int32, c Choice) []*resident {
 }
 
 func (q *query) splitByBudget(residents []*resident) (guarded, free []*resident) {
-	spent := map[*cluster.Budget]int{}
+	spent := map[*cluster.PDB]int{}
 	for _, o := range residents {
 		overdraws := false
-		for _, b := range q.room.state.BudgetsOf(o.pod) {
+		for _, b := range q.room.state.PDBsOf(o.pod) {
 			spent[b]++
 			overdraws = overdraws || spent[b] > b.Allowed
 		}

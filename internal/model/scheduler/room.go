@@ -17,8 +17,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Room is a view of a state plus tentative changes. It never changes the state.
-type Room struct {
+// Capacity is a view of a state plus tentative changes. It never changes the state.
+type Capacity struct {
 	state *cluster.State
 	built bool
 	stale []string // nodes that have changed since the last look
@@ -63,10 +63,10 @@ const (
 
 // New returns a view of a state. It does no work until it is used.
 // Whoever changes a pod or node of the state from then on must call [Room.Invalidate].
-func New(s *cluster.State) *Room { return &Room{state: s} }
+func New(s *cluster.State) *Capacity { return &Capacity{state: s} }
 
 // Close tentatively cordons a node.
-func (r *Room) Close(node string) {
+func (r *Capacity) Close(node string) {
 	r.catchUp()
 	if n := r.node(node); n != nil && !n.closed {
 		r.setClosed(n, true)
@@ -76,7 +76,7 @@ func (r *Room) Close(node string) {
 
 // Remove tentatively takes away a pod of the state, or one of a [Result]'s victims.
 // It does nothing if the pod takes no room.
-func (r *Room) Remove(p *cluster.Pod) {
+func (r *Capacity) Remove(p *cluster.Pod) {
 	r.catchUp()
 	n := r.node(p.Node)
 	if n == nil {
@@ -94,7 +94,7 @@ func (r *Room) Remove(p *cluster.Pod) {
 }
 
 // Add tentatively puts a running pod like p on a node, whether or not it fits.
-func (r *Room) Add(p *cluster.Pod, node string) {
+func (r *Capacity) Add(p *cluster.Pod, node string) {
 	r.catchUp()
 	n := r.node(node)
 	if n == nil {
@@ -109,10 +109,10 @@ func (r *Room) Add(p *cluster.Pod, node string) {
 }
 
 // Checkpoint returns a point to which [Room.Rollback] can return. Zero is the state itself.
-func (r *Room) Checkpoint() int { return len(r.steps) }
+func (r *Capacity) Checkpoint() int { return len(r.steps) }
 
 // Rollback undoes the tentative changes made since a checkpoint.
-func (r *Room) Rollback(checkpoint int) {
+func (r *Capacity) Rollback(checkpoint int) {
 	for len(r.steps) > checkpoint {
 		s := r.steps[len(r.steps)-1]
 		r.steps = r.steps[:len(r.steps)-1]
@@ -131,7 +131,7 @@ func (r *Room) Rollback(checkpoint int) {
 
 // Invalidate tells the room of a change, just before or just after the state applies it.
 // No tentative change may be outstanding. Changes to other kinds than pods and nodes need no notice.
-func (r *Room) Invalidate(c cluster.Change) {
+func (r *Capacity) Invalidate(c cluster.Change) {
 	switch {
 	case !r.built:
 	case c.Node != nil:
@@ -141,14 +141,14 @@ func (r *Room) Invalidate(c cluster.Change) {
 	}
 }
 
-func (r *Room) markStale(name string) {
+func (r *Capacity) markStale(name string) {
 	if len(r.stale) == 0 || r.stale[len(r.stale)-1] != name {
 		r.stale = append(r.stale, name)
 	}
 }
 
 // catchUp brings the room level with the state.
-func (r *Room) catchUp() {
+func (r *Capacity) catchUp() {
 	for _, name := range r.stale {
 		if !r.refresh(name) {
 			r.built = false
@@ -163,7 +163,7 @@ func (r *Room) catchUp() {
 
 // refresh follows the changes to one node. It reports false if the node came, went or was
 // relabelled: that is rare, and touches so much that the room starts afresh.
-func (r *Room) refresh(name string) bool {
+func (r *Capacity) refresh(name string) bool {
 	n, now := r.node(name), r.state.Nodes[name]
 	if n == nil || now == nil {
 		return n == nil && now == nil
@@ -175,9 +175,9 @@ func (r *Room) refresh(name string) bool {
 	return true
 }
 
-func (r *Room) build() {
+func (r *Capacity) build() {
 	names := r.state.NodeNames()
-	*r = Room{
+	*r = Capacity{
 		state: r.state, built: true, names: names, byName: make(map[string]*node, len(names)),
 		nodes: make([]node, len(names)), all: newNodeSet(len(names)), shunned: newNodeSet(len(names)),
 		roomy: newNodeSet(len(names)), meanPods: len(r.state.Pods) / max(len(names), 1),
@@ -193,4 +193,4 @@ func (r *Room) build() {
 	}
 }
 
-func (r *Room) node(name string) *node { return r.byName[name] }
+func (r *Capacity) node(name string) *node { return r.byName[name] }

@@ -41,7 +41,7 @@ func someChange(t *rapid.T, s *cluster.State, id int) cluster.Change {
 }
 
 // tentatively makes some changes to a room, and the same ones for good to a copy of its state.
-func tentatively(t *rapid.T, room *Room, s *cluster.State) *cluster.State {
+func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
 	twin := cluster.New(s.ChangesFrom(cluster.New())...)
 	for i := range rapid.IntRange(0, 3).Draw(t, "steps") {
 		name := someNode.Draw(t, "node")

@@ -12,7 +12,7 @@ type shape struct {
 	requests []request
 }
 
-func (r *Room) shapeOf(p *cluster.Pod) *shape {
+func (r *Capacity) shapeOf(p *cluster.Pod) *shape {
 	given := r.state.ShapeOf(p)
 	s := r.shapes[given]
 	if s == nil {
@@ -40,7 +40,7 @@ type rulesKey struct {
 	labels string
 }
 
-func (r *Room) rulesOf(p *cluster.Pod, s *shape) *rules {
+func (r *Capacity) rulesOf(p *cluster.Pod, s *shape) *rules {
 	if len(s.NodeSelector)+len(s.Affinity)+len(s.AntiAffinity)+len(s.Spread)+len(s.Unmodelled) == 0 && s.NodeAffinity == nil {
 		return &noRules
 	}

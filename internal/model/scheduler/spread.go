@@ -18,7 +18,7 @@ type spread struct {
 	maxSkew, minDomains int
 }
 
-func (r *Room) spreadOf(p *cluster.Pod, s *shape, pools []nodeSet) []spread {
+func (r *Capacity) spreadOf(p *cluster.Pod, s *shape, pools []nodeSet) []spread {
 	var all []spread
 	for i := range s.Spread {
 		c := &s.Spread[i]
@@ -49,7 +49,7 @@ func spreadSelector(c *corev1.TopologySpreadConstraint, p *cluster.Pod) selector
 
 // spreadLayout returns the domains that a constraint counts. A node needs the keys of all the
 // shape's constraints. By default it must match the node affinity, while its taints and cordon do not matter.
-func (r *Room) spreadLayout(c *corev1.TopologySpreadConstraint, s *shape, pools []nodeSet) *layout {
+func (r *Capacity) spreadLayout(c *corev1.TopologySpreadConstraint, s *shape, pools []nodeSet) *layout {
 	byAffinity := c.NodeAffinityPolicy == nil || *c.NodeAffinityPolicy == corev1.NodeInclusionPolicyHonor
 	byTaints := c.NodeTaintsPolicy != nil && *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyHonor
 	key := spreadLayoutKey(c.TopologyKey, s, byAffinity, byTaints)

@@ -47,7 +47,7 @@ func groupsNear(state *cluster.State, s selector) (groups []*cluster.Group) {
 }
 
 // tallyOf returns the tally of the pods that match all the selectors, of which there is at least one.
-func (r *Room) tallyOf(living bool, selectors ...selector) *tally {
+func (r *Capacity) tallyOf(living bool, selectors ...selector) *tally {
 	key := strconv.FormatBool(living)
 	for _, s := range selectors {
 		key += strconv.Quote(s.key())
@@ -64,7 +64,7 @@ func (r *Room) tallyOf(living bool, selectors ...selector) *tally {
 }
 
 // countState also reads the nodes that it counts, or their pods would be counted again when they are read.
-func (r *Room) countState(t *tally) {
+func (r *Capacity) countState(t *tally) {
 	for _, g := range groupsNear(r.state, t.selectors[0]) {
 		if !t.matches(g.Namespace, g.Labels) {
 			continue
@@ -79,7 +79,7 @@ func (r *Room) countState(t *tally) {
 	}
 }
 
-func (r *Room) countSteps(t *tally) {
+func (r *Capacity) countSteps(t *tally) {
 	for _, s := range r.steps {
 		if s.kind == closed {
 			continue

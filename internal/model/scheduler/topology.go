@@ -30,12 +30,12 @@ type layouts struct {
 
 func newLayouts() layouts { return layouts{byKey: map[string]*layout{}} }
 
-func (r *Room) newLayout(key string, admits func(*node) bool) *layout {
+func (r *Capacity) newLayout(key string, admits func(*node) bool) *layout {
 	return &layout{key: key, admits: admits, domains: make([]domain, len(r.nodes)), numbers: map[string]domain{}, sizes: map[domain]int{}}
 }
 
 // layoutOf returns the layout of all the nodes that have a label.
-func (r *Room) layoutOf(key string) *layout {
+func (r *Capacity) layoutOf(key string) *layout {
 	if r.layouts.byKey[key] == nil {
 		r.layouts.byKey[key] = r.newLayout(key, nil)
 	}

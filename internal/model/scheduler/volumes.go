@@ -3,7 +3,7 @@ package scheduler
 import "github.com/refit-k8s/refit/internal/model/cluster"
 
 // volumesOf returns the sets that a node must be in to reach a pod's volumes, and the claims that cannot be followed.
-func (r *Room) volumesOf(p *cluster.Pod) (sets []nodeSet, unmodelled []string) {
+func (r *Capacity) volumesOf(p *cluster.Pod) (sets []nodeSet, unmodelled []string) {
 	for _, name := range p.Claims {
 		key := p.Namespace + "/" + name
 		switch claim := r.state.Claims[key]; {
@@ -20,7 +20,7 @@ func (r *Room) volumesOf(p *cluster.Pod) (sets []nodeSet, unmodelled []string) {
 	return sets, unmodelled
 }
 
-func (r *Room) reach(v *cluster.Volume) nodeSet {
+func (r *Capacity) reach(v *cluster.Volume) nodeSet {
 	set, ok := r.pools.byVolume[v.Nodes]
 	if !ok {
 		set = r.pool(v.Nodes)

@@ -169,7 +169,7 @@ func (f *Fleet) Available() events.Condition {
 func (f *Fleet) Progressing() events.Condition {
 	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Message: "No rollout has a node in hand.", Nodes: []string{}}
 	for _, name := range f.state.NodeNames() {
-		if hold := f.state.Nodes[name].Hold; hold.Marked() && !hold.Mark.HandedOver {
+		if hold := f.state.Nodes[name].Managed; hold.Owned() && !hold.Owner.HandedOver {
 			c.Nodes = append(c.Nodes, name)
 		}
 	}

@@ -130,7 +130,7 @@ func TestDegradedAvailableAndProgressing(t *testing.T) {
 		"the only is down": {answering(clusterOf(cp), events.APIServerInstance{Node: "cp"}), [3]string{"True ComponentNotReady [cp]", "False NoAPIServerAnswers [cp]", idle}},
 	} {
 		f := Survey(c.state)
-		inHand := func(i Instance) bool { return i.Node != "" && c.state.Nodes[i.Node].Hold.Marked() }
+		inHand := func(i Instance) bool { return i.Node != "" && c.state.Nodes[i.Node].Managed.Owned() }
 		if got := [3]string{brief(f.Degraded(Upstream, inHand)), brief(f.Available()), brief(f.Progressing())}; got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

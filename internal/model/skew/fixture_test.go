@@ -37,7 +37,7 @@ func (n node) driven(d events.Driver) node {
 func (n node) changes() []cluster.Change {
 	object := &cluster.Node{Name: n.name, UID: n.name, Kubelet: n.kubelet, Ready: !n.notReady, ControlPlane: n.api != ""}
 	if n.inHand {
-		object.Hold.Mark.Rollout = "some-rollout"
+		object.Managed.Owner.Rollout = "some-rollout"
 	}
 	var components []events.Component
 	for _, name := range []string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy} {

@@ -17,7 +17,7 @@ func (f *Fleet) Health(account *events.ClusterStatus, failed []string) events.Co
 	var unverified []string
 	failed = slices.Clone(failed)
 	for _, name := range f.state.NodeNames() {
-		if mark := f.state.Nodes[name].Hold.Mark; mark.Failed {
+		if mark := f.state.Nodes[name].Managed.Owner; mark.Failed {
 			failed = append(failed, name)
 		} else if mark.HandedOver {
 			unverified = append(unverified, name)
@@ -49,7 +49,7 @@ func (f *Fleet) Health(account *events.ClusterStatus, failed []string) events.Co
 	upgrading := latest.Rollout != "" && latest.Outcome == ""
 	return f.Degraded(account.Policy, func(i Instance) bool {
 		n := f.state.Nodes[i.Node]
-		return (n != nil && n.Hold.Marked()) || (upgrading && i.Component == events.KubeProxy)
+		return (n != nil && n.Managed.Owned()) || (upgrading && i.Component == events.KubeProxy)
 	})
 }
 

@@ -30,7 +30,7 @@ type site struct {
 	ctx      context.Context
 	all      map[auth.Role]*auth.Credentials
 	url      string
-	services *conn.Bus
+	services *conn.Client
 	apiDown  atomic.Bool
 }
 

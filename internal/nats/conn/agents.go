@@ -31,7 +31,7 @@ var throttled = promauto.NewCounterVec(prometheus.CounterOpts{
 
 // FollowAgents is like Follow, for a stream that agents write to. It keeps one node from costing a service more
 // than its allowance: past that, only the latest message on each of the node's subjects is read, when its turn comes.
-func (b *Bus) FollowAgents(ctx context.Context, s stream.Selection, handle events.Handler, caughtUp func()) error {
+func (b *Client) FollowAgents(ctx context.Context, s stream.Selection, handle events.Handler, caughtUp func()) error {
 	t := &throttle{allowances: map[string]*rate.Limiter{}, held: map[string][]stream.Message{}, read: func(m stream.Message) error {
 		e, err := events.Decode(m.Subject, m.Data)
 		if err != nil {

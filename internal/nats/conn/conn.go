@@ -21,8 +21,8 @@ import (
 
 const connectTimeout = 3 * time.Second
 
-// Bus is safe for concurrent use.
-type Bus struct {
+// Client is safe for concurrent use.
+type Client struct {
 	*events.Log
 	Conn *nats.Conn
 	JS   jetstream.JetStream
@@ -58,13 +58,13 @@ func Redact(addresses string) string {
 }
 
 // Open opens a log that has been set up.
-func Open(ctx context.Context, nc *nats.Conn) (*Bus, error) {
+func Open(ctx context.Context, nc *nats.Conn) (*Client, error) {
 	log, err := events.Open(ctx, nc)
 	if err != nil {
 		return nil, err
 	}
 	js, err := jetstream.New(nc)
-	return &Bus{Log: log, Conn: nc, JS: js}, err
+	return &Client{Log: log, Conn: nc, JS: js}, err
 }
 
 // Options are the services' say in how the log is set up.
@@ -76,7 +76,7 @@ type Options struct {
 }
 
 // Setup creates whatever is missing, and opens the log.
-func Setup(ctx context.Context, nc *nats.Conn, options Options) (*Bus, error) {
+func Setup(ctx context.Context, nc *nats.Conn, options Options) (*Client, error) {
 	if _, err := events.Setup(ctx, nc, events.SetupOptions{Replicas: options.Replicas}); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func Setup(ctx context.Context, nc *nats.Conn, options Options) (*Bus, error) {
 }
 
 // AwaitClosed returns when the connection is closed for good, or the context ends.
-func (b *Bus) AwaitClosed(ctx context.Context) {
+func (b *Client) AwaitClosed(ctx context.Context) {
 	closed := b.Conn.StatusChanged(nats.CLOSED)
 	defer b.Conn.RemoveStatusListener(closed)
 	if !b.Conn.IsClosed() {
@@ -100,7 +100,7 @@ func (b *Bus) AwaitClosed(ctx context.Context) {
 }
 
 // LastSequence returns the sequence of a stream's latest message.
-func (b *Bus) LastSequence(ctx context.Context, name string) (uint64, error) {
+func (b *Client) LastSequence(ctx context.Context, name string) (uint64, error) {
 	stream, err := b.JS.Stream(ctx, name)
 	if err != nil {
 		return 0, fmt.Errorf("reading stream %s: %w", name, err)
@@ -109,7 +109,7 @@ func (b *Bus) LastSequence(ctx context.Context, name string) (uint64, error) {
 }
 
 // Forget removes a node's status, or with "" that of every node.
-func (b *Bus) Forget(ctx context.Context, node string) error {
+func (b *Client) Forget(ctx context.Context, node string) error {
 	stream, err := b.JS.Stream(ctx, events.StreamStatus)
 	if err != nil {
 		return err
@@ -125,7 +125,7 @@ func (b *Bus) Forget(ctx context.Context, node string) error {
 func PingSubject(node string) string { return "refit.ping." + events.NodeToken(node) }
 
 // Silent returns those of the nodes whose agents do not answer now.
-func (b *Bus) Silent(ctx context.Context, nodes []string) []string {
+func (b *Client) Silent(ctx context.Context, nodes []string) []string {
 	silent := slices.Clone(nodes)
 	var group errgroup.Group
 	group.SetLimit(256)

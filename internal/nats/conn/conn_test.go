@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func start(t *testing.T) (context.Context, *Bus) {
+func start(t *testing.T) (context.Context, *Client) {
 	t.Parallel()
 	ctx, nc := natstest.Context(t), natstest.Start(t).Connect()
 	_, err := Setup(ctx, nc, Options{})

@@ -24,7 +24,7 @@ const (
 var ErrDeposed = errors.New("the leader's lease ran out")
 
 // setupLeases gives the bucket the lease's length, since a key's own would be dropped by an update.
-func (b *Bus) setupLeases(ctx context.Context, options Options) error {
+func (b *Client) setupLeases(ctx context.Context, options Options) error {
 	config := jetstream.KeyValueConfig{Bucket: leaseBucket, TTL: cmp.Or(options.Lease, DefaultLease), Replicas: max(options.Replicas, 1)}
 	_, err := b.JS.CreateKeyValue(ctx, config)
 	if errors.Is(err, jetstream.ErrBucketExists) {
@@ -53,7 +53,7 @@ type Term struct {
 }
 
 // Lead waits until this process leads a service. The bus must come from [Setup].
-func (b *Bus) Lead(ctx context.Context, service string) (*Term, error) {
+func (b *Client) Lead(ctx context.Context, service string) (*Term, error) {
 	leases, err := b.JS.KeyValue(ctx, leaseBucket)
 	for err == nil {
 		asked := time.Now()
@@ -98,7 +98,7 @@ func (t *Term) Keep(ctx context.Context) error {
 }
 
 // Led reports whether a service has a leader.
-func (b *Bus) Led(ctx context.Context, service string) (bool, error) {
+func (b *Client) Led(ctx context.Context, service string) (bool, error) {
 	leases, err := b.JS.KeyValue(ctx, leaseBucket)
 	if err == nil {
 		_, err = leases.Get(ctx, service)
@@ -110,7 +110,7 @@ func (b *Bus) Led(ctx context.Context, service string) (bool, error) {
 }
 
 // Vacate ends a service's term. It is for a caller that knows every earlier leader to be dead.
-func (b *Bus) Vacate(ctx context.Context, service string) error {
+func (b *Client) Vacate(ctx context.Context, service string) error {
 	leases, err := b.JS.KeyValue(ctx, leaseBucket)
 	if err != nil {
 		return err

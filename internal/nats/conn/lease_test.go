@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func lead(ctx context.Context, t *testing.T, b *Bus, service string) *Term {
+func lead(ctx context.Context, t *testing.T, b *Client, service string) *Term {
 	t.Helper()
 	term, err := b.Lead(ctx, service)
 	must(t, err)

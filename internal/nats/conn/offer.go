@@ -28,7 +28,7 @@ type Answer struct {
 }
 
 // Offer asks a node's agent, and bears with a silence up to the given length. A failure is in the offer.
-func (b *Bus) Offer(ctx context.Context, node string, q Question, silence time.Duration) cluster.Offer {
+func (b *Client) Offer(ctx context.Context, node string, q Question, silence time.Duration) cluster.Offer {
 	ctx, cancel := context.WithTimeout(ctx, LookupTime+time.Minute)
 	defer cancel()
 	question, _ := json.Marshal(q) // text and a number always encode

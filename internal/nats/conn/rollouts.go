@@ -20,7 +20,7 @@ type Rollout struct {
 }
 
 // Rollouts lists the rollouts in the log, oldest first.
-func (b *Bus) Rollouts(ctx context.Context) ([]Rollout, error) {
+func (b *Client) Rollouts(ctx context.Context) ([]Rollout, error) {
 	var all []Rollout
 	index := map[string]int{}
 	subjects := []string{"refit.log.*._.rollout.requested", "refit.log.*._.rollout.started", "refit.log.*._.rollout.finished"}

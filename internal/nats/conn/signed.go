@@ -18,7 +18,7 @@ import (
 const signatureHeader = "Refit-Signature"
 
 // Publish stores an event. With a SigningKey, it signs each command for an agent.
-func (b *Bus) Publish(ctx context.Context, e events.Event) error {
+func (b *Client) Publish(ctx context.Context, e events.Event) error {
 	if cmd, ok := e.Data.(*events.Command); !ok || !cmd.Kind.ForAgent() || b.SigningKey == nil {
 		return b.Log.Publish(ctx, e)
 	}

@@ -6,20 +6,20 @@ import (
 	"time"
 )
 
-// Agenda hands out things to do by time, and at one time in the order in which they were added. The zero value is empty.
-type Agenda struct {
+// Queue hands out things to do by time, and at one time in the order in which they were added. The zero value is empty.
+type Queue struct {
 	appointments appointments
 	added        int
 }
 
 // Add puts something on the agenda.
-func (a *Agenda) Add(at time.Time, do func()) {
+func (a *Queue) Add(at time.Time, do func()) {
 	a.added++
 	heap.Push(&a.appointments, appointment{at, a.added, do})
 }
 
 // First returns when the next thing is due, or the zero time if nothing is.
-func (a *Agenda) First() time.Time {
+func (a *Queue) First() time.Time {
 	if len(a.appointments) == 0 {
 		return time.Time{}
 	}
@@ -27,7 +27,7 @@ func (a *Agenda) First() time.Time {
 }
 
 // Next takes the next thing off the agenda, which must not be empty.
-func (a *Agenda) Next() (time.Time, func()) {
+func (a *Queue) Next() (time.Time, func()) {
 	next := heap.Pop(&a.appointments).(appointment)
 	return next.at, next.do
 }

@@ -39,8 +39,8 @@ func NewBase(source string, borrowed *cluster.State) Base {
 	return Base{State: cluster.New(), source: source}
 }
 
-// World implements [Core].
-func (b *Base) World() *cluster.State { return b.State }
+// Cache implements [Core].
+func (b *Base) Cache() *cluster.State { return b.State }
 
 // Wake implements [Core].
 func (b *Base) Wake() time.Time { return b.wake }

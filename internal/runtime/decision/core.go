@@ -25,8 +25,8 @@ type Core interface {
 	Adopt(in Input, recorded Output)
 	// Wake returns when the core next wants a timer, or the zero time.
 	Wake() time.Time
-	// World is the cluster as the core's inputs have shown it.
-	World() *cluster.State
+	// Cache is the cluster as the core's inputs have shown it.
+	Cache() *cluster.State
 	// Revive derives again what its JSON form leaves out.
 	Revive() error
 }
@@ -64,17 +64,17 @@ type Output struct {
 // Effect is one call to the API server, or to Prometheus. Exactly one field is set. Every effect is
 // conditional, so repeating one that a crash left in doubt does no harm.
 type Effect struct {
-	Hold   *SetHold     `json:"hold,omitempty"`
-	Scale  *SetScale    `json:"scale,omitempty"`
-	Remove *RemovePod   `json:"remove,omitempty"`
-	List   *ListPods    `json:"list,omitempty"`
-	Query  *events.Gate `json:"query,omitempty"`
+	PatchNode *PatchNode   `json:"hold,omitempty"`
+	Scale     *SetScale    `json:"scale,omitempty"`
+	Remove    *RemovePod   `json:"remove,omitempty"`
+	List      *ListPods    `json:"list,omitempty"`
+	Query     *events.Gate `json:"query,omitempty"`
 }
 
 // Kind names the field that is set.
 func (e Effect) Kind() string {
 	switch {
-	case e.Hold != nil:
+	case e.PatchNode != nil:
 		return "hold"
 	case e.Scale != nil:
 		return "scale"
@@ -86,12 +86,12 @@ func (e Effect) Kind() string {
 	return "query"
 }
 
-// SetHold changes a node's hold, if it still is From.
-type SetHold struct {
-	Node string       `json:"node"`
-	UID  string       `json:"uid"`
-	From cluster.Hold `json:"from"`
-	To   cluster.Hold `json:"to"`
+// PatchNode changes a node's hold, if it still is From.
+type PatchNode struct {
+	Node string          `json:"node"`
+	UID  string          `json:"uid"`
+	From cluster.Managed `json:"from"`
+	To   cluster.Managed `json:"to"`
 }
 
 // SetScale changes a Deployment's scale, if it still is From.
@@ -111,8 +111,8 @@ type RemovePod struct {
 	UID         string `json:"uid"`
 	GracePeriod *int64 `json:"gracePeriod,omitempty"`
 	Delete      bool   `json:"delete,omitempty"`
-	// Budget names the pod's budget, which is read again afterwards.
-	Budget string `json:"budget,omitempty"`
+	// PDB names the pod's budget, which is read again afterwards.
+	PDB string `json:"budget,omitempty"`
 }
 
 // ListPods reads a node's pods afresh.

@@ -41,8 +41,8 @@ type Ports interface {
 	Perform(ctx context.Context, rollout string, e decision.Effect)
 }
 
-// Letter is one thing for an engine: changes to the cluster, a status event, any other event, or the outcome of a rollout's effect.
-type Letter struct {
+// Item is one thing for an engine: changes to the cluster, a status event, any other event, or the outcome of a rollout's effect.
+type Item struct {
 	Changes []cluster.Change
 	Status  *events.Event
 	Event   *events.Event
@@ -114,7 +114,7 @@ func (e *Engine) Wake() (first time.Time) {
 }
 
 // Turn has the cores decide on some letters, and on their timers. Letters that came together are recorded together.
-func (e *Engine) Turn(ctx context.Context, letters []Letter) error {
+func (e *Engine) Turn(ctx context.Context, letters []Item) error {
 	for _, l := range letters {
 		e.spread(e.read(l), nil)
 		e.refresh(l)
@@ -190,7 +190,7 @@ func (e *Engine) stepOn(ctx context.Context, m *machine) error {
 }
 
 // read takes in what a letter says of the cluster, and returns the changes that made a difference.
-func (e *Engine) read(l Letter) []cluster.Change {
+func (e *Engine) read(l Item) []cluster.Change {
 	if l.Status != nil {
 		return e.absorb(e.changesOf(*l.Status))
 	}
@@ -199,7 +199,7 @@ func (e *Engine) read(l Letter) []cluster.Change {
 
 // refresh takes in the Node that a write has returned. A watch can be many seconds behind after an API server's restart,
 // and the next rollout must not start from an older picture than the last one ended with.
-func (e *Engine) refresh(l Letter) {
+func (e *Engine) refresh(l Item) {
 	if o := l.Outcome; o != nil && o.Fresh != nil && o.Fresh.Node != nil && e.live.Refresh(*o.Fresh) {
 		e.spread([]cluster.Change{*o.Fresh}, e.machineOf(l.Rollout))
 	}
@@ -272,7 +272,7 @@ func (e *Engine) resync(ctx context.Context, m *machine) error {
 	lead.Rollout, m.current = m.rollout, true
 	inputs := []decision.Input{{Lead: &lead}}
 	// The core decides nothing on these, so they can come in larger batches.
-	for some := range slices.Chunk(e.live.ChangesFrom(m.core.World()), 5*batch) {
+	for some := range slices.Chunk(e.live.ChangesFrom(m.core.Cache()), 5*batch) {
 		inputs = append(inputs, decision.Input{Changes: some})
 	}
 	for _, in := range append(inputs, decision.Input{Synced: true}) {

@@ -23,7 +23,7 @@ type Past struct {
 
 // Recover rebuilds the open rollouts from their journals, and brings them level with the cluster, of
 // which the letters must hold all. It returns the sequence after which to read each stream.
-func (e *Engine) Recover(ctx context.Context, letters []Letter, past Past) (map[string]uint64, error) {
+func (e *Engine) Recover(ctx context.Context, letters []Item, past Past) (map[string]uint64, error) {
 	for _, l := range letters {
 		e.read(l)
 	}
@@ -52,7 +52,7 @@ func (e *Engine) Recover(ctx context.Context, letters []Letter, past Past) (map[
 func (m *machine) save(ctx context.Context) error {
 	memory, err := json.Marshal(m.core)
 	if err == nil {
-		m.journal.Save(ctx, journal.Checkpoint{Cursor: maps.Clone(m.cursor), Memory: memory, World: m.core.World().Contents()})
+		m.journal.Save(ctx, journal.Checkpoint{Cursor: maps.Clone(m.cursor), Memory: memory, Cache: m.core.Cache().Contents()})
 	}
 	return err
 }
@@ -62,8 +62,8 @@ func (e *Engine) restore(m *machine, saved journal.Checkpoint) error {
 	if err := cmp.Or(json.Unmarshal(saved.Memory, c), c.Revive()); err != nil {
 		return err
 	}
-	for _, change := range saved.World {
-		c.World().Apply(e.live.Shared(change))
+	for _, change := range saved.Cache {
+		c.Cache().Apply(e.live.Shared(change))
 	}
 	m.core = c
 	maps.Copy(m.cursor, saved.Cursor)

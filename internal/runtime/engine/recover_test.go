@@ -127,7 +127,7 @@ func (s *store) ask(rollout string, i events.Instruction) {
 	s.Helper()
 	s.sequence++
 	e := events.Event{ID: events.NewID(), Rollout: rollout, Stream: events.StreamLog, Sequence: s.sequence, Data: &i}
-	s.must(s.engine.Turn(s.Context(), []Letter{{Event: &e}}))
+	s.must(s.engine.Turn(s.Context(), []Item{{Event: &e}}))
 }
 
 func (s *store) said(rollout string) (all []string) {

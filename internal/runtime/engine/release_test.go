@@ -31,17 +31,17 @@ func (c brittle) Step(in decision.Input) decision.Output {
 type oneNode struct {
 	*store
 	node    *corev1.Node
-	answers []Letter
+	answers []Item
 }
 
 func (n *oneNode) Perform(_ context.Context, rollout string, e decision.Effect) {
-	e.Hold.To.WriteTo(n.node)
+	e.PatchNode.To.WriteTo(n.node)
 	change := cluster.Trim(n.node)
 	outcome := &decision.Outcome{Effect: e, Answer: decision.Done, Fresh: &change}
-	n.answers = append(n.answers, Letter{Rollout: rollout, Changes: []cluster.Change{change}, Outcome: outcome})
+	n.answers = append(n.answers, Item{Rollout: rollout, Changes: []cluster.Change{change}, Outcome: outcome})
 }
 
-func (n *oneNode) turn(letters ...Letter) {
+func (n *oneNode) turn(letters ...Item) {
 	for ; len(letters) > 0; letters, n.answers = n.answers, nil {
 		n.must(n.engine.Turn(n.Context(), letters))
 	}
@@ -49,16 +49,16 @@ func (n *oneNode) turn(letters ...Letter) {
 
 func (n *oneNode) send(rollout string, data events.Payload) {
 	n.sequence++
-	n.turn(Letter{Event: &events.Event{
+	n.turn(Item{Event: &events.Event{
 		ID: events.NewID(), Rollout: rollout, Node: n.node.Name, Stream: events.StreamLog, Sequence: n.sequence, Data: data,
 	}})
 }
 
-func (n *oneNode) report(heartbeat int64) Letter {
+func (n *oneNode) report(heartbeat int64) Item {
 	change := cluster.Trim(n.node)
 	report := &cluster.Report{Node: n.node.Name, KubeletStatus: change.Node.Status(nil)}
 	report.Heartbeat = time.Unix(heartbeat, 0)
-	return Letter{Changes: []cluster.Change{change, {Listing: &cluster.Listing{Node: n.node.Name}}, {Report: report}}}
+	return Item{Changes: []cluster.Change{change, {Listing: &cluster.Listing{Node: n.node.Name}}, {Report: report}}}
 }
 
 func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
@@ -69,7 +69,7 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 	role := rollout.Role
 	role.New = func() decision.Core { return brittle{rollout.New(nil)} }
 	n.engine = New(role, n, "log", 1)
-	_, err := n.engine.Recover(t.Context(), []Letter{n.report(1)}, Past{})
+	_, err := n.engine.Recover(t.Context(), []Item{n.report(1)}, Past{})
 	n.must(err)
 	request := func(id string, spec events.Spec) {
 		spec.Nodes = []string{"w-1"}
@@ -83,7 +83,7 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 		}
 	}
 	n.send("work", &events.Instruction{Verb: events.VerbRelease})
-	if said, hold := n.said("work"), cluster.HoldOf(n.node); len(said) != 1 || !strings.Contains(said[0], "panic: nil map") || !hold.Mark.Work {
+	if said, hold := n.said("work"), cluster.ManagedOf(n.node); len(said) != 1 || !strings.Contains(said[0], "panic: nil map") || !hold.Owner.Work {
 		t.Fatalf("the rollout said %q, and left the node as %+v", said, hold)
 	}
 
@@ -92,7 +92,7 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 		t.Error("the node was uncordoned before it was verified")
 	}
 	n.turn(n.report(2))
-	if said, hold := n.said("release"), cluster.HoldOf(n.node); len(said) != 1 || !strings.HasPrefix(said[0], "succeeded") || hold != (cluster.Hold{}) {
+	if said, hold := n.said("release"), cluster.ManagedOf(n.node); len(said) != 1 || !strings.HasPrefix(said[0], "succeeded") || hold != (cluster.Managed{}) {
 		t.Errorf("the release said %q, and left the node as %+v", said, hold)
 	}
 }

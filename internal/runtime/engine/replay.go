@@ -66,10 +66,10 @@ func (e *Engine) replayEntry(ctx context.Context, m *machine, entry journal.Entr
 	case entry.Failure != "":
 		e.abandon(m)
 	case entry.Adopted != nil:
-		return entry.Cores != decision.Version || e.restore(m, journal.Checkpoint{Memory: entry.Adopted, World: m.core.World().Contents()}) != nil
+		return entry.Cores != decision.Version || e.restore(m, journal.Checkpoint{Memory: entry.Adopted, Cache: m.core.Cache().Contents()}) != nil
 	case differs:
 		// A later entry may hold the memory that an earlier term has adopted, and that needs the world of its time.
-		_ = contain(ctx, func() { (&decision.Base{State: m.core.World()}).Begin(entry.Input) })
+		_ = contain(ctx, func() { (&decision.Base{State: m.core.Cache()}).Begin(entry.Input) })
 	default:
 		var out decision.Output
 		return contain(ctx, func() { out = m.core.Step(entry.Input) }) != nil || !journal.Agree(out, entry.Output)

@@ -40,7 +40,7 @@ type Checkpoint struct {
 	Cursor map[string]uint64
 	// Memory is the core's JSON form.
 	Memory json.RawMessage
-	World  []cluster.Change `json:"-"`
+	Cache  []cluster.Change `json:"-"`
 }
 
 // heading is the first value of a stored checkpoint. The world's changes follow it.
@@ -77,8 +77,8 @@ func (j *Journal) save(ctx context.Context, h heading) error {
 	w := s2.NewWriter(&packed, s2.WriterConcurrency(1))
 	values := json.NewEncoder(w)
 	err := values.Encode(h)
-	for at := 0; at < len(h.World) && err == nil; at++ {
-		err = values.Encode(&h.World[at])
+	for at := 0; at < len(h.Cache) && err == nil; at++ {
+		err = values.Encode(&h.Cache[at])
 	}
 	stream, streamErr := j.js.Stream(ctx, events.StreamJournal)
 	if err = cmp.Or(err, w.Close(), streamErr); err != nil {
@@ -135,7 +135,7 @@ func (j *Journal) load(ctx context.Context) (h heading, _ error) {
 		if err = jsonv2.UnmarshalDecode(values, &change); errors.Is(err, io.EOF) {
 			return h, nil
 		}
-		h.World = append(h.World, change)
+		h.Cache = append(h.Cache, change)
 	}
 	return h, err
 }

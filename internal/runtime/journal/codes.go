@@ -63,9 +63,9 @@ func eventCode(e events.Event) code {
 func effectCode(e decision.Effect) code {
 	c := code{kind: e.Kind()}
 	switch {
-	case e.Hold != nil:
-		to := e.Hold.To
-		c.node, c.object, c.state, c.flag = e.Hold.Node, to.Mark.Command, to.Mark.Rollout+" "+to.Steer, to.Cordoned
+	case e.PatchNode != nil:
+		to := e.PatchNode.To
+		c.node, c.object, c.state, c.flag = e.PatchNode.Node, to.Owner.Command, to.Owner.Rollout+" "+to.TaintedBy, to.Cordoned
 	case e.Scale != nil:
 		c.object, c.count = e.Scale.UID, e.Scale.To.Replicas
 	case e.Remove != nil:

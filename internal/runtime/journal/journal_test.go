@@ -168,7 +168,7 @@ func TestACheckpointIsAShortcutThatMayBeRefused(t *testing.T) {
 	if must(t, slow.Append(ctx, Entry{Input: decision.Input{Time: time.Now().Add(-checkpointAfter)}})); !slow.Long() {
 		t.Error("an entry that took long to decide calls for no checkpoint")
 	}
-	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), World: []cluster.Change{{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}}}}
+	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), Cache: []cluster.Change{{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}}}}
 	must(t, j.save(ctx, heading{saved, writer(), j.last, j.step}))
 	must(t, j.Append(ctx, step("c")))
 	rest := func(answer error) string {

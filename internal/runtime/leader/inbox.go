@@ -10,7 +10,7 @@ import (
 // inbox keeps letters in order. A sender never waits, since the engine may itself be waiting for a watch to list.
 type inbox struct {
 	mu      sync.Mutex
-	letters []engine.Letter
+	letters []engine.Item
 	// oldest is when the first of the letters came.
 	oldest time.Time
 	ready  chan struct{}
@@ -18,7 +18,7 @@ type inbox struct {
 
 func newInbox() *inbox { return &inbox{ready: make(chan struct{}, 1)} }
 
-func (b *inbox) add(l engine.Letter) {
+func (b *inbox) add(l engine.Item) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.letters = append(b.letters, l); len(b.letters) == 1 {
@@ -30,7 +30,7 @@ func (b *inbox) add(l engine.Letter) {
 	}
 }
 
-func (b *inbox) take() ([]engine.Letter, time.Time) {
+func (b *inbox) take() ([]engine.Item, time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	letters := b.letters

@@ -120,7 +120,7 @@ func (l *leader) followStatus(ctx context.Context) error {
 			if l.Heard != nil {
 				l.Heard(e)
 			}
-			l.inbox.add(engine.Letter{Status: &e})
+			l.inbox.add(engine.Item{Status: &e})
 			return nil
 		}, func() { close(caughtUp) })
 	})
@@ -140,7 +140,7 @@ func (l *leader) receive(e events.Event) error {
 		if l.Before != nil {
 			l.Before(e)
 		}
-		l.inbox.add(engine.Letter{Event: &e})
+		l.inbox.add(engine.Item{Event: &e})
 	}
 	return nil
 }
@@ -154,7 +154,7 @@ func (l *leader) Journal(rollout string) engine.Journal {
 }
 
 func (l *leader) Publish(ctx context.Context, e events.Event) error {
-	if err := l.Bus.Publish(ctx, e); err != nil {
+	if err := l.Client.Publish(ctx, e); err != nil {
 		return err
 	}
 	zerolog.Ctx(ctx).Debug().Str("type", e.Type()).Str("node", e.Node).Str("rollout", e.Rollout).Msg("decided")
@@ -174,7 +174,7 @@ func (l *leader) Perform(ctx context.Context, rollout string, e decision.Effect)
 	l.Group.Go(func() error {
 		outcome := l.Service.Perform(ctx, e, l.lease.Leading)
 		effects.WithLabelValues(l.Name, e.Kind(), string(outcome.Answer)).Inc()
-		l.inbox.add(engine.Letter{Outcome: &outcome, Rollout: rollout})
+		l.inbox.add(engine.Item{Outcome: &outcome, Rollout: rollout})
 		return nil
 	})
 }

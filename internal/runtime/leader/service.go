@@ -48,7 +48,7 @@ type Service struct {
 
 // Term is what a service's own code gets of one leader's term.
 type Term struct {
-	*conn.Bus
+	*conn.Client
 	// Group holds the term's goroutines. An error from one ends the term.
 	Group *errgroup.Group
 	// Before, if Start sets it, runs before an event reaches the core, to refresh what the answer will rest on.
@@ -62,7 +62,7 @@ type Term struct {
 }
 
 // Put hands changes to the cores.
-func (t *Term) Put(changes ...cluster.Change) { t.inbox.add(engine.Letter{Changes: changes}) }
+func (t *Term) Put(changes ...cluster.Change) { t.inbox.add(engine.Item{Changes: changes}) }
 
 // Run stands by, leads, and stands by again, until the context ends.
 func Run(ctx context.Context, env Env, s Service) {
@@ -96,7 +96,7 @@ func lead(ctx context.Context, env Env, s Service) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return lease.Keep(ctx) })
-	l := &leader{Service: s, Term: &Term{Bus: b, Group: group, inbox: newInbox(), kube: env.Kube}, lease: lease}
+	l := &leader{Service: s, Term: &Term{Client: b, Group: group, inbox: newInbox(), kube: env.Kube}, lease: lease}
 	group.Go(func() error { return l.run(ctx) })
 	return group.Wait()
 }

@@ -27,8 +27,8 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 		if s := effect.Scale; s != nil && c.Surges[cluster.WorkloadKey("Deployment", s.Namespace, s.Name)] == nil {
 			c.Surges[cluster.WorkloadKey("Deployment", s.Namespace, s.Name)] = &surge{}
 		}
-		if r := effect.Remove; r != nil && r.Budget != "" {
-			c.Drawn[r.Namespace+"/"+r.Budget] = true
+		if r := effect.Remove; r != nil && r.PDB != "" {
+			c.Drawn[r.Namespace+"/"+r.PDB] = true
 		}
 	}
 	for _, e := range recorded.Events {

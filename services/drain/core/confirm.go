@@ -44,7 +44,7 @@ func (c *Core) listed(d *drain, o decision.Outcome) {
 		d.Check = confirmation{Retry: c.Now.Add(time.Second), Trouble: o.Message}
 		return
 	}
-	stays := func(p *cluster.Pod) bool { return c.rules.FateOf(c.State, p, c.Now).Action == eviction.Stay }
+	stays := func(p *cluster.Pod) bool { return c.rules.TreatmentOf(c.State, p, c.Now).Action == eviction.Stay }
 	unexpected := false
 	c.forgetUnreported(d, o.Pods)
 	for _, p := range o.Objects {

@@ -195,7 +195,7 @@ func (c *Core) advance(d *drain, news bool) {
 		d.end(events.TimedOut, fmt.Sprintf("%s is not empty after %s", d.Node, time.Duration(c.Spec.Drain.Timeout)))
 		d.Ending.Findings = findingsOf(c.obstacles(d))
 	// This core's view may trail the orchestrator's. It evicts only from a node that it sees cordoned.
-	case !n.Hold.Cordoned || c.State.Listings[d.Node] == nil:
+	case !n.Managed.Cordoned || c.State.Listings[d.Node] == nil:
 		c.explain(d, news)
 	default:
 		c.check(d, c.evict(d) && len(eviction.Attached(c.State, d.Node)) == 0 && !c.Waiting(d.Lookout))

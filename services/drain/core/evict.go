@@ -45,7 +45,7 @@ func (c *Core) evict(d *drain) (empty bool) {
 	first, present, comeback := math.MaxInt, 0, false
 	d.Remaining = 0
 	for _, p := range c.State.PodsOn(d.Node) {
-		fate := c.rules.FateOf(c.State, p, c.Now)
+		fate := c.rules.TreatmentOf(c.State, p, c.Now)
 		if fate.Action == eviction.Stay {
 			continue
 		}
@@ -112,15 +112,15 @@ func (c *Core) ask(a *attempt, p *cluster.Pod) bool {
 		return false
 	}
 	gate, budget := c.rules.GateOf(c.State, p), ""
-	if len(gate.Budgets) == 1 {
-		budget = gate.Budgets[0].Name
+	if len(gate.PDBs) == 1 {
+		budget = gate.PDBs[0].Name
 	}
 	switch {
 	// Evictions under one budget conflict on its status, and the API server then sleeps: send one at a time.
 	case budget != "" && c.Busy[p.Namespace+"/"+budget] > 0:
-	case c.rules.NeedsSurge(c.State, p, gate) && c.addSurge(p, gate.Budgets[0]):
+	case c.rules.NeedsSurge(c.State, p, gate) && c.addSurge(p, gate.PDBs[0]):
 	case gate.Open && !c.Waiting(a.Retry) && !c.shrinking(a, p, gate), !gate.Open && c.signalDue(a, p):
-		c.remove(p, decision.RemovePod{GracePeriod: c.rules.GracePeriod, Delete: c.rules.DisableEviction, Budget: budget})
+		c.remove(p, decision.RemovePod{GracePeriod: c.rules.GracePeriod, Delete: c.rules.DisableEviction, PDB: budget})
 		a.Signal.Sent = !gate.Open
 		return gate.Open
 	}
@@ -130,15 +130,15 @@ func (c *Core) ask(a *attempt, p *cluster.Pod) bool {
 func (c *Core) remove(p *cluster.Pod, how decision.RemovePod) {
 	how.Node, how.Namespace, how.Name, how.UID = p.Node, p.Namespace, p.Name, p.UID
 	c.InFlight[p.UID] = true
-	if how.Budget != "" {
-		c.Busy[p.Namespace+"/"+how.Budget]++
+	if how.PDB != "" {
+		c.Busy[p.Namespace+"/"+how.PDB]++
 	}
 	c.Do(decision.Effect{Remove: &how})
 }
 
 func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	delete(c.InFlight, r.UID)
-	if budget := r.Namespace + "/" + r.Budget; r.Budget != "" {
+	if budget := r.Namespace + "/" + r.PDB; r.PDB != "" {
 		c.Busy[budget]--
 		c.Drawn[budget] = c.Drawn[budget] || o.Answer == decision.Done
 	}
@@ -153,8 +153,8 @@ func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 		removal.Reason = c.answerForce(instruction, o)
 	case r.Delete:
 		removal.Reason = "eviction is disabled"
-	case r.Budget != "":
-		removal.Reason = "budget " + r.Budget + " allows it"
+	case r.PDB != "":
+		removal.Reason = "budget " + r.PDB + " allows it"
 	}
 	switch o.Answer {
 	case decision.Done:

@@ -38,12 +38,12 @@ func TestABudgetIsAskedOneAtATimeAndOnlyForWhatItAllows(t *testing.T) {
 func TestNothingIsEvictedFromANodeThatIsNotSeenCordoned(t *testing.T) {
 	s := begin(t, plain, pod("web-1", on("spare")))
 	s.drain("spare").wait(time.Minute).want()
-	s.change(cluster.Change{Node: &cluster.Node{Name: "spare", UID: "spare", Hold: cluster.Hold{Cordoned: true}}}).want("evict web-1")
+	s.change(cluster.Change{Node: &cluster.Node{Name: "spare", UID: "spare", Managed: cluster.Managed{Cordoned: true}}}).want("evict web-1")
 }
 
 func TestARefusalByTheBudgetIsNotRepeatedUntilTheBudgetOpens(t *testing.T) {
 	stale := budget("web", 1, 2, 2)
-	stale.Budget.Stale = true
+	stale.PDB.Stale = true
 	for _, c := range []struct {
 		fresh         cluster.Change
 		told, cleared string
@@ -105,7 +105,7 @@ func TestAPodInATerminatingNamespaceIsWaitedFor(t *testing.T) {
 
 func TestAPodUnderTwoBudgetsIsNeverAskedFor(t *testing.T) {
 	second := budget("web", 0, 1, 1)
-	second.Budget.Name = "also"
+	second.PDB.Name = "also"
 	s := begin(t, plain, pod("web-1"), budget("web", 0, 1, 1), second)
 	s.drain("w-1").wait(time.Hour).want("w-1 changed [shop/web-1], blocker BudgetOverlap")
 	s.change(gone(second)).want("evict web-1", "w-1 cleared [shop/web-1]")

@@ -15,7 +15,7 @@ func (c *Core) force(e events.Event, i *events.Instruction) {
 	switch _, already := c.Forced[i.PodUID]; {
 	case c.Now.After(i.Expires):
 		c.Reply(e, false, "the instruction expired before the drain service saw it")
-	case n == nil || n.Hold.Mark.Rollout != c.Rollout:
+	case n == nil || n.Managed.Owner.Rollout != c.Rollout:
 		c.Reply(e, false, "this rollout does not have "+e.Node+" in hand")
 	case p == nil || p.Node != e.Node || p.Key() != i.Pod:
 		c.Reply(e, false, i.Pod+" is no longer on "+e.Node)

@@ -35,7 +35,7 @@ func (c *Core) adoptSurges() {
 }
 
 // addSurge reports whether a surge is on its way.
-func (c *Core) addSurge(p *cluster.Pod, b *cluster.Budget) bool {
+func (c *Core) addSurge(p *cluster.Pod, b *cluster.PDB) bool {
 	w, declined := eviction.SurgeFor(c.State, p, b)
 	if declined != "" {
 		return false
@@ -110,7 +110,7 @@ func (c *Core) restoreSurges() (settled bool) {
 func (c *Core) needs(w *cluster.Workload) bool {
 	return slices.ContainsFunc(c.Drains, func(d *drain) bool {
 		return d.Ending == nil && slices.ContainsFunc(c.State.PodsOn(d.Node), func(p *cluster.Pod) bool {
-			return p.OwnerName == w.Name && c.State.OwnerOf(p) == w && c.rules.FateOf(c.State, p, c.Now).Action == eviction.Evict
+			return p.OwnerName == w.Name && c.State.OwnerOf(p) == w && c.rules.TreatmentOf(c.State, p, c.Now).Action == eviction.Evict
 		})
 	})
 }
@@ -120,10 +120,10 @@ func (c *Core) needs(w *cluster.Workload) bool {
 func (c *Core) shrinking(a *attempt, p *cluster.Pod, g eviction.Gate) bool {
 	const patience = 10 * time.Second
 	w := c.State.OwnerOf(p)
-	if len(g.Budgets) != 1 || !p.Ready || w == nil || w.Kind != "Deployment" || g.Budgets[0].Healthy <= w.Scale.Replicas {
+	if len(g.PDBs) != 1 || !p.Ready || w == nil || w.Kind != "Deployment" || g.PDBs[0].Healthy <= w.Scale.Replicas {
 		return false
 	}
-	b := g.Budgets[0]
+	b := g.PDBs[0]
 	if wanted := c.State.Replicas(c.State.PodsUnder(b)); b.Healthy <= wanted || wanted > b.Desired {
 		return false
 	}

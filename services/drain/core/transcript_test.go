@@ -31,7 +31,7 @@ func begin(t *testing.T, options events.DrainOptions, world ...cluster.Change) *
 	for _, name := range []string{"w-1", "w-2", "spare"} {
 		node := &cluster.Node{Name: name, UID: name, Ready: true}
 		if name != "spare" {
-			node.Hold = cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: "r"}}
+			node.Managed = cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r"}}
 		}
 		world = append(world, cluster.Change{Node: node}, cluster.Change{Listing: &cluster.Listing{Node: name}})
 	}
@@ -44,8 +44,8 @@ func begin(t *testing.T, options events.DrainOptions, world ...cluster.Change) *
 // stamp gives budgets and workloads rising revisions, as the API server does.
 func (s *transcript) stamp(c cluster.Change) cluster.Change {
 	switch s.revision++; {
-	case c.Budget != nil:
-		c.Budget.Revision = s.revision
+	case c.PDB != nil:
+		c.PDB.Revision = s.revision
 	case c.Workload != nil:
 		c.Workload.Revision = s.revision
 	}
@@ -207,7 +207,7 @@ func (s *transcript) stopsIn(d time.Duration) podEdit {
 
 // budget returns an app's budget, with a whole number as minAvailable.
 func budget(app string, desired, healthy, expected int) cluster.Change {
-	return cluster.Change{Budget: &cluster.Budget{
+	return cluster.Change{PDB: &cluster.PDB{
 		Namespace: "shop", Name: app, Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}},
 		MinAvailable: fmt.Sprint(desired), Desired: desired, Healthy: healthy, Expected: expected, Allowed: max(0, healthy-desired),
 	}}

@@ -53,15 +53,15 @@ func (c *Core) admit() events.RolloutWaiting {
 		c.dequeue(n.Name)
 		c.take(n, fmt.Sprintf("it fits under the limit of %d unavailable", c.Limit(c.State)))
 	}
-	if len(c.Visits) == 0 {
+	if len(c.Operations) == 0 {
 		c.Due(c.Now.Add(time.Nanosecond)) // the queue held only nodes that have gone
 	}
-	return c.waitForVisits()
+	return c.waitForOperations()
 }
 
 // unableToAdmit has an upgrade plan again when nothing is in hand: the way on may be another step.
 func (c *Core) unableToAdmit(wait events.RolloutWaiting) events.RolloutWaiting {
-	if len(c.Visits) > 0 || c.Spec.Kind != events.KindUpgrade {
+	if len(c.Operations) > 0 || c.Spec.Kind != events.KindUpgrade {
 		return wait
 	}
 	route := c.nextRoute()
@@ -76,14 +76,14 @@ func (c *Core) unableToAdmit(wait events.RolloutWaiting) events.RolloutWaiting {
 }
 
 func (c *Core) crowded() bool {
-	return slices.ContainsFunc(c.Visits, func(v *visit) bool { return v.Drains })
+	return slices.ContainsFunc(c.Operations, func(v *operation) bool { return v.Drains })
 }
 
 // mayAdmit checks what holds for every node alike.
 func (c *Core) mayAdmit() events.RolloutWaiting {
 	// Twice the limit bounds the harm, should the pods that are starting never become Ready.
-	if limit := c.Limit(c.State); len(c.Visits) >= min(2*limit, MaxInHand) || count(c.Visits, func(v *visit) bool { return !v.Aside }) >= limit {
-		return c.waitForVisits()
+	if limit := c.Limit(c.State); len(c.Operations) >= min(2*limit, MaxInProgress) || count(c.Operations, func(v *operation) bool { return !v.Aside }) >= limit {
+		return c.waitForOperations()
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.State.Peers)) {
 		// A release takes nothing out of service, and may be what the other rollout needs.
@@ -91,12 +91,12 @@ func (c *Core) mayAdmit() events.RolloutWaiting {
 			return waitFor("AnotherRollout", "rollout %s has a node on the move", id)
 		}
 	}
-	if c.Waiting(c.Tempo.HoldOff) {
-		return waitFor("SkewViolation", "the skew service says no: %s", c.Tempo.Denial)
+	if c.Waiting(c.Schedule.HoldOff) {
+		return waitFor("SkewViolation", "the skew service says no: %s", c.Schedule.Denial)
 	}
 	// The control plane goes alone, one node at a time, and so do canaries.
-	if len(c.Visits) > 0 && (c.isControlPlane(c.Queue[0]) || c.inCanary() || c.isControlPlane(c.Visits[0].Node)) {
-		return c.waitForVisits()
+	if len(c.Operations) > 0 && (c.isControlPlane(c.Queue[0]) || c.inCanary() || c.isControlPlane(c.Operations[0].Node)) {
+		return c.waitForOperations()
 	}
 	return c.windowOpen()
 }
@@ -166,12 +166,12 @@ func (c *Core) candidates(down []string) iter.Seq[string] {
 
 // ledger lists the nodes that count against the limits: those in hand, and those down or
 // cordoned for any other reason. A plain drain, which leaves its cordons, counts only its own in progress.
-func (c *Core) ledger(counts func(int, *visit) bool) []string {
+func (c *Core) ledger(counts func(int, *operation) bool) []string {
 	var down []string
 	if c.Spec.Kind != events.KindDrain {
 		down = c.State.Unavailable()
 	}
-	for at, v := range c.Visits {
+	for at, v := range c.Operations {
 		if !v.Aside && (counts == nil || counts(at, v)) {
 			down = append(down, v.Node)
 		}
@@ -199,8 +199,8 @@ func (c *Core) objectTo(n *cluster.Node, down []string) events.RolloutWaiting {
 	switch {
 	case drains && c.State.Listings[n.Name] == nil:
 		return waitFor("NodeUnreported", "nothing has reported the pods on %s: check that the skew service is running", n.Name)
-	case len(c.Visits) > 0 && (c.isControlPlane(n.Name) || (drains && c.Spec.Pacing.OneZone && c.zoneOf(c.Visits[0].Node) != c.zoneOf(n.Name))):
-		return c.waitForVisits()
+	case len(c.Operations) > 0 && (c.isControlPlane(n.Name) || (drains && c.Spec.Pacing.OneZone && c.zoneOf(c.Operations[0].Node) != c.zoneOf(n.Name))):
+		return c.waitForOperations()
 	}
 	if wait := c.risk(n, drains, down); wait.Reason != "" {
 		return wait
@@ -231,8 +231,8 @@ func (c *Core) risk(n *cluster.Node, drains bool, down []string) (wait events.Ro
 
 // secondThoughts says why a node that was admitted, and is not yet marked, can no longer be spared.
 // A verdict or an API server can take minutes, in which another node may go down.
-func (c *Core) secondThoughts(v *visit, n *cluster.Node) string {
-	switch mark := n.Hold.Mark; {
+func (c *Core) secondThoughts(v *operation, n *cluster.Node) string {
+	switch mark := n.Managed.Owner; {
 	case mark.Rollout == c.Rollout || v.Begun || c.Holds.InFlight[n.Name]:
 		return ""
 	case mark.Work || c.isPeer(mark.Rollout): // the watch had yet to show that when the node was admitted
@@ -240,8 +240,8 @@ func (c *Core) secondThoughts(v *visit, n *cluster.Node) string {
 	case c.Spec.Kind == events.KindRelease:
 		return ""
 	}
-	ahead := slices.Index(c.Visits, v)
-	return c.risk(n, v.Drains, c.ledger(func(at int, other *visit) bool {
+	ahead := slices.Index(c.Operations, v)
+	return c.risk(n, v.Drains, c.ledger(func(at int, other *operation) bool {
 		return (at < ahead || (at > ahead && other.Marked)) && (other.Phase != recovering || !c.mayOverlap())
 	})).Message
 }
@@ -251,15 +251,15 @@ func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
 		return events.RolloutWaiting{}
 	}
 	if len(down) >= c.Limit(c.State) {
-		others := slices.DeleteFunc(slices.Clone(down), func(node string) bool { return c.visitOf(node) != nil })
+		others := slices.DeleteFunc(slices.Clone(down), func(node string) bool { return c.operationOf(node) != nil })
 		if len(others) == 0 {
-			return c.waitForVisits()
+			return c.waitForOperations()
 		}
 		return c.unavailable(others)
 	}
 	for _, pool := range c.limits {
 		in := pool.holds(c.State)
-		deleted := count(c.Visits, func(v *visit) bool { return v.Deleted && pool.selector.Matches(labels.Set(v.Labels)) })
+		deleted := count(c.Operations, func(v *operation) bool { return v.Deleted && pool.selector.Matches(labels.Set(v.Labels)) })
 		if in(n.Name) && count(down, in)+deleted >= c.poolLimit(pool, in) {
 			return waitFor("PoolLimit", "the nodes with %s are at their limit", pool.selector.String())
 		}
@@ -271,13 +271,13 @@ func (c *Core) poolLimit(pool poolLimit, in func(string) bool) int {
 	if !pool.limit.percent {
 		return pool.limit.n
 	}
-	if c.Tempo.PoolSizes == nil {
-		c.Tempo.PoolSizes = map[string]int{}
+	if c.Schedule.PoolSizes == nil {
+		c.Schedule.PoolSizes = map[string]int{}
 	}
-	size, known := c.Tempo.PoolSizes[pool.selector.String()]
+	size, known := c.Schedule.PoolSizes[pool.selector.String()]
 	if !known {
 		size = count(c.State.NodeNames(), in)
-		c.Tempo.PoolSizes[pool.selector.String()] = size
+		c.Schedule.PoolSizes[pool.selector.String()] = size
 	}
 	return pool.limit.of(size)
 }

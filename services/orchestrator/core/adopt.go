@@ -26,7 +26,7 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 			_, _ = c.carryOut(e.Node, i) // the recorded phases follow, whatever this release makes of it
 		}
 	}
-	for _, v := range c.Visits {
+	for _, v := range c.Operations {
 		c.adoptObservations(v)
 	}
 	for _, e := range recorded.Events {
@@ -51,7 +51,7 @@ func accepted(instruction events.Event, recorded decision.Output) bool {
 }
 
 func (c *Core) adoptDecision(e events.Event) {
-	v := c.visitOf(e.Node)
+	v := c.operationOf(e.Node)
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted:
 		c.adoptStart(data)
@@ -119,7 +119,7 @@ func (c *Core) adoptHopPause(in decision.Input, pause *events.RolloutPaused) {
 		i, is := e.Data.(*events.Instruction)
 		return is && i.Verb == events.VerbPause
 	})
-	if asked || pause.Outcome != "" || c.Spec.Kind != events.KindUpgrade || len(c.Visits)+len(c.Queue) > 0 {
+	if asked || pause.Outcome != "" || c.Spec.Kind != events.KindUpgrade || len(c.Operations)+len(c.Queue) > 0 {
 		return
 	}
 	if steps := c.nextRoute().Steps; len(steps) > 0 && steps[0].Part == events.PartControlPlane {
@@ -153,7 +153,7 @@ func (c *Core) adoptIdleNode(node string, change *events.NodeChanged) {
 }
 
 // adoptObservations takes in what the step's input shows of a node in progress.
-func (c *Core) adoptObservations(v *visit) {
+func (c *Core) adoptObservations(v *operation) {
 	n := c.State.Nodes[v.Node]
 	if !v.Deleted && (n == nil || n.UID != v.UID) {
 		c.noteDeletion(v)
@@ -164,13 +164,13 @@ func (c *Core) adoptObservations(v *visit) {
 	if v.Deleted {
 		c.adopt(v, n)
 	}
-	v.Marked = v.Marked || n.Hold.Mark.Rollout == c.Rollout
-	v.Undrained = v.Undrained || (v.Drained != nil && v.Cordon && !n.Hold.Cordoned)
+	v.Marked = v.Marked || n.Managed.Owner.Rollout == c.Rollout
+	v.Undrained = v.Undrained || (v.Drained != nil && v.Cordon && !n.Managed.Cordoned)
 	c.adoptResult(v)
 }
 
 // adoptResult strikes a command that has ended from the tasks that are left.
-func (c *Core) adoptResult(v *visit) {
+func (c *Core) adoptResult(v *operation) {
 	cmd, hooks := v.Command, &v.After
 	switch {
 	case cmd == nil || cmd.Result == nil || v.Deleted || v.Phase == failed || v.Phase == admitted:
@@ -186,7 +186,7 @@ func (c *Core) adoptResult(v *visit) {
 	}
 }
 
-func (c *Core) adoptCommand(v *visit, sent *events.Command) {
+func (c *Core) adoptCommand(v *operation, sent *events.Command) {
 	if v.Command != nil && v.Command.ID == sent.ID {
 		v.Command.Command = *sent
 		return
@@ -208,11 +208,11 @@ func (c *Core) adoptCommand(v *visit, sent *events.Command) {
 		v.Work = append([]events.Task{task}, v.Work...)
 	}
 	if sent.Kind == events.CommandReboot {
-		v.OldBoot = cmp.Or(n.Hold.Mark.Rebooted, n.BootID, "unknown")
+		v.OldBoot = cmp.Or(n.Managed.Owner.Rebooted, n.BootID, "unknown")
 	}
 }
 
-func (c *Core) adoptPhase(v *visit, change *events.NodeChanged) {
+func (c *Core) adoptPhase(v *operation, change *events.NodeChanged) {
 	if _, open := life[change.Phase]; !open {
 		c.adoptEnd(v, change)
 		return
@@ -226,7 +226,7 @@ func (c *Core) adoptPhase(v *visit, change *events.NodeChanged) {
 }
 
 // adoptMove remembers what a node's old phase does as it passes the node on.
-func (c *Core) adoptMove(v *visit, to events.Phase, reason string) {
+func (c *Core) adoptMove(v *operation, to events.Phase, reason string) {
 	timedOut := v.Phase == cordoned && v.Drained != nil && v.Drained.Outcome == events.TimedOut
 	switch {
 	case to == failed && timedOut:
@@ -261,7 +261,7 @@ func (c *Core) adoptMove(v *visit, to events.Phase, reason string) {
 }
 
 // adoptExit works out how a node is to leave. In doubt it is put back, and so is considered again.
-func (c *Core) adoptExit(v *visit, timedOut bool, reason string) {
+func (c *Core) adoptExit(v *operation, timedOut bool, reason string) {
 	if v.Phase == working {
 		v.Command = nil
 	}
@@ -284,11 +284,11 @@ func (c *Core) adoptExit(v *visit, timedOut bool, reason string) {
 	}
 }
 
-func (c *Core) adoptEnd(v *visit, change *events.NodeChanged) {
-	c.Visits = slices.DeleteFunc(c.Visits, func(other *visit) bool { return other == v })
+func (c *Core) adoptEnd(v *operation, change *events.NodeChanged) {
+	c.Operations = slices.DeleteFunc(c.Operations, func(other *operation) bool { return other == v })
 	switch {
 	case change.Phase == returned:
-		c.Tempo.note(v, c.Now)
+		c.Schedule.note(v, c.Now)
 	case v.Phase != leaving: // it was deleted, or another run has taken it over
 		c.Left[v.Node] = events.Partial
 	default:

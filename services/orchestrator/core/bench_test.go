@@ -52,8 +52,8 @@ func (b *bench) step(in decision.Input) {
 		queue[0].Time, queue[0].ID = b.now, b.id()
 		out := b.core.Step(queue[0])
 		for _, e := range out.Effects {
-			n := *b.state.Nodes[e.Hold.Node]
-			n.Hold = e.Hold.To
+			n := *b.state.Nodes[e.PatchNode.Node]
+			n.Managed = e.PatchNode.To
 			b.state.Apply(cluster.Change{Node: &n})
 			queue = append(queue, decision.Input{Outcomes: []decision.Outcome{{Effect: e, Answer: decision.Done, Fresh: &cluster.Change{Node: &n}}}})
 		}

@@ -40,7 +40,7 @@ func (c *Core) newCommand(node, uid string, what events.Command) *command {
 
 func (c *Core) commands() []*command {
 	all := slices.Clone(c.Staging.Running)
-	for _, v := range c.Visits {
+	for _, v := range c.Operations {
 		if v.Command != nil {
 			all = append(all, v.Command)
 		}
@@ -49,7 +49,7 @@ func (c *Core) commands() []*command {
 }
 
 func (c *Core) commandOf(node, id string) *command {
-	if v := c.visitOf(node); v != nil && v.Command != nil && v.Command.ID == id {
+	if v := c.operationOf(node); v != nil && v.Command != nil && v.Command.ID == id {
 		return v.Command
 	}
 	if at := slices.IndexFunc(c.Staging.Running, func(cmd *command) bool { return cmd.Node == node && cmd.ID == id }); at >= 0 {

@@ -36,8 +36,8 @@ func (c *Core) hearWaiting(cmd *command, what string) {
 
 func TestAWaitOnTheHostIsTheNodesReasonUntilItEnds(t *testing.T) {
 	c, cmd := sent(t, events.CommandUpgradeKubelet)
-	v := &visit{Node: "w-1", UID: "uid", Command: cmd}
-	c.Visits, c.Current = []*visit{v}, &events.Step{}
+	v := &operation{Node: "w-1", UID: "uid", Command: cmd}
+	c.Operations, c.Current = []*operation{v}, &events.Step{}
 	for _, step := range [][2]string{{heldLock, "waiting for " + heldLock}, {"", "running upgrade-kubelet 1.34.3"}} {
 		c.hearWaiting(cmd, step[0])
 		if got, done := c.run(v, c.State.Nodes["w-1"]); done || got.reason != step[1] || !got.deadline.Equal(cmd.Deadline) {

@@ -52,8 +52,8 @@ func (a *nodeAPI) step(in decision.Input) {
 	out := a.core.Step(in)
 	a.events = append(a.events, out.Events...)
 	for _, e := range out.Effects {
-		e.Hold.To.WriteTo(a.nodes[e.Hold.Node])
-		a.step(decision.Input{Outcomes: []decision.Outcome{{Effect: e, Answer: decision.Done, Fresh: new(cluster.Trim(a.nodes[e.Hold.Node]))}}})
+		e.PatchNode.To.WriteTo(a.nodes[e.PatchNode.Node])
+		a.step(decision.Input{Outcomes: []decision.Outcome{{Effect: e, Answer: decision.Done, Fresh: new(cluster.Trim(a.nodes[e.PatchNode.Node]))}}})
 	}
 }
 
@@ -99,8 +99,8 @@ func TestKarpenterIsKeptOffANodeInProgressAndItsAnnotationIsRestored(t *testing.
 			t.Errorf("the annotations were %v, and end as %v", before, n.Annotations)
 		}
 	}
-	released := readyNode("w-1", nil, map[string]string{key: "true", cluster.MarkAnnotation: `{"rollout":"earlier","cordon":true}`})
-	if cluster.HoldOf(released).Undone().WriteTo(released); released.Annotations[key] != "true" {
+	released := readyNode("w-1", nil, map[string]string{key: "true", cluster.OwnershipAnnotation: `{"rollout":"earlier","cordon":true}`})
+	if cluster.ManagedOf(released).Undone().WriteTo(released); released.Annotations[key] != "true" {
 		t.Error("undoing an earlier release's changes took away an annotation that it never set")
 	}
 }

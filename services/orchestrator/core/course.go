@@ -62,7 +62,7 @@ func (c *Core) nextStep() (wait events.RolloutWaiting, stopped bool) {
 		return c.lastWait(route)
 	}
 	c.Course.Deadline = time.Time{}
-	if err := c.Runnable(c.State, Outline{Route: skew.Route{Steps: route.Steps[:1]}}); err != nil && c.Room == nil {
+	if err := c.Runnable(c.State, Outline{Route: skew.Route{Steps: route.Steps[:1]}}); err != nil && c.Capacity == nil {
 		wait = events.RolloutWaiting{Reason: "NotRunnable", Message: err.Error()}
 		if silent := (agentless{}); errors.As(err, &silent) {
 			wait.Message = silentAgents(silent...)
@@ -107,7 +107,7 @@ func (c *Core) leaveOutPaused() {
 // open queues a step's nodes: the control plane's first, then zone by zone if that is asked for.
 func (c *Core) open(step events.Step) {
 	if c.Current == nil || c.Current.Part != step.Part || c.Current.Version != step.Version {
-		c.Tempo.Canaries = 0
+		c.Schedule.Canaries = 0
 		c.Emit("", &events.StepStarted{Step: listed(step)})
 	}
 	c.Current = &step
@@ -179,7 +179,7 @@ func (c *Core) forgiveReleased(behind []skew.Instance) {
 	for _, node := range c.Course.Unverified {
 		lags := slices.ContainsFunc(behind, func(i skew.Instance) bool { return i.Node == node })
 		// A release runs none of this rollout's hooks.
-		if n := c.State.Nodes[node]; n != nil && !n.Hold.Marked() && !n.Unavailable() && !lags && len(c.Spec.AfterReturn) == 0 {
+		if n := c.State.Nodes[node]; n != nil && !n.Managed.Owned() && !n.Unavailable() && !lags && len(c.Spec.AfterReturn) == 0 {
 			delete(c.Left, node)
 		}
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 // noteDeletion fails a node whose deletion the agent's work may have caused. The user's own work may be meant to replace it.
-func (c *Core) noteDeletion(v *visit) {
+func (c *Core) noteDeletion(v *operation) {
 	c.cancelDrain(v, nodeDeleted)
 	v.Deleted, v.Marked, v.Aside, v.RegisterBy = true, false, false, time.Time{}
 	cmd, verified := v.Command, v.Phase == returning || v.Phase == recovering
@@ -54,7 +54,7 @@ func (c *Core) noteDeletion(v *visit) {
 }
 
 // adopt goes on with a Node that has registered under the name of a deleted one. It has neither the cordon nor the annotation.
-func (c *Core) adopt(v *visit, n *cluster.Node) {
+func (c *Core) adopt(v *operation, n *cluster.Node) {
 	v.UID, v.Deleted, v.OldBoot, v.Network, v.Undrained = n.UID, false, "", network{}, v.Drained != nil
 	if kubelet := version.Read(n.Kubelet); kubelet.Known() && kubelet.Older(v.OldKubelet) {
 		v.OldKubelet = kubelet
@@ -66,7 +66,7 @@ func (c *Core) adopt(v *visit, n *cluster.Node) {
 }
 
 // absent takes the place of every phase while the node has no Node.
-func (c *Core) absent(v *visit) move {
+func (c *Core) absent(v *operation) move {
 	cmd := v.Command
 	switch {
 	case v.Phase == leaving:
@@ -91,7 +91,7 @@ func (c *Core) absent(v *visit) move {
 	return c.awaitRegistration(v)
 }
 
-func (c *Core) awaitRegistration(v *visit) move {
+func (c *Core) awaitRegistration(v *operation) move {
 	wait := time.Duration(c.Spec.VerifyTimeout)
 	if !v.Begun {
 		wait = min(wait, registerTime)
@@ -109,7 +109,7 @@ func (c *Core) awaitRegistration(v *visit) move {
 }
 
 // leaveAbsent has nothing to undo on the node, and waits only for its drain to take back any extra replicas.
-func (c *Core) leaveAbsent(v *visit) move {
+func (c *Core) leaveAbsent(v *operation) move {
 	if v.Drain != "" && !c.Due(v.Deadline) {
 		return c.quietly(v, "the drain to stop")
 	}
@@ -135,7 +135,7 @@ func (c *Core) dropDeleted(node string) {
 func (c *Core) watchDrained() {
 	var undone []string
 	for node, uid := range c.Course.Drained {
-		if n := c.State.Nodes[node]; n != nil && (n.UID != uid || !n.Hold.Cordoned) {
+		if n := c.State.Nodes[node]; n != nil && (n.UID != uid || !n.Managed.Cordoned) {
 			undone = append(undone, node)
 		}
 	}

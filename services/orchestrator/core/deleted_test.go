@@ -16,7 +16,7 @@ func TestANodeThatItsProgramReplacesKeepsItsPlaceUntilItIsVerified(t *testing.T)
 	b.end("w-1", events.CommandSucceeded)
 	b.wantWorkOn("w-1")
 	b.register("w-1")
-	if !b.state.Nodes["w-1"].Hold.Cordoned {
+	if !b.state.Nodes["w-1"].Managed.Cordoned {
 		t.Error("the new Node takes pods before it is verified")
 	}
 	b.pass(time.Second)
@@ -36,8 +36,8 @@ func TestAProgramThatReplacesItsNodeAndFailsStopsTheRollout(t *testing.T) {
 		b.instruct(events.VerbAbort, "")
 		b.want(events.Failed, "w-1")
 		b.wantWorkOn("w-1")
-		if n := b.state.Nodes["w-1"]; registers && (!n.Hold.Cordoned || !n.Hold.Mark.Work) {
-			t.Errorf("the new Node is left with %+v", n.Hold)
+		if n := b.state.Nodes["w-1"]; registers && (!n.Managed.Cordoned || !n.Managed.Owner.Work) {
+			t.Errorf("the new Node is left with %+v", n.Managed)
 		}
 	}
 }
@@ -84,8 +84,8 @@ func TestANodeThatRegistersAgainInMidDrainIsDrainedAgain(t *testing.T) {
 	b.register("w-1")
 	b.want("running", "")
 	drains, n := logged[*events.DrainRequested](b, "w-1"), b.state.Nodes["w-1"]
-	if len(drains) != 2 || drains[1].NodeUID != n.UID || !n.Hold.Cordoned {
-		t.Errorf("the new Node has %+v, after the drains %+v", n.Hold, drains)
+	if len(drains) != 2 || drains[1].NodeUID != n.UID || !n.Managed.Cordoned {
+		t.Errorf("the new Node has %+v, after the drains %+v", n.Managed, drains)
 	}
 }
 
@@ -108,7 +108,7 @@ func TestANodeThatIsUncordonedBeforeTheLastDrainEndsIsNotCalledDrained(t *testin
 	b.request(events.Spec{Kind: events.KindDrain, Selector: "pool=a"})
 	for _, node := range []string{"w-1", "w-2"} {
 		b.tell(node, &events.DrainFinished{Drain: logged[*events.DrainRequested](b, node)[0].Drain, Outcome: events.Succeeded})
-		b.edit("w-1", func(n *cluster.Node) { n.Hold.Cordoned = false })
+		b.edit("w-1", func(n *cluster.Node) { n.Managed.Cordoned = false })
 	}
 	b.want(events.Partial, "w-1")
 }

@@ -19,10 +19,10 @@ const uncordoned = "someone uncordoned it, so it is cordoned and drained again"
 
 // take begins a visit. A mark that an earlier run left on the node is taken over, with what it remembers.
 func (c *Core) take(n *cluster.Node, reason string) {
-	v := &visit{Node: n.Name, UID: n.UID, Labels: n.Labels, Started: c.Now, Begun: n.Hold.Mark.Work}
+	v := &operation{Node: n.Name, UID: n.UID, Labels: n.Labels, Started: c.Now, Begun: n.Managed.Owner.Work}
 	v.Drains = c.drains(c.State, c.Current.Part, n.Name)
-	v.Cordon, v.OldBoot, v.NeedsAgent = v.Begun && n.Hold.Cordoned, n.Hold.Mark.Rebooted, n.Hold.Mark.Command != "" && !n.Hold.Mark.Operators
-	v.Inherited = n.Hold.Mark.Goal
+	v.Cordon, v.OldBoot, v.NeedsAgent = v.Begun && n.Managed.Cordoned, n.Managed.Owner.Rebooted, n.Managed.Owner.Command != "" && !n.Managed.Owner.ByUser
+	v.Inherited = n.Managed.Owner.Goal
 	v.Components, v.OldKubelet = skew.Running(c.State, n.Name), version.Read(n.Kubelet)
 	v.Canary = c.inCanary() && v.Drains && !skew.IsControlPlane(c.State, n.Name)
 	if v.Drains || c.Spec.Kind == events.KindRelease {
@@ -35,17 +35,17 @@ func (c *Core) take(n *cluster.Node, reason string) {
 	c.noteWorkloads(v)
 	c.noteNetwork(v)
 	v.Deadline, c.Course.Disrupted = c.after(c.Spec.VerifyTimeout), true
-	c.Visits = append(c.Visits, v)
+	c.Operations = append(c.Operations, v)
 	c.announce(v, move{to: admitted, reason: reason, deadline: v.Deadline})
 }
 
 // rewind readies a visit to go through its step from the start.
-func (c *Core) rewind(v *visit) {
+func (c *Core) rewind(v *operation) {
 	v.Question, v.Verdict, v.Drained, v.Undrained, v.Command, v.CutShort = "", nil, nil, false, nil, ""
 	v.Work, v.Target, v.RollingBack = c.tasks(c.Current.Part), version.Read(c.Current.Version), false
 }
 
-func (c *Core) admitted(v *visit, n *cluster.Node) move {
+func (c *Core) admitted(v *operation, n *cluster.Node) move {
 	if reason := c.needless(n); reason != "" && !v.Begun && !c.leaves(v) {
 		v.Exit = exit{Phase: skipped, Outcome: events.Succeeded, Reason: reason}
 	}
@@ -63,7 +63,7 @@ func (c *Core) admitted(v *visit, n *cluster.Node) move {
 			return c.quietly(v, "the skew service's verdict")
 		}
 		if !v.Verdict.Allowed {
-			c.Tempo.Denial, c.Tempo.HoldOff = v.Verdict.Reason, c.Now.Add(denialHoldOff)
+			c.Schedule.Denial, c.Schedule.HoldOff = v.Verdict.Reason, c.Now.Add(denialHoldOff)
 			v.Exit = exit{Phase: pending, Reason: "the skew service says no: " + v.Verdict.Reason}
 			return goTo(leaving, v.Exit.Reason)
 		}
@@ -105,7 +105,7 @@ func (c *Core) newBlockers(findings []events.Finding) (reason string) {
 }
 
 // quietly is stay for a wait that is normally over in a moment. It is announced only if it lasts.
-func (c *Core) quietly(v *visit, waitingFor string) move {
+func (c *Core) quietly(v *operation, waitingFor string) move {
 	const moment = 2 * time.Second
 	if c.Waiting(v.Deadline.Add(moment - time.Duration(c.Spec.VerifyTimeout))) {
 		return move{}
@@ -113,18 +113,18 @@ func (c *Core) quietly(v *visit, waitingFor string) move {
 	return c.stay(v, waitingFor)
 }
 
-func (c *Core) holdTrouble(v *visit) string {
+func (c *Core) holdTrouble(v *operation) string {
 	if trouble := c.Holds.Trouble[v.Node]; trouble != "" {
 		return " (" + trouble + ")"
 	}
 	return ""
 }
 
-func (c *Core) cordoned(v *visit, n *cluster.Node) move {
+func (c *Core) cordoned(v *operation, n *cluster.Node) move {
 	switch {
 	case v.Command == nil && c.leavesUnworked(v, n):
 		return goTo(leaving, v.Exit.Reason)
-	case v.Command == nil && !n.Hold.Cordoned:
+	case v.Command == nil && !n.Managed.Cordoned:
 		return c.startOver(v, uncordoned)
 	case len(v.Before) > 0:
 		v.Hooked = true
@@ -143,7 +143,7 @@ func (c *Core) cordoned(v *visit, n *cluster.Node) move {
 	return c.timedOut(v)
 }
 
-func (c *Core) awaitDrain(v *visit) move {
+func (c *Core) awaitDrain(v *operation) move {
 	if v.Drain == "" {
 		v.Drain, v.DrainDeadline = c.NewID(), time.Time{}
 		if c.Spec.Drain.Timeout > 0 {
@@ -159,14 +159,14 @@ func (c *Core) awaitDrain(v *visit) move {
 	return move{reason: "draining", deadline: v.DrainDeadline, operator: v.DrainDeadline.IsZero()}
 }
 
-func (c *Core) cancelDrain(v *visit, reason string) {
+func (c *Core) cancelDrain(v *operation, reason string) {
 	if v.Drain != "" && !v.Cancelled {
 		v.Cancelled = true
 		c.Emit(v.Node, &events.DrainCancelled{Drain: v.Drain, Reason: reason})
 	}
 }
 
-func (c *Core) startOver(v *visit, reason string) move {
+func (c *Core) startOver(v *operation, reason string) move {
 	c.cancelDrain(v, reason)
 	// What is done stays done, and a rollback stays one.
 	work, target, rollingBack := v.Work, v.Target, v.RollingBack
@@ -176,7 +176,7 @@ func (c *Core) startOver(v *visit, reason string) move {
 }
 
 // timedOut applies the rollout's policy to a drain that did not finish. No policy forces a pod out.
-func (c *Core) timedOut(v *visit) move {
+func (c *Core) timedOut(v *operation) move {
 	reason := v.Drained.Reason
 	if len(v.Drained.Findings) > 0 {
 		reason += ": " + v.Drained.Findings[0].Message
@@ -196,7 +196,7 @@ func (c *Core) timedOut(v *visit) move {
 	return goTo(leaving, v.Exit.Reason)
 }
 
-func (c *Core) drained(v *visit, _ *cluster.Node) move {
+func (c *Core) drained(v *operation, _ *cluster.Node) move {
 	if c.Spec.Kind == events.KindDrain {
 		v.Exit = exit{Phase: handedOver, Reason: "drained"}
 		return goTo(leaving, "the drain is complete")
@@ -210,7 +210,7 @@ const (
 	maxInterruptions = 3
 )
 
-func (c *Core) working(v *visit, n *cluster.Node) move {
+func (c *Core) working(v *operation, n *cluster.Node) move {
 	for len(v.Work) > 0 {
 		if v.Command == nil {
 			v.Command = c.commandFor(v, v.Work[0])
@@ -230,7 +230,7 @@ func (c *Core) working(v *visit, n *cluster.Node) move {
 }
 
 // beforeWork is the last look before a command goes out, or the end of waiting for an operator who has aborted.
-func (c *Core) beforeWork(v *visit, n *cluster.Node) (m move, stopped bool) {
+func (c *Core) beforeWork(v *operation, n *cluster.Node) (m move, stopped bool) {
 	cmd := v.Command
 	switch {
 	case cmd.Sent && cmd.Result == nil && !cmd.Kind.ForAgent() && c.leaves(v):
@@ -240,7 +240,7 @@ func (c *Core) beforeWork(v *visit, n *cluster.Node) (m move, stopped bool) {
 	case !v.Worked && c.leavesUnworked(v, n):
 		v.Command, v.Begun = nil, v.Begun && !v.Beginning
 		return goTo(leaving, v.Exit.Reason), true
-	case v.Drains && (v.Undrained || !n.Hold.Cordoned):
+	case v.Drains && (v.Undrained || !n.Managed.Cordoned):
 		v.Begun = v.Begun && !v.Beginning
 		return c.startOver(v, uncordoned), true
 	case v.Drains && v.Worked && !v.Redrained && c.hasNewcomer(v):
@@ -258,13 +258,13 @@ func (c *Core) beforeWork(v *visit, n *cluster.Node) (m move, stopped bool) {
 }
 
 // hasNewcomer catches a cordon that was lifted and put back while no orchestrator was watching.
-func (c *Core) hasNewcomer(v *visit) bool {
+func (c *Core) hasNewcomer(v *operation) bool {
 	return slices.ContainsFunc(c.State.PodsOn(v.Node), func(p *cluster.Pod) bool {
-		return !cluster.Terminating(p) && !cluster.Finished(p) && c.Rules.FateOf(c.State, p, c.Now).Action != eviction.Stay
+		return !cluster.Terminating(p) && !cluster.Finished(p) && c.Rules.TreatmentOf(c.State, p, c.Now).Action != eviction.Stay
 	})
 }
 
-func (c *Core) afterWork(v *visit) (m move, stopped bool) {
+func (c *Core) afterWork(v *operation) (m move, stopped bool) {
 	cmd := v.Command
 	v.Command, v.Redrained = nil, false
 	if cmd.Result.Status == events.CommandRefused {
@@ -300,7 +300,7 @@ func (c *Core) afterWork(v *visit) (m move, stopped bool) {
 	return c.fail(v, events.Failed, cmd.failure()), true
 }
 
-func (c *Core) commandFor(v *visit, t events.Task) *command {
+func (c *Core) commandFor(v *operation, t events.Task) *command {
 	what := events.Command{Kind: t.Kind, Action: t.Action, Reason: v.Said.Reason}
 	if !slices.Contains([]events.CommandKind{events.CommandAction, events.CommandLocal}, t.Kind) && v.Target.Known() {
 		what.Version = v.Target.String()
@@ -314,7 +314,7 @@ func (c *Core) commandFor(v *visit, t events.Task) *command {
 }
 
 // run sends the visit's command once the node's mark names it, and reports whether it has a result.
-func (c *Core) run(v *visit, n *cluster.Node) (m move, done bool) {
+func (c *Core) run(v *operation, n *cluster.Node) (m move, done bool) {
 	cmd := v.Command
 	if cmd.Result != nil {
 		return m, true
@@ -328,7 +328,7 @@ func (c *Core) run(v *visit, n *cluster.Node) (m move, done bool) {
 	return c.awaitResult(v), false
 }
 
-func (c *Core) awaitResult(v *visit) move {
+func (c *Core) awaitResult(v *operation) move {
 	cmd := v.Command
 	if trouble := c.drive(cmd); trouble != "" {
 		return c.fail(v, events.Failed, trouble)
@@ -348,7 +348,7 @@ func (c *Core) awaitResult(v *visit) move {
 }
 
 // runHooks runs a list of hooks in turn, and reports whether all have succeeded.
-func (c *Core) runHooks(v *visit, n *cluster.Node, hooks *[]events.Task) (m move, done bool) {
+func (c *Core) runHooks(v *operation, n *cluster.Node, hooks *[]events.Task) (m move, done bool) {
 	for len(*hooks) > 0 {
 		if v.Command == nil {
 			v.Command = c.commandFor(v, (*hooks)[0])

@@ -10,7 +10,7 @@ import (
 // This file holds the advice that the rollout gives. It names a command only if the rollout would accept it now.
 
 // fixFor says how a failed node can go on.
-func (c *Core) fixFor(v *visit) string {
+func (c *Core) fixFor(v *operation) string {
 	n, skip := c.State.Nodes[v.Node], "refit skip "+v.Node
 	if n == nil {
 		return "Wait for the node to register again, or go on without it: " + skip
@@ -59,7 +59,7 @@ func poolPaused(pool string) events.RolloutWaiting {
 func (c *Core) unavailable(nodes []string) events.RolloutWaiting {
 	fix := "see refit why"
 	for _, node := range nodes {
-		if n := c.State.Nodes[node]; !n.Hold.Mark.Work {
+		if n := c.State.Nodes[node]; !n.Managed.Owner.Work {
 			return waitFor("Unavailable", "%s, down or cordoned for other reasons, counts against --max-unavailable: "+
 				"bring it back, or run refit abort and start again with a higher limit", nodes...)
 		} else if c.holder(n) == "" {

@@ -69,14 +69,14 @@ func TestANodeThatWasSkippedAfterItsFailureCanBeReleasedWhileItsUpgradeIsOpen(t 
 	peer.ID, peer.Idle, peer.Moving = "upgrade", false, true // as it would be under a higher limit
 	release.change(cluster.Change{Peer: peer})
 	release.edit("w-1", func(n *cluster.Node) {
-		n.Hold, n.Kubelet = upgrade.state.Nodes["w-1"].Hold, newKubelet // the user has upgraded it by hand
-		n.Hold.Mark.Rollout = peer.ID
+		n.Managed, n.Kubelet = upgrade.state.Nodes["w-1"].Managed, newKubelet // the user has upgraded it by hand
+		n.Managed.Owner.Rollout = peer.ID
 	})
 	release.request(events.Spec{Kind: events.KindRelease, Nodes: []string{"w-1"}})
 	release.pass(time.Second)
 	release.want(events.Succeeded, "verified")
 
-	upgrade.edit("w-1", func(n *cluster.Node) { n.Hold, n.Kubelet = release.state.Nodes["w-1"].Hold, newKubelet })
+	upgrade.edit("w-1", func(n *cluster.Node) { n.Managed, n.Kubelet = release.state.Nodes["w-1"].Managed, newKubelet })
 	upgrade.upgraded("w-2")
 	upgrade.want(events.Succeeded, newKubelet)
 }
@@ -92,8 +92,8 @@ func TestSkipEndsTheWaitForVerificationOrRecovery(t *testing.T) {
 		}
 		b.instruct(events.VerbSkip, "w-1")
 		b.want(events.Partial, "w-1")
-		if got := b.Node("w-1").Phase; got != want || b.state.Nodes["w-1"].Hold.Cordoned != (phase == verifying) {
-			t.Errorf("skipped while %s, it is %s with %+v", phase, got, b.state.Nodes["w-1"].Hold)
+		if got := b.Node("w-1").Phase; got != want || b.state.Nodes["w-1"].Managed.Cordoned != (phase == verifying) {
+			t.Errorf("skipped while %s, it is %s with %+v", phase, got, b.state.Nodes["w-1"].Managed)
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // goal returns the upgrade to record on a node's annotation: this step's, or else the one that an earlier rollout left unverified.
-func (c *Core) goal(v *visit) cluster.Goal {
+func (c *Core) goal(v *operation) cluster.Goal {
 	switch {
 	case !v.Begun:
 		return cluster.Goal{}
@@ -19,7 +19,7 @@ func (c *Core) goal(v *visit) cluster.Goal {
 
 // required returns the version that a part of the node must show. A rollout that is no upgrade holds the node to an earlier
 // one's target. As in that upgrade, a kubelet may be back at its old version instead, and a release then says so.
-func (c *Core) required(v *visit, n *cluster.Node) (events.Part, version.Version) {
+func (c *Core) required(v *operation, n *cluster.Node) (events.Part, version.Version) {
 	if c.Current.Part != "" || v.Inherited.Part == "" {
 		return c.Current.Part, v.Target
 	}

@@ -16,22 +16,22 @@ func TestAReleaseHoldsANodeToTheVersionInItsAnnotation(t *testing.T) {
 	for kubelet, want := range map[string]events.Outcome{"v1.34.3": events.Succeeded, "v1.33.4": events.Partial, "v1.34.1": ""} {
 		n := readyNode("w-1", nil, nil)
 		n.Status.NodeInfo.KubeletVersion = kubelet
-		cluster.Hold{Cordoned: true, Mark: cluster.Mark{Rollout: "lost", Cordon: true, Work: true, Goal: goal}}.WriteTo(n)
+		cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "lost", Cordon: true, Work: true, Goal: goal}}.WriteTo(n)
 		a := startOn(events.Spec{Kind: events.KindRelease, Nodes: []string{"w-1"}}, n)
 		report := *a.core.State.ReportOf("w-1")
 		report.Heartbeat = a.core.Now.Add(time.Second)
 		a.step(decision.Input{Changes: []cluster.Change{{Report: &report}}})
 
 		if want == "" {
-			missing := a.core.unproven(a.core.visitOf("w-1"), a.core.State.Nodes["w-1"])
-			if !n.Spec.Unschedulable || cluster.HoldOf(n).Mark.Goal != goal || !strings.Contains(missing, "to run 1.34.3") {
-				t.Errorf("at %s the node has %+v, and the release waits for %q", kubelet, cluster.HoldOf(n), missing)
+			missing := a.core.unproven(a.core.operationOf("w-1"), a.core.State.Nodes["w-1"])
+			if !n.Spec.Unschedulable || cluster.ManagedOf(n).Owner.Goal != goal || !strings.Contains(missing, "to run 1.34.3") {
+				t.Errorf("at %s the node has %+v, and the release waits for %q", kubelet, cluster.ManagedOf(n), missing)
 			}
 		} else if n.Spec.Unschedulable || !slices.ContainsFunc(a.events, func(e events.Event) bool {
 			end, is := e.Data.(*events.RolloutFinished)
 			return is && end.Outcome == want
 		}) {
-			t.Errorf("at %s the node has %+v, and the release ends as %+v, want %s", kubelet, cluster.HoldOf(n), a.core.Ending, want)
+			t.Errorf("at %s the node has %+v, and the release ends as %+v, want %s", kubelet, cluster.ManagedOf(n), a.core.Ending, want)
 		}
 	}
 }

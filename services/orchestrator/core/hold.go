@@ -35,21 +35,21 @@ func (h *holds) firstTrouble() string {
 }
 
 // hold moves a node towards a hold, and reports whether the node has it.
-func (c *Core) hold(n *cluster.Node, want cluster.Hold) bool {
+func (c *Core) hold(n *cluster.Node, want cluster.Managed) bool {
 	if c.Holds.InFlight[n.Name] {
 		return false
 	}
-	if n.Hold == want {
+	if n.Managed == want {
 		delete(c.Holds.Trouble, n.Name)
 	} else if !c.Waiting(c.Holds.Retry[n.Name]) {
 		c.Holds.InFlight[n.Name] = true
-		c.Do(decision.Effect{Hold: &decision.SetHold{Node: n.Name, UID: n.UID, From: n.Hold, To: want}})
+		c.Do(decision.Effect{PatchNode: &decision.PatchNode{Node: n.Name, UID: n.UID, From: n.Managed, To: want}})
 	}
-	return n.Hold == want
+	return n.Managed == want
 }
 
 func (c *Core) held(o decision.Outcome) {
-	node := o.Effect.Hold.Node
+	node := o.Effect.PatchNode.Node
 	delete(c.Holds.InFlight, node)
 	delete(c.Holds.Retry, node)
 	delete(c.Holds.Trouble, node)
@@ -67,7 +67,7 @@ func (c *Core) sweep() {
 	h := &c.Holds
 	var again []string
 	visit := func(name string) {
-		if n := c.State.Nodes[name]; n != nil && c.visitOf(name) == nil && !c.hold(n, c.idleHold(n)) {
+		if n := c.State.Nodes[name]; n != nil && c.operationOf(name) == nil && !c.hold(n, c.idleHold(n)) {
 			again = append(again, name)
 		}
 	}
@@ -82,20 +82,20 @@ func (c *Core) sweep() {
 
 func (c *Core) swept() bool { return len(c.Holds.Sweep)+len(c.Holds.Again) == 0 }
 
-func (c *Core) idleHold(n *cluster.Node) cluster.Hold {
-	want := n.Hold
+func (c *Core) idleHold(n *cluster.Node) cluster.Managed {
+	want := n.Managed
 	// A dead run's cordon on a node that is about to be drained anyway is taken over instead.
-	if c.mayUndo(want.Mark.Rollout) && !want.Mark.Work && !c.Queued[n.Name] {
+	if c.mayUndo(want.Owner.Rollout) && !want.Owner.Work && !c.Queued[n.Name] {
 		want = want.Undone()
-		want.Steer = n.Hold.Steer
+		want.TaintedBy = n.Managed.TaintedBy
 	}
-	if c.mayUndo(want.Steer) {
-		want.Steer = ""
+	if c.mayUndo(want.TaintedBy) {
+		want.TaintedBy = ""
 	}
-	upcoming := c.Queued[n.Name] && !c.Tempo.Shut && c.PausedPool(c.State, n) == ""
+	upcoming := c.Queued[n.Name] && !c.Schedule.Shut && c.PausedPool(c.State, n) == ""
 	// Karpenter counts a node with any taint as full, PreferNoSchedule included, and would launch nodes that nothing needs.
-	if want.Steer == "" && upcoming && len(c.Current.Nodes) > 1 && !n.Karpenter() && c.drains(c.State, c.Current.Part, n.Name) {
-		want.Steer = c.Rollout
+	if want.TaintedBy == "" && upcoming && len(c.Current.Nodes) > 1 && !n.Karpenter() && c.drains(c.State, c.Current.Part, n.Name) {
+		want.TaintedBy = c.Rollout
 	}
 	return want
 }
@@ -106,15 +106,15 @@ func (c *Core) mayUndo(rollout string) bool {
 }
 
 // inHand returns the hold of a node in hand. It keeps what an earlier mark remembers, and never takes an admin's cordon for its own.
-func (c *Core) inHand(v *visit, n *cluster.Node, cordoned bool) cluster.Hold {
-	base := n.Hold.Undone()
-	want := cluster.Hold{Cordoned: base.Cordoned || cordoned, ScaleDown: "true", Mark: cluster.Mark{
+func (c *Core) inHand(v *operation, n *cluster.Node, cordoned bool) cluster.Managed {
+	base := n.Managed.Undone()
+	want := cluster.Managed{Cordoned: base.Cordoned || cordoned, ScaleDown: "true", Owner: cluster.Ownership{
 		Rollout: c.Rollout, Log: c.Log, Epoch: c.Epoch, Cordon: cordoned && !base.Cordoned, ScaleDownWas: base.ScaleDown,
 		Work: v.Begun, Rebooted: v.OldBoot, Goal: c.goal(v), Undrained: v.Undrained, Failed: v.Phase == failed,
 	}}
-	want.DoNotDisrupt, want.Mark.DoNotDisruptWas, want.Mark.DoNotDisrupt = "true", base.DoNotDisrupt, true
+	want.DoNotDisrupt, want.Owner.DoNotDisruptWas, want.Owner.DoNotDisrupt = "true", base.DoNotDisrupt, true
 	if v.Command != nil {
-		want.Mark.Command, want.Mark.Operators = v.Command.ID, !v.Command.Kind.ForAgent()
+		want.Owner.Command, want.Owner.ByUser = v.Command.ID, !v.Command.Kind.ForAgent()
 	}
 	return want
 }

@@ -58,7 +58,7 @@ func (c *Core) resume(by string) (string, error) {
 	if c.Pause == nil {
 		return "the rollout is not paused", nil
 	}
-	for _, v := range c.Visits {
+	for _, v := range c.Operations {
 		if v.Phase == failed && v.Failure.Outcome == events.TimedOut && !v.Deleted {
 			c.enter(v, c.retry(v, by))
 		}
@@ -68,13 +68,13 @@ func (c *Core) resume(by string) (string, error) {
 }
 
 func (c *Core) unpause(by string) {
-	c.Pause, c.Tempo.Failures = nil, 0
+	c.Pause, c.Schedule.Failures = nil, 0
 	c.Emit("", &events.RolloutResumed{Reason: by})
 }
 
 // mended lifts a pause that a failure caused, once the operator has dealt with every failed node.
 func (c *Core) mended(by string) {
-	stillFailed := slices.ContainsFunc(c.Visits, func(v *visit) bool { return v.Phase == failed && v.Exit.Phase == "" })
+	stillFailed := slices.ContainsFunc(c.Operations, func(v *operation) bool { return v.Phase == failed && v.Exit.Phase == "" })
 	if c.Pause != nil && c.Pause.Outcome != "" && !stillFailed {
 		c.unpause(by)
 	}
@@ -82,7 +82,7 @@ func (c *Core) mended(by string) {
 
 func (c *Core) skip(node, by string) (string, error) {
 	answer := node + " is skipped"
-	switch v, n := c.visitOf(node), c.State.Nodes[node]; {
+	switch v, n := c.operationOf(node), c.State.Nodes[node]; {
 	case v != nil && v.Begun && v.Phase != failed && v.Phase != verifying && !v.awaitsOperator() && v.RegisterBy.IsZero():
 		return "", fmt.Errorf("work on %s is under way, and must end first", node)
 	case v != nil && v.Phase == leaving && v.Exit.Phase == skipped && v.Exit.Outcome != "":
@@ -116,7 +116,7 @@ func (c *Core) hasWorkOn(n *cluster.Node) bool {
 }
 
 func (c *Core) retryNode(node, by string) (string, error) {
-	switch v, n := c.visitOf(node), c.State.Nodes[node]; {
+	switch v, n := c.operationOf(node), c.State.Nodes[node]; {
 	case n == nil:
 		return "", fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", node)
 	case v != nil && v.Phase == failed && v.Begun && c.PausedPool(c.State, n) != "":
@@ -138,7 +138,7 @@ func (c *Core) retryNode(node, by string) (string, error) {
 
 // release ends the operator's own work on a node. The node still has to be verified.
 func (c *Core) release(node, by string) (string, error) {
-	v := c.visitOf(node)
+	v := c.operationOf(node)
 	switch {
 	case v != nil && v.Phase == failed && (!v.Begun || v.Deleted):
 		return "", fmt.Errorf("%s has no work to verify. %s", node, c.fixFor(v))

@@ -26,7 +26,7 @@ type exit struct {
 }
 
 // leaves reports whether the node is to leave at the next safe point: because the operator skipped it, or the rollout is ending.
-func (c *Core) leaves(v *visit) bool {
+func (c *Core) leaves(v *operation) bool {
 	if c.Ending != nil && v.Exit.Phase == "" {
 		v.Exit = exit{Phase: skipped, Reason: "the rollout is ending"}
 	}
@@ -34,14 +34,14 @@ func (c *Core) leaves(v *visit) bool {
 }
 
 // leavesUnworked is leaves before any work on the host, when a node is also put back if its pool has been paused.
-func (c *Core) leavesUnworked(v *visit, n *cluster.Node) bool {
+func (c *Core) leavesUnworked(v *operation, n *cluster.Node) bool {
 	if pool := c.PausedPool(c.State, n); pool != "" && !c.leaves(v) && !v.Worked && (!v.Begun || v.Beginning) {
 		v.Exit = exit{Phase: pending, Reason: "it is put back: pool " + pool + " is paused"}
 	}
 	return c.leaves(v)
 }
 
-func (c *Core) fail(v *visit, outcome events.Outcome, reason string) move {
+func (c *Core) fail(v *operation, outcome events.Outcome, reason string) move {
 	if v.Phase == leaving {
 		return move{reason: reason, operator: true}
 	}
@@ -54,13 +54,13 @@ func (c *Core) fail(v *visit, outcome events.Outcome, reason string) move {
 
 // countFailure pauses the rollout at its threshold. A timeout that gets here has pause as its policy.
 func (c *Core) countFailure(node string, outcome events.Outcome, reason string) {
-	if c.Tempo.Failures++; c.Tempo.Failures >= c.Spec.Pacing.MaxFailures || outcome == events.TimedOut {
+	if c.Schedule.Failures++; c.Schedule.Failures >= c.Spec.Pacing.MaxFailures || outcome == events.TimedOut {
 		c.setPause(node+": "+reason, outcome)
 	}
 }
 
 // failed keeps the node as it is until the operator retries, releases or skips it.
-func (c *Core) failed(v *visit, n *cluster.Node) move {
+func (c *Core) failed(v *operation, n *cluster.Node) move {
 	if v.Command != nil && v.Command.Result != nil {
 		return c.retry(v, "its command has ended after all")
 	}
@@ -73,7 +73,7 @@ func (c *Core) failed(v *visit, n *cluster.Node) move {
 }
 
 // retry returns to where the node failed, or to the start where the work has to be done again.
-func (c *Core) retry(v *visit, reason string) move {
+func (c *Core) retry(v *operation, reason string) move {
 	in := v.Failure.In
 	v.Failure, v.Refusals, v.Interruptions = nil, 0, 0
 	if v.Command != nil {
@@ -97,24 +97,24 @@ func (c *Core) retry(v *visit, reason string) move {
 
 // leaving undoes Refit's changes to a node, except that a cordon goes to the
 // operator if the drain was the whole job, or if work has begun and is not verified.
-func (c *Core) leaving(v *visit, n *cluster.Node) move {
+func (c *Core) leaving(v *operation, n *cluster.Node) move {
 	if c.cancelDrain(v, v.Exit.Reason); v.Drain != "" && !c.Due(v.Deadline) {
 		return c.quietly(v, "the drain to stop")
 	}
 	if v.Undrained && v.Exit.Phase == handedOver && v.Exit.Outcome == "" && c.Spec.Kind == events.KindDrain {
 		v.Exit = exit{Phase: pending, Reason: uncordoned}
 	}
-	want, end, reason := n.Hold.Undone(), v.Exit.Phase, v.Exit.Reason
+	want, end, reason := n.Managed.Undone(), v.Exit.Phase, v.Exit.Reason
 	switch {
 	case v.Begun:
 		want, end = c.inHand(v, n, v.Cordon), handedOver
-		want.Mark.HandedOver = true
+		want.Owner.HandedOver = true
 		reason = fmt.Sprintf("%s; its work is not verified, so it stays as it is until refit release %s", reason, v.Node)
 		if v.Command != nil && !v.Command.Kind.ForAgent() {
-			want.Mark.Command, want.Mark.Operators = "", false
+			want.Owner.Command, want.Owner.ByUser = "", false
 		}
 	case end == handedOver:
-		want.Cordoned = n.Hold.Cordoned
+		want.Cordoned = n.Managed.Cordoned
 		reason += "; the cordon is now yours: kubectl uncordon " + v.Node
 	case v.Hooked && v.Marked && len(v.After) > 0:
 		if m, done := c.undoHooks(v, n); !done {
@@ -122,8 +122,8 @@ func (c *Core) leaving(v *visit, n *cluster.Node) move {
 		}
 	}
 	// A Node that has registered again has yet to be told of the work. Any other was never marked, or is already undone.
-	if n.Hold.Mark.Rollout != c.Rollout && (!v.Begun || v.Marked || n.Hold.Marked() || !v.Adopted) {
-		want = n.Hold
+	if n.Managed.Owner.Rollout != c.Rollout && (!v.Begun || v.Marked || n.Managed.Owned() || !v.Adopted) {
+		want = n.Managed
 	}
 	if !c.hold(n, want) {
 		return c.quietly(v, "Refit's changes to be undone"+c.holdTrouble(v))
@@ -132,7 +132,7 @@ func (c *Core) leaving(v *visit, n *cluster.Node) move {
 }
 
 // left notes how a node has left its step, and returns its outcome.
-func (c *Core) left(v *visit, end events.Phase) events.Outcome {
+func (c *Core) left(v *operation, end events.Phase) events.Outcome {
 	outcome := v.Exit.Outcome
 	switch {
 	case v.Begun:
@@ -152,7 +152,7 @@ func (c *Core) left(v *visit, end events.Phase) events.Outcome {
 }
 
 // undoHooks runs the after-return hooks for a node whose before-drain hooks have run. One that fails does not hold the node.
-func (c *Core) undoHooks(v *visit, n *cluster.Node) (m move, done bool) {
+func (c *Core) undoHooks(v *operation, n *cluster.Node) (m move, done bool) {
 	if v.Cordon = false; v.Command == nil && !c.hold(n, c.inHand(v, n, false)) {
 		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble(v)), false
 	}

@@ -11,7 +11,7 @@ import (
 
 // stop is one phase of a node's life: what is done there, and where the node may go next.
 type stop struct {
-	act  func(*Core, *visit, *cluster.Node) move
+	act  func(*Core, *operation, *cluster.Node) move
 	next []events.Phase
 }
 
@@ -60,15 +60,15 @@ type move struct {
 func goTo(phase events.Phase, reason string) move { return move{to: phase, reason: reason} }
 
 // stay waits until the visit's deadline, and then fails the node.
-func (c *Core) stay(v *visit, waitingFor string) move {
+func (c *Core) stay(v *operation, waitingFor string) move {
 	if c.Due(v.Deadline) {
 		return c.fail(v, events.Failed, fmt.Sprintf("gave up after %s of waiting for %s", time.Duration(c.Spec.VerifyTimeout), waitingFor))
 	}
 	return move{reason: "waiting for " + waitingFor, deadline: v.Deadline}
 }
 
-// visit is one node's passage through one step.
-type visit struct {
+// operation is one node's passage through one step.
+type operation struct {
 	Node, UID string
 	Phase     events.Phase
 	Said      events.NodeChanged
@@ -120,31 +120,31 @@ type visit struct {
 	Exit    exit
 }
 
-func (c *Core) visitOf(node string) *visit {
-	if at := slices.IndexFunc(c.Visits, func(v *visit) bool { return v.Node == node }); at >= 0 {
-		return c.Visits[at]
+func (c *Core) operationOf(node string) *operation {
+	if at := slices.IndexFunc(c.Operations, func(v *operation) bool { return v.Node == node }); at >= 0 {
+		return c.Operations[at]
 	}
 	return nil
 }
 
-func (v *visit) awaitsOperator() bool {
+func (v *operation) awaitsOperator() bool {
 	return v.Said.Operator && (v.Phase == failed || (v.Command != nil && v.Command.Kind == events.CommandManual))
 }
 
-func (c *Core) advanceVisits() {
-	var open []*visit
-	for _, v := range c.Visits {
+func (c *Core) advanceOperations() {
+	var open []*operation
+	for _, v := range c.Operations {
 		if c.advance(v) {
 			open = append(open, v)
 		} else {
 			c.Holds.Again = append(c.Holds.Again, v.Node)
 		}
 	}
-	c.Visits = open
+	c.Operations = open
 }
 
 // advance takes a node as far as it can go now, and reports whether it is still in hand.
-func (c *Core) advance(v *visit) bool {
+func (c *Core) advance(v *operation) bool {
 	n := c.State.Nodes[v.Node]
 	if !v.Deleted && (n == nil || n.UID != v.UID) {
 		c.noteDeletion(v)
@@ -160,7 +160,7 @@ func (c *Core) advance(v *visit) bool {
 		return false
 	}
 	if n != nil {
-		v.Undrained = v.Undrained || (v.Drained != nil && v.Cordon && !n.Hold.Cordoned)
+		v.Undrained = v.Undrained || (v.Drained != nil && v.Cordon && !n.Managed.Cordoned)
 	}
 	for {
 		here, open := life[v.Phase]
@@ -182,11 +182,11 @@ func (c *Core) advance(v *visit) bool {
 }
 
 // lost says why a node is no longer this rollout's, if it is not.
-func (c *Core) lost(v *visit, n *cluster.Node) string {
+func (c *Core) lost(v *operation, n *cluster.Node) string {
 	hostBusy := v.Command != nil && v.Command.Kind.ForAgent()
 	switch {
 	case n == nil:
-	case n.Hold.Mark.Rollout == c.Rollout:
+	case n.Managed.Owner.Rollout == c.Rollout:
 		v.Marked = true
 	case v.Marked && !hostBusy && v.awaitsOperator():
 		c.Left[v.Node] = events.Partial
@@ -195,7 +195,7 @@ func (c *Core) lost(v *visit, n *cluster.Node) string {
 	return ""
 }
 
-func (c *Core) enter(v *visit, m move) {
+func (c *Core) enter(v *operation, m move) {
 	if !slices.Contains(life[v.Phase].next, m.to) {
 		panic(fmt.Sprintf("node %s cannot go from %s to %s (%s)", v.Node, v.Phase, m.to, m.reason))
 	}
@@ -207,7 +207,7 @@ func (c *Core) enter(v *visit, m move) {
 }
 
 // announce records a node's phase and reason when either has changed.
-func (c *Core) announce(v *visit, m move) {
+func (c *Core) announce(v *operation, m move) {
 	if m.to != "" {
 		v.Phase = m.to
 	}

@@ -46,7 +46,7 @@ func (w *network) stale(p events.NetworkPod, boot string) bool {
 }
 
 // noteNetwork remembers the node's network pods before work. A pod that it has once seen Ready is awaited from then on.
-func (c *Core) noteNetwork(v *visit) {
+func (c *Core) noteNetwork(v *operation) {
 	r, w := c.State.ReportOf(v.Node), &v.Network
 	if r == nil || slices.ContainsFunc(r.Network, func(p events.NetworkPod) bool { return w.stale(p, r.BootID) }) {
 		return
@@ -67,7 +67,7 @@ func (c *Core) noteNetwork(v *visit) {
 }
 
 // networkMissing returns what the node's network pods have yet to show, or "". It takes a node with a report.
-func (c *Core) networkMissing(v *visit) string {
+func (c *Core) networkMissing(v *operation) string {
 	r, w := c.State.ReportOf(v.Node), &v.Network
 	var steady, restarted []events.NetworkPod
 	for _, role := range slices.Concat(w.Before, r.Network) {
@@ -119,7 +119,7 @@ func (c *Core) networkMissing(v *visit) string {
 }
 
 // stillExpected reports whether to wait for a pod that is missing, as one is for a moment while its DaemonSet rolls.
-func (c *Core) stillExpected(v *visit, role events.NetworkPod) bool {
+func (c *Core) stillExpected(v *operation, role events.NetworkPod) bool {
 	if role.DaemonSet != "" && c.State.Workloads[cluster.WorkloadKey("DaemonSet", role.Namespace, role.DaemonSet)] == nil {
 		return false
 	}

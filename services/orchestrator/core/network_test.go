@@ -52,7 +52,7 @@ func TestNetworkPodsMustComeBack(t *testing.T) {
 		"kube-proxy, broken before":    {before: []pods{proxy(false)}, steps: []step{{proxy(false), "to be Ready (ImagePullBackOff)"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c, v := &Core{Order: &Order{}}, &visit{Node: "w-1", Begun: test.begun}
+			c, v := &Core{Order: &Order{}}, &operation{Node: "w-1", Begun: test.begun}
 			c.State = cluster.New()
 			c.State.Apply(cluster.Change{Node: &cluster.Node{Name: "w-1"}})
 			if !test.daemonSetGone {
@@ -85,7 +85,7 @@ func TestANodeThatIsNotReadyNamesItsFailingCNI(t *testing.T) {
 	status := events.KubeletStatus{Network: []events.NetworkPod{{Namespace: "net", Name: "a", Trouble: "container cni is in ErrImagePull"}}}
 	c.State = cluster.New(cluster.Change{Node: n}, cluster.Change{Report: &cluster.Report{Node: "w-1", KubeletStatus: status}})
 	const want = "the node to be Ready, and for pod net/a to be Ready (container cni is in ErrImagePull)"
-	if got := c.unproven(&visit{Node: "w-1"}, n); !strings.HasPrefix(got, want) {
+	if got := c.unproven(&operation{Node: "w-1"}, n); !strings.HasPrefix(got, want) {
 		t.Errorf("it waits for %q, want %q", got, want)
 	}
 }

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// MaxInHand is the most nodes in hand at once, whatever the limit allows.
-	MaxInHand = 256
+	// MaxInProgress is the most nodes in hand at once, whatever the limit allows.
+	MaxInProgress = 256
 	// maxPacing bounds each list of limits, gates, windows or tasks.
 	maxPacing = 50
 

@@ -16,7 +16,7 @@ func (c *Core) Peer() *cluster.Peer {
 		return nil
 	}
 	p := &cluster.Peer{ID: c.Rollout, Kind: c.Spec.Kind, Idle: c.Said.Idle, Moving: c.moving()}
-	for _, v := range c.Visits {
+	for _, v := range c.Operations {
 		p.Nodes = append(p.Nodes, v.Node)
 	}
 	// The user's own programs all look alike here, so only the agents' work can be told to be a duplicate.
@@ -35,7 +35,7 @@ func (c *Core) isPeer(rollout string) bool {
 
 // holder returns the other open rollout that has a node in progress, or "". One that has handed a node over to the user has not.
 func (c *Core) holder(n *cluster.Node) (id string) {
-	if mark := n.Hold.Mark; c.isPeer(mark.Rollout) && !mark.HandedOver {
+	if mark := n.Managed.Owner; c.isPeer(mark.Rollout) && !mark.HandedOver {
 		return mark.Rollout
 	}
 	for _, p := range c.State.Peers {

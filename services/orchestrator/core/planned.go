@@ -55,7 +55,7 @@ func (c *Core) confirm(work []events.Planned) {
 func (c *Core) split(step events.Step) (confirmed, others []string) {
 	work := workOf(step)
 	for _, node := range step.Nodes {
-		if c.Room != nil || slices.Contains(c.Course.Confirmed[node], work) || c.pausedAtStart(c.State.Nodes[node]) {
+		if c.Capacity != nil || slices.Contains(c.Course.Confirmed[node], work) || c.pausedAtStart(c.State.Nodes[node]) {
 			confirmed = append(confirmed, node)
 		} else {
 			others = append(others, node)
@@ -115,8 +115,8 @@ func (c *Core) askAbout(steps []events.Step) bool {
 func (c *Core) needless(n *cluster.Node) string {
 	r, target := c.State.ReportOf(n.Name), version.Read(c.Current.Version)
 	switch {
-	case r == nil || n.Hold.Mark.Work:
-	case c.Spec.IfRebootPending && c.Room == nil && r.Reporter == events.ReporterAgent && !r.RebootPending:
+	case r == nil || n.Managed.Owner.Work:
+	case c.Spec.IfRebootPending && c.Capacity == nil && r.Reporter == events.ReporterAgent && !r.RebootPending:
 		return "no reboot is pending any more"
 	case c.Current.Part == events.PartKubelet && version.Read(n.Kubelet).Reached(target) && version.Read(r.Version).Reached(target):
 		return "it already runs " + c.Current.Version

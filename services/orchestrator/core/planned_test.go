@@ -15,7 +15,7 @@ func (b *bench) upgradeAsShown(nodes ...string) {
 }
 
 func (b *bench) tainted() []string {
-	return slices.DeleteFunc(slices.Clone(b.state.NodeNames()), func(name string) bool { return b.state.Nodes[name].Hold.Steer == "" })
+	return slices.DeleteFunc(slices.Clone(b.state.NodeNames()), func(name string) bool { return b.state.Nodes[name].Managed.TaintedBy == "" })
 }
 
 // The orchestrator's watch can be behind what the CLI read for the plan.

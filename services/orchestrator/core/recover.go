@@ -30,7 +30,7 @@ type displaced struct {
 	Unborn bool
 }
 
-func (c *Core) noteWorkloads(v *visit) {
+func (c *Core) noteWorkloads(v *operation) {
 	if !v.Drains {
 		return
 	}
@@ -43,13 +43,13 @@ func (c *Core) noteWorkloads(v *visit) {
 		case p.OwnerKind == "DaemonSet":
 			v.Daemons = append(v.Daemons, owner)
 		case slices.ContainsFunc(v.Displaced, func(d displaced) bool { return d.Owner == owner }):
-		case c.Rules.FateOf(c.State, p, c.Now).Action == eviction.Evict:
+		case c.Rules.TreatmentOf(c.State, p, c.Now).Action == eviction.Evict:
 			v.Displaced = append(v.Displaced, displaced{Owner: owner, Sick: c.shortfall(owner)})
 		}
 	}
 }
 
-func (c *Core) noteUnready(v *visit) {
+func (c *Core) noteUnready(v *operation) {
 	for at := range v.Displaced {
 		d := &v.Displaced[at]
 		d.Awaited, d.Unborn = nil, c.State.Missing(d.Owner) > 0
@@ -60,7 +60,7 @@ func (c *Core) noteUnready(v *visit) {
 }
 
 // unrecovered returns what has yet to recover, or "", and whether all of that can be spared meanwhile.
-func (c *Core) unrecovered(v *visit, n *cluster.Node) (missing string, spared bool) {
+func (c *Core) unrecovered(v *operation, n *cluster.Node) (missing string, spared bool) {
 	if !n.Ready {
 		return "the node to be Ready again", false
 	}
@@ -70,7 +70,7 @@ func (c *Core) unrecovered(v *visit, n *cluster.Node) (missing string, spared bo
 			return fmt.Sprintf("DaemonSet %s/%s to be Ready here", daemon.Namespace, daemon.Name), false
 		}
 	}
-	if n.Hold.Cordoned {
+	if n.Managed.Cordoned {
 		return "", false // what only this node can run will not recover under its admin's cordon
 	}
 	for _, d := range v.Displaced {
@@ -93,7 +93,7 @@ func (c *Core) spares(o cluster.Owner) bool {
 	if len(starting) == 0 || slices.ContainsFunc(starting, func(p *cluster.Pod) bool { return p.Trouble != "" }) {
 		return false
 	}
-	budgets := c.State.BudgetsOf(starting[0])
+	budgets := c.State.PDBsOf(starting[0])
 	return len(budgets) == 1 && budgets[0].Allowed > 0
 }
 
@@ -126,7 +126,7 @@ func (c *Core) short(d displaced) int {
 	return unready + min(unseen, c.State.Missing(d.Owner))
 }
 
-func (c *Core) soaking(v *visit) bool {
+func (c *Core) soaking(v *operation) bool {
 	if v.SoakEnds.IsZero() {
 		soak := c.Spec.Pacing.Soak
 		if v.Canary {

@@ -30,9 +30,9 @@ var Role = decision.Role{
 // Core is the orchestrator's core, for one rollout.
 type Core struct {
 	decision.Base
-	// Room is set in a rehearsal, whose owner keeps it current: that saves building one for each admission.
+	// Capacity is set in a rehearsal, whose owner keeps it current: that saves building one for each admission.
 	// A rehearsal also plays what could not be run, such as a hop named by its minor alone.
-	Room *scheduler.Room `json:"-"`
+	Capacity *scheduler.Capacity `json:"-"`
 	// Order is nil until the request is accepted.
 	*Order
 	Request string
@@ -44,8 +44,8 @@ type Core struct {
 	Current *events.Step
 	Queue   []string
 	Queued  map[string]bool
-	// Visits are the nodes in hand, oldest first.
-	Visits []*visit
+	// Operations are the nodes in hand, oldest first.
+	Operations []*operation
 	// Left holds the nodes that the rollout has given up on, and how each ended.
 	Left map[string]events.Outcome
 	// PutBack holds the nodes that have had their second chance at a drain.
@@ -59,10 +59,10 @@ type Core struct {
 	Ending *events.RolloutFinished
 	Said   events.RolloutWaiting
 
-	Holds   holds
-	Staging staging
-	Tempo   tempo
-	Course  course
+	Holds    holds
+	Staging  staging
+	Schedule schedule
+	Course   course
 }
 
 // New returns a core that knows nothing yet. See [decision.NewBase] for borrowed.
@@ -115,7 +115,7 @@ func (c *Core) noteChanges() {
 			c.Holds.Sweep = c.State.NodeNames()
 		}
 		if change.Node != nil {
-			c.Tempo.PoolSizes = nil
+			c.Schedule.PoolSizes = nil
 		}
 	}
 }
@@ -124,7 +124,7 @@ func (c *Core) noteChanges() {
 func (c *Core) recover() {
 	c.Holds = newHolds()
 	c.Holds.Sweep = c.State.NodeNames()
-	c.Tempo.Gates, c.Tempo.PoolSizes = nil, nil
+	c.Schedule.Gates, c.Schedule.PoolSizes = nil, nil
 	for _, cmd := range c.commands() {
 		cmd.renew(c.Epoch)
 	}
@@ -132,9 +132,9 @@ func (c *Core) recover() {
 
 func (c *Core) learn(o decision.Outcome) {
 	switch {
-	case o.Effect.Hold != nil:
+	case o.Effect.PatchNode != nil:
 		c.held(o)
-		c.Tempo.PoolSizes = nil // the answer holds the Node as it now is
+		c.Schedule.PoolSizes = nil // the answer holds the Node as it now is
 	case o.Effect.Query != nil:
 		c.queried(o)
 	}
@@ -151,7 +151,7 @@ func (c *Core) consume(e events.Event) {
 		}
 		return
 	}
-	v := c.visitOf(e.Node)
+	v := c.operationOf(e.Node)
 	switch data := e.Data.(type) {
 	case *events.Instruction:
 		c.obey(e, data)
@@ -181,13 +181,13 @@ func (c *Core) consume(e events.Event) {
 func (c *Core) decide() {
 	var wait events.RolloutWaiting
 	for again := true; again; {
-		c.advanceVisits()
+		c.advanceOperations()
 		c.watchDrained()
 		c.watchWindow()
 		c.sweep()
-		inHand := len(c.Visits)
+		inHand := len(c.Operations)
 		wait = c.proceed()
-		again = len(c.Visits) > inHand
+		again = len(c.Operations) > inHand
 	}
 	wait.Idle = wait.Idle && !c.moving() && len(c.Holds.InFlight) == 0
 	if wait != c.Said && !c.Finished {
@@ -200,12 +200,12 @@ func (c *Core) decide() {
 func (c *Core) proceed() events.RolloutWaiting {
 	if c.Ending != nil {
 		maps.DeleteFunc(c.Stopping, func(_ string, deadline time.Time) bool { return c.Due(deadline) })
-		if len(c.Visits)+len(c.Stopping) == 0 && c.swept() {
+		if len(c.Operations)+len(c.Stopping) == 0 && c.swept() {
 			c.finish(*c.Ending)
 		}
-		return c.waitForVisits()
+		return c.waitForOperations()
 	}
-	if len(c.Queue)+len(c.Visits) == 0 && c.Pause == nil {
+	if len(c.Queue)+len(c.Operations) == 0 && c.Pause == nil {
 		if wait, stopped := c.nextStep(); stopped {
 			return wait
 		}
@@ -221,22 +221,22 @@ func (c *Core) proceed() events.RolloutWaiting {
 	case c.Pause != nil:
 		return events.RolloutWaiting{Reason: "Paused", Message: c.Pause.Reason, Idle: true}
 	case len(c.Queue) == 0:
-		return c.waitForVisits()
+		return c.waitForOperations()
 	case !c.swept():
 		return events.RolloutWaiting{Reason: "Steering", Message: cmp.Or(c.Holds.firstTrouble(), "steering new pods away from the nodes still to come")}
 	}
 	return c.admit()
 }
 
-func (c *Core) waitForVisits() events.RolloutWaiting {
-	if at := slices.IndexFunc(c.Visits, (*visit).awaitsOperator); at >= 0 && !c.moving() {
-		return events.RolloutWaiting{Reason: "Operator", Message: fmt.Sprintf("%s: %s", c.Visits[at].Node, c.Visits[at].Said.Reason), Idle: true}
+func (c *Core) waitForOperations() events.RolloutWaiting {
+	if at := slices.IndexFunc(c.Operations, (*operation).awaitsOperator); at >= 0 && !c.moving() {
+		return events.RolloutWaiting{Reason: "Operator", Message: fmt.Sprintf("%s: %s", c.Operations[at].Node, c.Operations[at].Said.Reason), Idle: true}
 	}
 	return events.RolloutWaiting{Reason: "NodesInHand", Message: cmp.Or(c.Holds.firstTrouble(), "waiting for the nodes in hand")}
 }
 
 func (c *Core) moving() bool {
-	return slices.ContainsFunc(c.Visits, func(v *visit) bool { return !v.awaitsOperator() })
+	return slices.ContainsFunc(c.Operations, func(v *operation) bool { return !v.awaitsOperator() })
 }
 
 func (c *Core) setPause(reason string, outcome events.Outcome) {

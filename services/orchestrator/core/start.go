@@ -232,16 +232,16 @@ func (c *Core) refusal(o *Order, out Outline, err error) *events.RolloutFinished
 	if len(blockers) > 0 {
 		return &events.RolloutFinished{Outcome: events.Refused, Reason: "nothing was cordoned or evicted", Findings: blockers}
 	}
-	if err := o.Runnable(c.State, out); err != nil && c.Room == nil {
+	if err := o.Runnable(c.State, out); err != nil && c.Capacity == nil {
 		return &events.RolloutFinished{Outcome: events.Refused, Reason: err.Error()}
 	}
 	for _, step := range out.Steps {
 		for _, node := range step.Nodes {
-			switch hold, holder := c.State.Nodes[node].Hold, c.holder(c.State.Nodes[node]); {
+			switch hold, holder := c.State.Nodes[node].Managed, c.holder(c.State.Nodes[node]); {
 			case holder != "" && !c.queuesBehind(o.Spec, holder):
 				reason := fmt.Sprintf("rollout %s has %s in hand: see refit why %[2]s", holder, node)
 				return &events.RolloutFinished{Outcome: events.Refused, Reason: reason}
-			case o.Spec.Kind == events.KindRelease && !hold.Marked():
+			case o.Spec.Kind == events.KindRelease && !hold.Owned():
 				return &events.RolloutFinished{Outcome: events.Invalid, Reason: fmt.Sprintf("Refit does not hold %[1]s. If it is cordoned, the cordon is yours: kubectl uncordon %[1]s", node)}
 			}
 		}

@@ -13,8 +13,8 @@ import (
 // gateLife is how long a gate's answer holds, open or shut.
 const gateLife = 2 * time.Second
 
-// tempo is what the pacing of a rollout has learnt so far.
-type tempo struct {
+// schedule is what the pacing of a rollout has learnt so far.
+type schedule struct {
 	Failures int
 	Canaries int
 	Longest  time.Duration
@@ -36,7 +36,7 @@ type gate struct {
 }
 
 // note learns from a node that is done.
-func (t *tempo) note(v *visit, now time.Time) {
+func (t *schedule) note(v *operation, now time.Time) {
 	if v.Canary {
 		t.Canaries++
 	}
@@ -49,10 +49,10 @@ func (t *tempo) note(v *visit, now time.Time) {
 	}
 }
 
-func (c *Core) inCanary() bool { return c.Tempo.Canaries < c.Spec.Pacing.Canary }
+func (c *Core) inCanary() bool { return c.Schedule.Canaries < c.Spec.Pacing.Canary }
 
 func (c *Core) windowOpen() events.RolloutWaiting {
-	needed := max(time.Duration(c.Spec.Pacing.NodeTime), c.Tempo.Longest)
+	needed := max(time.Duration(c.Spec.Pacing.NodeTime), c.Schedule.Longest)
 	switch next := c.calendar.Next(c.Now, needed); {
 	case next.IsZero():
 		return events.RolloutWaiting{Reason: "Window", Idle: true,
@@ -66,21 +66,21 @@ func (c *Core) windowOpen() events.RolloutWaiting {
 
 // watchWindow has the taints taken off while the rollout waits for a window, which can be for days, and put back when it opens.
 func (c *Core) watchWindow() {
-	if shut := len(c.Spec.Pacing.Windows) > 0 && !c.moving() && c.windowOpen().Reason != ""; shut != c.Tempo.Shut {
-		c.Tempo.Shut, c.Holds.Sweep = shut, c.State.NodeNames()
+	if shut := len(c.Spec.Pacing.Windows) > 0 && !c.moving() && c.windowOpen().Reason != ""; shut != c.Schedule.Shut {
+		c.Schedule.Shut, c.Holds.Sweep = shut, c.State.NodeNames()
 	}
 }
 
 // gatesOpen asks each gate whose answer is old, and says why a node may not start yet.
 func (c *Core) gatesOpen() (wait events.RolloutWaiting) {
-	if c.Tempo.Gates == nil {
-		c.Tempo.Gates = map[events.Gate]*gate{}
+	if c.Schedule.Gates == nil {
+		c.Schedule.Gates = map[events.Gate]*gate{}
 	}
 	for _, spec := range c.Spec.Pacing.Gates {
-		if c.Tempo.Gates[spec] == nil {
-			c.Tempo.Gates[spec] = &gate{}
+		if c.Schedule.Gates[spec] == nil {
+			c.Schedule.Gates[spec] = &gate{}
 		}
-		g := c.Tempo.Gates[spec]
+		g := c.Schedule.Gates[spec]
 		fresh := c.Waiting(g.Until)
 		if !fresh && !g.Asking {
 			g.Asking, g.Asked = true, c.Now
@@ -94,7 +94,7 @@ func (c *Core) gatesOpen() (wait events.RolloutWaiting) {
 }
 
 func (c *Core) queried(o decision.Outcome) {
-	g := c.Tempo.Gates[*o.Effect.Query]
+	g := c.Schedule.Gates[*o.Effect.Query]
 	if g == nil {
 		return
 	}

@@ -15,26 +15,26 @@ import (
 // their drains to the end, with none of them returning, and sees what finds no place.
 type trial struct {
 	*Core
-	room  *scheduler.Room
+	room  *scheduler.Capacity
 	start int
 	// landed holds the replacements that the trial has put on each node.
 	landed map[string][]*cluster.Pod
 	// stranded counts, by budget, the pods with nowhere to go; moving, all those yet to be replaced.
-	stranded, moving map[*cluster.Budget]int
+	stranded, moving map[*cluster.PDB]int
 }
 
 func (c *Core) newTrial() *trial {
-	t := &trial{Core: c, room: c.room(), landed: map[string][]*cluster.Pod{}, stranded: map[*cluster.Budget]int{}, moving: map[*cluster.Budget]int{}}
+	t := &trial{Core: c, room: c.room(), landed: map[string][]*cluster.Pod{}, stranded: map[*cluster.PDB]int{}, moving: map[*cluster.PDB]int{}}
 	t.start = t.room.Checkpoint()
-	for _, v := range c.Visits {
+	for _, v := range c.Operations {
 		if v.Drains && (v.Cordon || v.Phase == admitted) {
 			t.room.Close(v.Node)
 		}
 	}
 	t.record(t.place(slices.DeleteFunc(slices.Clone(c.State.PodsOn("")), func(p *cluster.Pod) bool {
-		return cluster.Terminating(p) || cluster.Finished(p) || (p.Trouble != "" && len(c.State.BudgetsOf(p)) == 0 && !c.isDisplaced(p))
+		return cluster.Terminating(p) || cluster.Finished(p) || (p.Trouble != "" && len(c.State.PDBsOf(p)) == 0 && !c.isDisplaced(p))
 	})))
-	for _, v := range c.Visits {
+	for _, v := range c.Operations {
 		if v.Drains && (v.Phase == admitted || v.Phase == cordoned) {
 			t.record(t.place(t.leaving(v.Node)))
 		}
@@ -43,15 +43,15 @@ func (c *Core) newTrial() *trial {
 }
 
 func (c *Core) isDisplaced(p *cluster.Pod) bool {
-	return slices.ContainsFunc(c.Visits, func(v *visit) bool {
+	return slices.ContainsFunc(c.Operations, func(v *operation) bool {
 		return slices.ContainsFunc(v.Displaced, func(d displaced) bool { return d.Owner == cluster.OwnerNamed(p) })
 	})
 }
 
 // room returns the model of the spare room, with nothing tentative in it.
-func (c *Core) room() *scheduler.Room {
-	if c.Room != nil {
-		return c.Room
+func (c *Core) room() *scheduler.Capacity {
+	if c.Capacity != nil {
+		return c.Capacity
 	}
 	return scheduler.New(c.State)
 }
@@ -60,7 +60,7 @@ func (c *Core) room() *scheduler.Room {
 func (t *trial) leaving(node string) []*cluster.Pod {
 	var pods []*cluster.Pod
 	for _, p := range t.State.PodsOn(node) {
-		if cluster.Finished(p) || t.Rules.FateOf(t.State, p, t.Now).Action != eviction.Evict {
+		if cluster.Finished(p) || t.Rules.TreatmentOf(t.State, p, t.Now).Action != eviction.Evict {
 			continue
 		}
 		if !cluster.Terminating(p) || t.State.Missing(cluster.OwnerNamed(p)) > 0 {
@@ -107,7 +107,7 @@ func (t *trial) record(fates []fate) {
 			replacement.Node = f.Node
 			t.landed[f.Node] = append(t.landed[f.Node], &replacement)
 		}
-		for _, b := range t.State.BudgetsOf(f.pod) {
+		for _, b := range t.State.PDBsOf(f.pod) {
 			if t.State.Pods[f.pod.UID] == f.pod { // and not a replacement that moves on
 				t.moving[b]++
 			}
@@ -121,7 +121,7 @@ func (t *trial) record(fates []fate) {
 // contends reports whether a node would queue behind those in hand for a budget.
 func (t *trial) contends(node string) bool {
 	return slices.ContainsFunc(t.leaving(node), func(p *cluster.Pod) bool {
-		return slices.ContainsFunc(t.State.BudgetsOf(p), func(b *cluster.Budget) bool { return t.moving[b] >= max(1, b.Expected-b.Desired) })
+		return slices.ContainsFunc(t.State.PDBsOf(p), func(b *cluster.PDB) bool { return t.moving[b] >= max(1, b.Expected-b.Desired) })
 	})
 }
 
@@ -140,12 +140,12 @@ func (t *trial) admit(node string) events.RolloutWaiting {
 }
 
 func (t *trial) judge(node string, fates []fate) events.RolloutWaiting {
-	more := map[*cluster.Budget]int{}
+	more := map[*cluster.PDB]int{}
 	for _, f := range fates {
 		if f.crowdedOut() {
 			return waitFor("NoRoomForReplacement", "%s", fmt.Sprintf("%s waits for the nodes in hand: without them there is no room for %s", node, f.pod.Key()))
 		}
-		for _, b := range t.State.BudgetsOf(f.pod) {
+		for _, b := range t.State.PDBsOf(f.pod) {
 			// Once the stranded pods have used up the budget, no other pod under it can leave: not this one, nor one of a node in hand.
 			stranded := t.stranded[b] + more[b]
 			if !f.landed() {
@@ -163,7 +163,7 @@ func (t *trial) judge(node string, fates []fate) events.RolloutWaiting {
 }
 
 // slack is how many pods a budget can lose, beyond those that have a node and are failing there.
-func (t *trial) slack(b *cluster.Budget) int {
+func (t *trial) slack(b *cluster.PDB) int {
 	slack := b.Expected - b.Desired
 	for _, p := range t.State.PodsUnder(b) {
 		if p.Node != "" && !p.Ready && !cluster.Terminating(p) && !cluster.Finished(p) && (p.Phase == "Running" || p.Trouble != "") {

@@ -37,7 +37,7 @@ type proof struct {
 
 // workEnded sets the bar for the heartbeat. The end of the work may be by another machine's
 // clock, so the bar is never below the last heartbeat seen, which is by the node's own.
-func (c *Core) workEnded(v *visit, at time.Time) {
+func (c *Core) workEnded(v *operation, at time.Time) {
 	v.Since = at
 	if r := c.State.ReportOf(v.Node); r != nil && r.Heartbeat.After(at) {
 		v.Since = r.Heartbeat
@@ -45,7 +45,7 @@ func (c *Core) workEnded(v *visit, at time.Time) {
 }
 
 // unproven returns what the node has yet to show, or "".
-func (c *Core) unproven(v *visit, n *cluster.Node) string {
+func (c *Core) unproven(v *operation, n *cluster.Node) string {
 	r := c.State.ReportOf(v.Node)
 	switch {
 	case r == nil:
@@ -82,7 +82,7 @@ func (c *Core) unproven(v *visit, n *cluster.Node) string {
 	return ""
 }
 
-func (c *Core) verifying(v *visit, n *cluster.Node) move {
+func (c *Core) verifying(v *operation, n *cluster.Node) move {
 	if v.Exit.Outcome != "" && v.Exit.Phase == skipped {
 		return goTo(leaving, v.Exit.Reason)
 	}
@@ -105,7 +105,7 @@ func (c *Core) verifying(v *visit, n *cluster.Node) move {
 	return c.quietly(v, missing)
 }
 
-func (c *Core) shown(v *visit, n *cluster.Node) string {
+func (c *Core) shown(v *operation, n *cluster.Node) string {
 	if c.Current.Part == events.PartControlPlane {
 		return "its control plane runs " + v.Target.String()
 	}
@@ -113,7 +113,7 @@ func (c *Core) shown(v *visit, n *cluster.Node) string {
 }
 
 // rollBack turns a failed kubelet upgrade round, if the driver can and skew allows. A control plane is never downgraded.
-func (c *Core) rollBack(v *visit, cause string) bool {
+func (c *Core) rollBack(v *operation, cause string) bool {
 	d := c.State.DriverOf(v.Node)
 	if c.Current.Part != events.PartKubelet || v.RollingBack || v.Released || d == nil || d.Combined ||
 		!slices.Contains(d.Commands, events.CommandRollBackKubelet) || !skew.Tolerates(c.State, skew.PolicyFor(c.State, c.Spec.Policy), v.OldKubelet) {
@@ -126,7 +126,7 @@ func (c *Core) rollBack(v *visit, cause string) bool {
 	return true
 }
 
-func (c *Core) returning(v *visit, n *cluster.Node) move {
+func (c *Core) returning(v *operation, n *cluster.Node) move {
 	if v.Command == nil && !c.hold(n, c.inHand(v, n, false)) {
 		return c.quietly(v, "the cordon to be lifted"+c.holdTrouble(v))
 	}
@@ -141,7 +141,7 @@ func (c *Core) returning(v *visit, n *cluster.Node) move {
 	return m
 }
 
-func (c *Core) recovering(v *visit, n *cluster.Node) move {
+func (c *Core) recovering(v *operation, n *cluster.Node) move {
 	if v.Exit.Outcome != "" && !v.RollingBack { // the user has skipped it, and so wants no more waiting
 		return goTo(leaving, v.Exit.Reason)
 	}
@@ -161,11 +161,11 @@ func (c *Core) recovering(v *visit, n *cluster.Node) move {
 		}
 		return goTo(leaving, v.Exit.Reason)
 	}
-	if v.Marked = false; !c.hold(n, n.Hold.Undone()) {
+	if v.Marked = false; !c.hold(n, n.Managed.Undone()) {
 		return c.quietly(v, "the mark to be removed"+c.holdTrouble(v))
 	}
-	c.Tempo.note(v, c.Now)
-	if n.Hold.Cordoned {
+	c.Schedule.note(v, c.Now)
+	if n.Managed.Cordoned {
 		return move{to: returned, reason: "the cordon was there before this rollout, and stays", outcome: events.Succeeded}
 	}
 	return move{to: returned, reason: "in service", outcome: events.Succeeded}

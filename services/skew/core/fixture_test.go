@@ -95,7 +95,7 @@ func (b *bench) start(target string) {
 // finish ends the rollout, and goes on with a new core that starts from the published account, as the service does.
 func (b *bench) finish(outcome events.Outcome) {
 	b.tell("", &events.RolloutFinished{Outcome: outcome})
-	world := append(b.core.World().ChangesFrom(cluster.New()), cluster.Change{Status: new(b.status())})
+	world := append(b.core.Cache().ChangesFrom(cluster.New()), cluster.Change{Status: new(b.status())})
 	b.core = New()
 	b.step(decision.Input{Changes: world, Synced: true})
 }

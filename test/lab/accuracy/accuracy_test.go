@@ -117,7 +117,7 @@ func waitingFor(c *labtest.Cluster) (string, error) {
 	for _, n := range r.Nodes {
 		blocker := slices.IndexFunc(n.Findings, func(f events.Finding) bool { return f.Severity == events.Blocker })
 		switch {
-		case !n.InHand():
+		case !n.InProgress():
 		case n.Phase == events.PhaseCordoned && blocker >= 0:
 			causes = append(causes, n.Name+": "+n.Findings[blocker].Message)
 		case n.Phase == events.PhaseRecovering && strings.HasPrefix(n.Reason, "waiting for"):

@@ -47,7 +47,7 @@ func filter(tab *Tab, text string) { tab.Press("/", kb.Backspace, text) }
 
 func TestTheReportIsReadByKeyboardInLightAndDarkAndAPodsMessageStaysText(t *testing.T) {
 	const markup = `</script><img src=x onerror="document.title='taken'"><b>bold</b> <!--`
-	tab := open(t, sim.Play(1, sim.Options{Workers: 6, Trouble: markup}).Logs[0].Records)
+	tab := open(t, sim.Simulate(1, sim.Options{Workers: 6, Trouble: markup}).Logs[0].Records)
 	tab.Shows("troubles", "BudgetExhausted", markup, "Fix:")
 	want(tab, `[document.title, document.querySelectorAll("img").length, document.scripts.length]`, "Refit: upgrade to 1.33.4, succeeded,0,2")
 	tab.Shows("versions", "The cluster is at 1.33.4")
@@ -84,7 +84,7 @@ func TestTheReportIsReadByKeyboardInLightAndDarkAndAPodsMessageStaysText(t *test
 }
 
 func TestTheReportsBlockerLeadsToItsMoment(t *testing.T) {
-	tab := open(t, sim.Play(1, sim.Options{Workers: 9, Trouble: "0/12 nodes are available: 12 Insufficient memory."}).Logs[0].Records)
+	tab := open(t, sim.Simulate(1, sim.Options{Workers: 9, Trouble: "0/12 nodes are available: 12 Insufficient memory."}).Logs[0].Records)
 	tab.Eval(`document.querySelector("#troubles button").click()`)
 	tab.Shows("blockers", "Insufficient memory")
 	tab.Shows("node", "blocked")
@@ -130,7 +130,7 @@ func fresh(entry *journal.Entry) (changes []cluster.Change) {
 }
 
 func TestTheReportShowsFiveThousandNodes(t *testing.T) {
-	tab := open(t, multiplied(sim.Play(1, sim.Options{Workers: 20}).Logs[0].Records, 250))
+	tab := open(t, multiplied(sim.Simulate(1, sim.Options{Workers: 20}).Logs[0].Records, 250))
 	tab.Shows("legend", "returned 5003")
 	tab.Shows("timeline", "Show more (4963 left)")
 	// The rest of the page stays small, which is what keeps it quick.

@@ -48,7 +48,7 @@ var services = []string{lab.Orchestrator, lab.Drain, lab.Skew}
 // arena is a lab with three NATS servers, and two processes of each service.
 type arena struct {
 	*labtest.Cluster
-	bus *conn.Bus
+	bus *conn.Client
 	// metrics is each service process's URL.
 	metrics map[string]string
 

@@ -148,13 +148,13 @@ func attempts(c *labtest.Cluster) map[string][]attempt {
 			may("patch deployments.apps/scale shop", "patch daemonsets.apps shop"),
 		),
 		"Cordon a Node, and set Refit's taint and annotations": node(
-			`{"spec":{"unschedulable":true}}`, `{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.SteerTaint+`","effect":"PreferNoSchedule"}]}}`,
-			`{"metadata":{"annotations":{"`+cluster.MarkAnnotation+`":"{}","`+cluster.ScaleDownAnnotation+`":"true"}}}`,
+			`{"spec":{"unschedulable":true}}`, `{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.UpcomingTaint+`","effect":"PreferNoSchedule"}]}}`,
+			`{"metadata":{"annotations":{"`+cluster.OwnershipAnnotation+`":"{}","`+cluster.ScaleDownAnnotation+`":"true"}}}`,
 			`{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`,
 		),
 		"Change anything else in a Node": append(node(
 			`{"metadata":{"labels":{"node-role.kubernetes.io/control-plane":""}}}`, `{"metadata":{"annotations":{"a":"b"}}}`,
-			`{"spec":{"taints":null}}`, `{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.SteerTaint+`","effect":"NoExecute"}]}}`,
+			`{"spec":{"taints":null}}`, `{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.UpcomingTaint+`","effect":"NoExecute"}]}}`,
 			`{"spec":{"podCIDR":"192.0.2.0/24"}}`, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Namespace","name":"a","uid":"a"}]}}`,
 		), may("patch nodes/status", "delete nodes")...),
 	}

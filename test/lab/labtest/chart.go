@@ -92,7 +92,7 @@ func (c *Cluster) AwaitChart() {
 		if at := slices.IndexFunc(all, func(p corev1.Pod) bool { return !cluster.Trim(&p).Pod.Ready }); at >= 0 {
 			return fmt.Errorf("%s is not Ready", all[at].Name)
 		}
-		return c.withInstalled(c.T.Context(), func(b *conn.Bus) error {
+		return c.withInstalled(c.T.Context(), func(b *conn.Client) error {
 			var nodes []string
 			for _, h := range c.Hosts() {
 				nodes = append(nodes, h.Name())

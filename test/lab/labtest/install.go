@@ -36,7 +36,7 @@ func (c *Cluster) AwaitAgents() {
 	b.Conn.Close()
 }
 
-func (c *Cluster) withInstalled(ctx context.Context, use func(*conn.Bus) error) error {
+func (c *Cluster) withInstalled(ctx context.Context, use func(*conn.Client) error) error {
 	dial := func(context.Context) (*nats.Conn, error) { return c.NATS.Dial(auth.Viewer) }
 	if c.charted {
 		dial = c.dialCharted
@@ -59,11 +59,11 @@ func Bin() string { return bin }
 // Remember keeps the installed Refit's records so far for the invariant checker, should the log lose them.
 func (c *Cluster) Remember() {
 	c.T.Helper()
-	c.Must(c.withInstalled(c.T.Context(), func(b *conn.Bus) error {
+	c.Must(c.withInstalled(c.T.Context(), func(b *conn.Client) error {
 		all, err := b.Rollouts(c.T.Context())
 		for _, r := range all {
-			if err == nil && !slices.ContainsFunc(c.remembered, func(a *export.Archive) bool { return a.Rollout == r.ID }) {
-				var record *export.Archive
+			if err == nil && !slices.ContainsFunc(c.remembered, func(a *export.Log) bool { return a.Rollout == r.ID }) {
+				var record *export.Log
 				record, err = export.Gather(c.T.Context(), b, r)
 				c.remembered = append(c.remembered, record)
 			}

@@ -64,7 +64,7 @@ type Cluster struct {
 	state string
 	// installed says that the lab runs Refit, and charted that the chart does.
 	installed, charted bool
-	remembered         []*export.Archive
+	remembered         []*export.Log
 }
 
 // Shared gives the test its own nodes on a control plane that has no Node, as in a managed cluster.

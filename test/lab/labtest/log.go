@@ -20,7 +20,7 @@ import (
 )
 
 // withLogs visits the installed Refit's log, and that of every state folder, in use or not.
-func (c *Cluster) withLogs(ctx context.Context, use func(*conn.Bus) error) (err error) {
+func (c *Cluster) withLogs(ctx context.Context, use func(*conn.Client) error) (err error) {
 	if c.installed || c.charted {
 		err = c.withInstalled(ctx, use)
 	}
@@ -31,7 +31,7 @@ func (c *Cluster) withLogs(ctx context.Context, use func(*conn.Bus) error) (err 
 	return err
 }
 
-func withFolder(ctx context.Context, folder string, use func(*conn.Bus) error) error {
+func withFolder(ctx context.Context, folder string, use func(*conn.Client) error) error {
 	if nc := embedded.Attach(folder); nc != nil {
 		defer nc.Close()
 		b, err := conn.Open(ctx, nc)
@@ -45,7 +45,7 @@ func withFolder(ctx context.Context, folder string, use func(*conn.Bus) error) e
 		return err
 	}
 	defer server.Close()
-	return use(server.Bus)
+	return use(server.Client)
 }
 
 // Events returns every request, decision and command so far, by time.
@@ -62,7 +62,7 @@ func (c *Cluster) events(ctx context.Context) (all []events.Event, err error) {
 	// A run that exits while its log is being read leaves the reader unanswered.
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	err = c.withLogs(ctx, func(b *conn.Bus) error {
+	err = c.withLogs(ctx, func(b *conn.Client) error {
 		return b.Replay(ctx, events.Query{}, func(e events.Event) error { all = append(all, e); return nil })
 	})
 	slices.SortStableFunc(all, func(a, b events.Event) int { return a.Time.Compare(b.Time) })
@@ -103,8 +103,8 @@ func (c *Cluster) AwaitPhase(node string, phase events.Phase, text string) *even
 
 // Verdict runs the invariant checker over every log, and over what the cluster saw.
 func (c *Cluster) Verdict(ctx context.Context) (result invariant.Result, err error) {
-	var records []*export.Archive
-	err = c.withLogs(ctx, func(b *conn.Bus) error {
+	var records []*export.Log
+	err = c.withLogs(ctx, func(b *conn.Client) error {
 		some, err := witness.Logs(ctx, b)
 		records = append(records, some...)
 		return err
@@ -113,7 +113,7 @@ func (c *Cluster) Verdict(ctx context.Context) (result invariant.Result, err err
 		return result, err
 	}
 	for _, old := range c.remembered {
-		if !slices.ContainsFunc(records, func(a *export.Archive) bool { return a.Rollout == old.Rollout }) {
+		if !slices.ContainsFunc(records, func(a *export.Log) bool { return a.Rollout == old.Rollout }) {
 			records = append(records, old)
 		}
 	}

@@ -40,7 +40,7 @@ func (w *Witness) Availability() []Availability {
 }
 
 func tally(lines map[string]Availability, state *cluster.State, first bool) {
-	for key, b := range state.Budgets {
+	for key, b := range state.PDBs {
 		counted, replicas := state.Recount(b), state.Replicas(state.PodsUnder(b))
 		line := Availability{Budget: key, Terms: b.Terms(), Replicas: replicas, Demanded: counted.Desired, Lowest: counted.Healthy}
 		if old, known := lines[key]; known {

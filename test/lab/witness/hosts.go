@@ -40,7 +40,7 @@ func versionFacts(changes []host.Change, s scenario.Scenario, start time.Time) t
 }
 
 // operationFacts leaves out the operations that a test ran itself, which have no command id.
-func operationFacts(operations []host.Operation, changes []host.Change, archives []*export.Archive, start time.Time) timeline {
+func operationFacts(operations []host.Operation, changes []host.Change, archives []*export.Log, start time.Time) timeline {
 	var t timeline
 	asked := commandsOf(archives)
 	for _, op := range operations {

@@ -13,9 +13,9 @@ import (
 )
 
 // Logs gathers the record of every rollout in a log. It also exports each, and fails unless the file verifies.
-func Logs(ctx context.Context, b *conn.Bus) ([]*export.Archive, error) {
+func Logs(ctx context.Context, b *conn.Client) ([]*export.Log, error) {
 	rollouts, err := b.Rollouts(ctx)
-	records := make([]*export.Archive, len(rollouts))
+	records := make([]*export.Log, len(rollouts))
 	for at := 0; at < len(rollouts) && err == nil; at++ {
 		if records[at], err = export.Gather(ctx, b, rollouts[at]); err == nil {
 			err = verifyLog(ctx, b, rollouts[at])
@@ -24,7 +24,7 @@ func Logs(ctx context.Context, b *conn.Bus) ([]*export.Archive, error) {
 	return records, err
 }
 
-func verifyLog(ctx context.Context, b *conn.Bus, r conn.Rollout) error {
+func verifyLog(ctx context.Context, b *conn.Client, r conn.Rollout) error {
 	var file bytes.Buffer
 	if _, err := export.Export(ctx, b, r, &file); err != nil {
 		return err
@@ -43,7 +43,7 @@ func verifyLog(ctx context.Context, b *conn.Bus, r conn.Rollout) error {
 }
 
 // Judge is [Witness.Check], and the checker over each of Refit's own records.
-func (w *Witness) Judge(ctx context.Context, records ...*export.Archive) (invariant.Result, error) {
+func (w *Witness) Judge(ctx context.Context, records ...*export.Log) (invariant.Result, error) {
 	result, err := w.Check(ctx, records...)
 	for _, record := range records {
 		result.Add(invariant.CheckLog(record))

@@ -48,15 +48,15 @@ func nodeFacts(seen []sighting, entries []audit.Entry, start time.Time) (timelin
 
 func holdFacts(old *cluster.Node, v nodeVersion) []invariant.Fact {
 	var facts []invariant.Fact
-	name, from, to := old.Name, old.Hold, v.node.Hold
-	if from.Mark.Rollout != to.Mark.Rollout && to.Marked() {
-		facts = append(facts, invariant.Taken{Rollout: to.Mark.Rollout, Node: name, InPlace: !to.Cordoned})
+	name, from, to := old.Name, old.Managed, v.node.Managed
+	if from.Owner.Rollout != to.Owner.Rollout && to.Owned() {
+		facts = append(facts, invariant.Taken{Rollout: to.Owner.Rollout, Node: name, InPlace: !to.Cordoned})
 	}
 	if v.user == lab.RefitUser && from != to {
 		facts = append(facts, invariant.HoldWritten{Node: name, From: from, To: to})
 	}
-	if from.Marked() && !to.Marked() {
-		facts = append(facts, invariant.Dropped{Rollout: from.Mark.Rollout, Node: name})
+	if from.Owned() && !to.Owned() {
+		facts = append(facts, invariant.Dropped{Rollout: from.Owner.Rollout, Node: name})
 	}
 	return facts
 }

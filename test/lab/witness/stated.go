@@ -9,7 +9,7 @@ import (
 )
 
 // commandsOf returns each command as it was last sent, by id.
-func commandsOf(archives []*export.Archive) map[string]events.Command {
+func commandsOf(archives []*export.Log) map[string]events.Command {
 	commands := map[string]events.Command{}
 	for _, a := range archives {
 		for _, e := range a.Events {
@@ -22,7 +22,7 @@ func commandsOf(archives []*export.Archive) map[string]events.Command {
 }
 
 // statedFacts gives what was asked and claimed. Of what was said before the start, only what still binds is kept.
-func statedFacts(archives []*export.Archive, start, now time.Time) timeline {
+func statedFacts(archives []*export.Log, start, now time.Time) timeline {
 	var t timeline
 	for _, a := range archives {
 		var said invariant.Statements
@@ -51,7 +51,7 @@ func binds(f invariant.Fact) bool {
 }
 
 // operatorsWork takes Refit's word for when local and manual work began and ended, since no host sees it.
-func operatorsWork(a *export.Archive, start time.Time) timeline {
+func operatorsWork(a *export.Log, start time.Time) timeline {
 	var t timeline
 	sent := map[string]bool{}
 	for _, e := range a.Events {

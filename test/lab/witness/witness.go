@@ -75,7 +75,7 @@ func (w *Witness) catchUp(ctx context.Context) error {
 
 // Check judges everything since Start. The archives say what was asked and claimed. Without
 // a rollout's archive, what depends on its spec goes unjudged, and no outright deletion is allowed.
-func (w *Witness) Check(ctx context.Context, archives ...*export.Archive) (invariant.Result, error) {
+func (w *Witness) Check(ctx context.Context, archives ...*export.Log) (invariant.Result, error) {
 	// Each record is read before those that explain it, so that no effect is seen without its cause.
 	operations := w.lab.Operations()
 	entries, err := w.lab.Audit()

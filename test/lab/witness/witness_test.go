@@ -34,7 +34,7 @@ type actor struct {
 	lab     *lab.Lab
 	client  kubernetes.Interface
 	witness *witness.Witness
-	log     *export.Archive
+	log     *export.Log
 }
 
 func TestWitness(t *testing.T) {
@@ -62,7 +62,7 @@ func (a *actor) reckless() {
 	a.hold("w-2", a.marked(true, "c-2"))
 	a.must(a.lab.Host("w-2").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.NoEffect, Times: 1}))
 	a.run("w-2", host.UpgradeKubelet, "c-2")
-	a.hold("w-2", cluster.Hold{})
+	a.hold("w-2", cluster.Managed{})
 	pods, err := a.client.CoreV1().Pods("shop").List(a.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=w-2"})
 	a.must(err)
 	a.must(a.client.CoreV1().Pods("shop").Delete(a.Context(), pods.Items[0].Name, metav1.DeleteOptions{}))
@@ -75,7 +75,7 @@ func (a *actor) reckless() {
 		}
 		return nil
 	})
-	a.hold("w-1", cluster.Hold{})
+	a.hold("w-1", cluster.Managed{})
 	a.await("the loss of one pod to show", func(context.Context) error {
 		want := []witness.Availability{{Budget: "shop/web", Terms: "maxUnavailable: 1", Replicas: 2, Demanded: 1, Lowest: 1}}
 		if got := a.witness.Availability(); !slices.Equal(got, want) {
@@ -117,7 +117,7 @@ func (a *actor) careful() {
 }
 
 func newActor(t *testing.T, l *lab.Lab, rollout string) *actor {
-	a := &actor{T: t, lab: l, log: &export.Archive{Rollout: rollout}}
+	a := &actor{T: t, lab: l, log: &export.Log{Rollout: rollout}}
 	config, err := controlplane.LoadKubeconfig(l.Kubeconfig(lab.RefitUser))
 	a.must(err)
 	a.client, err = kubernetes.NewForConfig(config)
@@ -149,11 +149,11 @@ func (a *actor) say(data events.Payload) {
 	a.log.Events = append(a.log.Events, e)
 }
 
-func (a *actor) marked(cordon bool, command string) cluster.Hold {
-	return cluster.Hold{Cordoned: cordon, Mark: cluster.Mark{Rollout: a.log.Rollout, Cordon: cordon, Command: command, Work: command != ""}}
+func (a *actor) marked(cordon bool, command string) cluster.Managed {
+	return cluster.Managed{Cordoned: cordon, Owner: cluster.Ownership{Rollout: a.log.Rollout, Cordon: cordon, Command: command, Work: command != ""}}
 }
 
-func (a *actor) hold(name string, h cluster.Hold) {
+func (a *actor) hold(name string, h cluster.Managed) {
 	a.must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		n, err := a.client.CoreV1().Nodes().Get(a.Context(), name, metav1.GetOptions{})
 		if err == nil {
@@ -178,5 +178,5 @@ func (a *actor) verifyAndReturn(name string) {
 		}
 		return err
 	})
-	a.hold(name, cluster.Hold{})
+	a.hold(name, cluster.Managed{})
 }

@@ -30,7 +30,7 @@ const simulated = "etcd, the control plane, NATS and Refit are real. The kubelet
 type demo struct {
 	*lab.Lab
 	bin, out string
-	bus      *conn.Bus
+	bus      *conn.Client
 	witness  *witness.Witness
 	page     render.Page
 }

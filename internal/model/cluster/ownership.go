@@ -15,8 +15,8 @@ import (
 // What Refit writes on objects. Ownership is kept there, in the same write as the change,
 // so that it survives the loss of the log and is visible from any machine.
 const (
-	MarkAnnotation      = "refit.dev/mark"
-	SteerTaint          = "refit.dev/upcoming"
+	OwnershipAnnotation = "refit.dev/mark"
+	UpcomingTaint       = "refit.dev/upcoming"
 	ScaleDownAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 	// DoNotDisruptAnnotation keeps Karpenter from consolidating a Node, or from evicting a Pod.
 	DoNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
@@ -26,20 +26,20 @@ const (
 	SurgedFromLabel = "refit.dev/surged-from"
 )
 
-// Hold is everything about a Node that Refit may change.
-type Hold struct {
+// Managed is everything about a Node that Refit may change.
+type Managed struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// ScaleDown is the value of the autoscaler's annotation.
 	ScaleDown string `json:"scaleDown,omitempty"`
 	// DoNotDisrupt is the value of Karpenter's annotation.
 	DoNotDisrupt string `json:"doNotDisrupt,omitempty"`
-	// Steer is the rollout that keeps new pods off the node, where there is a choice, because its turn is to come.
-	Steer string `json:"steer,omitempty"`
-	Mark  Mark   `json:"mark,omitzero"`
+	// TaintedBy is the rollout that keeps new pods off the node, where there is a choice, because its turn is to come.
+	TaintedBy string    `json:"steer,omitempty"`
+	Owner     Ownership `json:"mark,omitzero"`
 }
 
-// Mark says which rollout has a node in hand, and what it changed there.
-type Mark struct {
+// Ownership says which rollout has a node in hand, and what it changed there.
+type Ownership struct {
 	Rollout string `json:"rollout"`
 	Log     string `json:"log"`
 	Epoch   uint64 `json:"epoch"`
@@ -52,8 +52,8 @@ type Mark struct {
 	DoNotDisruptWas string `json:"doNotDisruptWas,omitempty"`
 	// Command is the only command that may run on the host.
 	Command string `json:"command,omitempty"`
-	// Operators says that Command is the operator's own work, of which no agent knows.
-	Operators bool `json:"operators,omitempty"`
+	// ByUser says that Command is the operator's own work, of which no agent knows.
+	ByUser bool `json:"operators,omitempty"`
 	// Undrained says that someone lifted the cordon after the drain, so that pods may have come back.
 	Undrained bool `json:"undrained,omitempty"`
 	// Work is set once work may have begun. From then on only verification lifts the cordon.
@@ -76,44 +76,44 @@ type Goal struct {
 	OldKubelet string `json:"oldKubelet,omitempty"`
 }
 
-// Marked reports whether a rollout has, or had, the node in hand.
-func (h Hold) Marked() bool { return h.Mark.Rollout != "" }
+// Owned reports whether a rollout has, or had, the node in hand.
+func (h Managed) Owned() bool { return h.Owner.Rollout != "" }
 
 // Undone returns the hold with Refit's changes, and only those, taken back.
-func (h Hold) Undone() Hold {
-	if h.Mark.DoNotDisrupt {
-		h.DoNotDisrupt = h.Mark.DoNotDisruptWas
+func (h Managed) Undone() Managed {
+	if h.Owner.DoNotDisrupt {
+		h.DoNotDisrupt = h.Owner.DoNotDisruptWas
 	}
-	if !h.Marked() {
-		return Hold{Cordoned: h.Cordoned, ScaleDown: h.ScaleDown, DoNotDisrupt: h.DoNotDisrupt}
+	if !h.Owned() {
+		return Managed{Cordoned: h.Cordoned, ScaleDown: h.ScaleDown, DoNotDisrupt: h.DoNotDisrupt}
 	}
-	return Hold{Cordoned: h.Cordoned && !h.Mark.Cordon, ScaleDown: h.Mark.ScaleDownWas, DoNotDisrupt: h.DoNotDisrupt}
+	return Managed{Cordoned: h.Cordoned && !h.Owner.Cordon, ScaleDown: h.Owner.ScaleDownWas, DoNotDisrupt: h.DoNotDisrupt}
 }
 
-// HoldOf reads a Node's hold. A mark that cannot be read is nobody's.
-func HoldOf(n *corev1.Node) Hold {
-	h := Hold{Cordoned: n.Spec.Unschedulable, ScaleDown: n.Annotations[ScaleDownAnnotation]}
+// ManagedOf reads a Node's hold. A mark that cannot be read is nobody's.
+func ManagedOf(n *corev1.Node) Managed {
+	h := Managed{Cordoned: n.Spec.Unschedulable, ScaleDown: n.Annotations[ScaleDownAnnotation]}
 	h.DoNotDisrupt = n.Annotations[DoNotDisruptAnnotation]
-	if text, ok := n.Annotations[MarkAnnotation]; ok && json.Unmarshal([]byte(text), &h.Mark) != nil {
-		h.Mark = Mark{}
+	if text, ok := n.Annotations[OwnershipAnnotation]; ok && json.Unmarshal([]byte(text), &h.Owner) != nil {
+		h.Owner = Ownership{}
 	}
 	for _, t := range n.Spec.Taints {
-		if t.Key == SteerTaint {
-			h.Steer = t.Value
+		if t.Key == UpcomingTaint {
+			h.TaintedBy = t.Value
 		}
 	}
 	return h
 }
 
 // WriteTo gives a Node this hold.
-func (h Hold) WriteTo(n *corev1.Node) {
+func (h Managed) WriteTo(n *corev1.Node) {
 	n.Spec.Unschedulable = h.Cordoned
-	delete(n.Annotations, MarkAnnotation)
+	delete(n.Annotations, OwnershipAnnotation)
 	delete(n.Annotations, ScaleDownAnnotation)
 	delete(n.Annotations, DoNotDisruptAnnotation)
-	if h.Marked() {
-		mark, _ := json.Marshal(h.Mark) // strings, numbers and booleans always encode
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, MarkAnnotation, string(mark))
+	if h.Owned() {
+		mark, _ := json.Marshal(h.Owner) // strings, numbers and booleans always encode
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, OwnershipAnnotation, string(mark))
 	}
 	if h.ScaleDown != "" {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, ScaleDownAnnotation, h.ScaleDown)
@@ -121,9 +121,9 @@ func (h Hold) WriteTo(n *corev1.Node) {
 	if h.DoNotDisrupt != "" {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, DoNotDisruptAnnotation, h.DoNotDisrupt)
 	}
-	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == SteerTaint })
-	if h.Steer != "" {
-		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: SteerTaint, Value: h.Steer, Effect: corev1.TaintEffectPreferNoSchedule})
+	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UpcomingTaint })
+	if h.TaintedBy != "" {
+		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: UpcomingTaint, Value: h.TaintedBy, Effect: corev1.TaintEffectPreferNoSchedule})
 	}
 }
 
