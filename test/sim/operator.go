@@ -36,8 +36,9 @@ type followed struct {
 	helped  int
 	aborted bool
 	// shown are the nodes that they were told it would work on.
-	shown []string
-	deeds map[string]*deeds
+	shown   []string
+	unnamed []unnamed
+	deeds   map[string]*deeds
 	// advised holds the printed commands that they have typed, by instruction, and under "" the one that began this rollout.
 	advised map[string]advice
 	news    int

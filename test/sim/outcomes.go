@@ -2,7 +2,10 @@ package sim
 
 import (
 	"fmt"
+	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -56,7 +59,7 @@ func (s *sim) judgeNews(r *followed, e events.Event) {
 			r.shown = append(r.shown, step.Nodes...)
 		}
 	case *events.RolloutPaused:
-		r.shown = append(r.shown, strings.FieldsFunc(data.Reason, func(c rune) bool { return strings.ContainsRune(" ,;.", c) })...)
+		s.readPause(r, data.Reason)
 	case *events.InstructionAnswered:
 		if data.Accepted && e.Node != "" {
 			r.deedsOn(e.Node).skipped = strings.Contains(data.Reason, " is skipped")
@@ -75,6 +78,38 @@ func (s *sim) judgeNews(r *followed, e events.Event) {
 	}
 }
 
+// unnamed is the end of a list that a message has cut short: count nodes, which are among the candidates.
+type unnamed struct {
+	count      int
+	candidates []string
+}
+
+var shortenedList = regexp.MustCompile(`(\S+) and (\d+) more`)
+
+// readPause notes the nodes that a pause shows the user. Its lists are sorted,
+// so "w-8 and 2 more" stands for two nodes that exist already and sort after w-8.
+func (s *sim) readPause(r *followed, message string) {
+	r.shown = append(r.shown, strings.FieldsFunc(message, func(c rune) bool { return strings.ContainsRune(" ,;.", c) })...)
+	for _, match := range shortenedList.FindAllStringSubmatch(message, -1) {
+		count, _ := strconv.Atoi(match[2]) // the pattern admits only digits
+		candidates := slices.DeleteFunc(slices.Collect(maps.Keys(s.hosts)), func(name string) bool { return name <= match[1] })
+		r.unnamed = append(r.unnamed, unnamed{count, candidates})
+	}
+}
+
+// wasShown reports whether the user was told of a node, by name or as one of "2 more". Each of those stands for one node only.
+func (r *followed) wasShown(node string) bool {
+	if slices.Contains(r.shown, node) {
+		return true
+	}
+	at := slices.IndexFunc(r.unnamed, func(u unnamed) bool { return u.count > 0 && slices.Contains(u.candidates, node) })
+	if at >= 0 {
+		r.unnamed[at].count--
+		r.shown = append(r.shown, node)
+	}
+	return at >= 0
+}
+
 func (s *sim) judgePhase(r *followed, e events.Event, change *events.NodeChanged) {
 	switch d := r.deedsOn(e.Node); change.Phase {
 	case events.PhaseAdmitted:
@@ -82,7 +117,7 @@ func (s *sim) judgePhase(r *followed, e events.Event, change *events.NodeChanged
 			d.boot = s.hosts[e.Node].boot
 		}
 		// To resume a pool is to ask for its nodes.
-		if !slices.Contains(r.shown, e.Node) && len(s.truth.Pools) == 0 {
+		if !r.wasShown(e.Node) && len(s.truth.Pools) == 0 {
 			s.problem("%s takes %s, which its user was never shown", r.ID, e.Node)
 		}
 	case events.PhaseReturned:
