@@ -47,7 +47,7 @@ func TestANodeThatDoesNotRegisterAgainAfterItsProgramFails(t *testing.T) {
 	b.maintain(program, "w-1", "w-2")
 	b.remove("w-1")
 	b.end("w-1", events.CommandSucceeded)
-	b.pass(time.Duration(defaultVerifyTimeout))
+	b.pass(15 * time.Minute)
 	b.want("paused", "has not registered again")
 	b.wantWorkOn("w-1")
 }

@@ -25,11 +25,19 @@ const (
 	MaxInProgress = 256
 	// maxPacing bounds each list of limits, gates, windows or tasks.
 	maxPacing = 50
-
-	defaultWorkTimeout   = events.Duration(time.Hour)
-	defaultVerifyTimeout = events.Duration(15 * time.Minute)
-	defaultNodeTime      = events.Duration(15 * time.Minute)
+	// defaultNodeTime applies only to a spec that has windows.
+	defaultNodeTime = events.Duration(15 * time.Minute)
 )
+
+// WithDefaults fills in the settings that a spec leaves at zero. The CLI's flags take their defaults from it.
+func WithDefaults(spec events.Spec) events.Spec {
+	spec.MaxUnavailable = cmp.Or(strings.TrimSpace(spec.MaxUnavailable), "1")
+	spec.Pacing.MaxFailures = cmp.Or(spec.Pacing.MaxFailures, 1)
+	spec.OnTimeout = cmp.Or(events.TimeoutPolicy(strings.ToLower(string(spec.OnTimeout))), events.TimeoutPause)
+	spec.WorkTimeout = cmp.Or(spec.WorkTimeout, events.Duration(time.Hour))
+	spec.VerifyTimeout = cmp.Or(spec.VerifyTimeout, events.Duration(15*time.Minute))
+	return spec
+}
 
 // Order is a spec that has been checked and given its defaults.
 type Order struct {
@@ -72,7 +80,7 @@ func parseAmount(text string) (amount, error) {
 	return amount{n, percent}, nil
 }
 
-// of rounds a percentage down, but not to nothing.
+// of returns the amount as a number of nodes. A percentage is rounded down, to at least 1.
 func (a amount) of(total int) int {
 	if a.percent {
 		return max(1, a.n*total/100)
@@ -80,10 +88,9 @@ func (a amount) of(total int) int {
 	return a.n
 }
 
-// Check validates a spec on its own, with no cluster.
+// Check defaults and validates a spec, with no cluster. Clients and the orchestrator both call it, so they accept the same specs.
 func Check(spec events.Spec) (*Order, error) {
-	spec.OnTimeout = cmp.Or(events.TimeoutPolicy(strings.ToLower(string(spec.OnTimeout))), events.TimeoutPause)
-	spec.WorkTimeout, spec.VerifyTimeout = cmp.Or(spec.WorkTimeout, defaultWorkTimeout), cmp.Or(spec.VerifyTimeout, defaultVerifyTimeout)
+	spec = WithDefaults(spec)
 	o := &Order{Spec: spec, named: setOf(spec.Nodes), excluded: setOf(spec.Exclude)}
 	var selectorErr, limitErr, rulesErr error
 	if o.selector, selectorErr = labels.Parse(spec.Selector); selectorErr != nil {
@@ -129,6 +136,9 @@ func (o *Order) checkKind() error {
 }
 
 func (o *Order) checkVersions() (err error) {
+	if o.Spec.Target == "" {
+		return errors.New("name the version to reach with --to")
+	}
 	if o.target, err = kubernetesVersion(o.Spec.Target); err != nil {
 		return err
 	}
