@@ -93,7 +93,7 @@ bench-scale: build ## Upgrade 500 and 5,000 nodes, and measure an agent (needs 1
 	$(BENCH) -bench 'Scale|Agent' ./test/lab/bench
 
 bench-parts: build ## Measure check, plan, replay, conditions, and drain beside kubectl
-	go test -run '^$$' -bench 'Check|Plan' -benchtime 1x -p 1 ./cmd/refit ./internal/plan
+	go test -run '^$$' -bench 'Check|Plan' -benchtime 1x -p 1 ./internal/cli ./internal/plan
 	go test -run '^$$' -bench Replay ./internal/history/verify
 	$(BENCH) -bench ConditionDelay -benchtime 20x ./test/lab/e2e
 	$(BENCH) -bench Drain ./test/lab/e2e

@@ -15,7 +15,7 @@ import (
 	yamlnodes "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
 
-	"github.com/refit-k8s/refit/internal/dump"
+	"github.com/refit-k8s/refit/internal/input"
 )
 
 // MaxSize is the largest configuration file, in bytes.
@@ -31,7 +31,7 @@ func LoadUpTo[T any](path string, limit int64, into *T) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	text, err := dump.Text(file, limit)
+	text, err := input.Text(file, limit)
 	if err == nil {
 		err = decode(text, into)
 	}
@@ -51,7 +51,7 @@ func decode[T any](text []byte, into *T) error {
 	if err != nil {
 		return err
 	}
-	if dump.Balloons(document, len(text)) {
+	if input.AliasesTooLarge(document, len(text)) {
 		return errors.New("its YAML aliases expand to far more than it holds: write the values out")
 	}
 	if err := distinctKeys(document.Content[0]); err != nil {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/refit-k8s/refit/internal/input"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
@@ -26,8 +27,8 @@ var (
 	errEmpty   = errors.New("it is empty: check that the command which wrote it succeeded")
 	errCutOff  = errors.New("it is cut off")
 	errTooDeep = fmt.Errorf("it nests more than %d levels deep, which no Kubernetes object does: %s", MaxDepth, takeAgain)
-	errTooMuch = fmt.Errorf("the input is past the limit of %s in all: dump only the kinds that Refit needs, or run against the cluster", size(MaxBytes))
-	errTooSlow = fmt.Errorf("the input is past the limit of %s for YAML and tables: dump with -o json, for which it is %s", size(MaxYAMLBytes), size(MaxBytes))
+	errTooMuch = fmt.Errorf("the input is past the limit of %s in all: dump only the kinds that Refit needs, or run against the cluster", input.Size(MaxBytes))
+	errTooSlow = fmt.Errorf("the input is past the limit of %s for YAML and tables: dump with -o json, for which it is %s", input.Size(MaxYAMLBytes), input.Size(MaxBytes))
 )
 
 const takeAgain = "give the whole output of `kubectl get`, unchanged"

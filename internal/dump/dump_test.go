@@ -178,15 +178,6 @@ func TestFilesAreRefusedUnread(t *testing.T) {
 	}
 }
 
-func TestTextLimit(t *testing.T) {
-	if text, err := Text(strings.NewReader("four"), 4); err != nil || string(text) != "four" {
-		t.Errorf("at the limit: got %q, %v", text, err)
-	}
-	if _, err := Text(strings.NewReader("four"), 3); !errors.Is(err, ErrTooLarge) {
-		t.Errorf("past the limit: got %v", err)
-	}
-}
-
 func BenchmarkRead(b *testing.B) {
 	image := nodeTemplate[strings.Index(nodeTemplate, "  - names:"):strings.Index(nodeTemplate, "  nodeInfo:")]
 	large := strings.Replace(nodeTemplate, image, strings.Repeat(image, 50), 1) // as many as a kubelet reports

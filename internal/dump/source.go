@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/refit-k8s/refit/internal/input"
 )
 
 const stdinPath = "-"
@@ -115,8 +117,8 @@ func (s source) text(stdin io.Reader, limit int64) ([]byte, error) {
 	if r == nil {
 		return nil, errEmpty
 	}
-	text, err := Text(r, limit)
-	if errors.Is(err, ErrTooLarge) {
+	text, err := input.Text(r, limit)
+	if errors.Is(err, input.ErrTooLarge) {
 		return nil, errTooMuch
 	}
 	return text, err

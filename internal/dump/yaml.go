@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/refit-k8s/refit/internal/input"
 )
 
 // maxWholeYAML is the most that is converted in one piece, which takes some fifty times as much memory.
@@ -62,7 +64,7 @@ func (p *yamlDocument) convertItems() (document, error) {
 	return d, err
 }
 
-var errPiece = fmt.Errorf("it has more than %s of YAML that is not laid out as kubectl's: dump with -o json", size(maxWholeYAML))
+var errPiece = fmt.Errorf("it has more than %s of YAML that is not laid out as kubectl's: dump with -o json", input.Size(maxWholeYAML))
 
 // convertYAML reads a mapping, or a sequence that holds one.
 func convertYAML(text []byte) (document, error) {

@@ -17,8 +17,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/dump"
 	"github.com/refit-k8s/refit/internal/history/status"
+	"github.com/refit-k8s/refit/internal/input"
 	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
 )
@@ -51,7 +51,7 @@ func LoadWebhook(path, name string) (*Webhook, error) {
 		return nil, fmt.Errorf("%w: give --webhook-file a file that holds the URL", err)
 	}
 	defer file.Close()
-	text, err := dump.Text(file, 8<<10)
+	text, err := input.Text(file, 8<<10)
 	if err != nil {
 		return nil, fmt.Errorf("reading the webhook's URL from %s: %w", path, err)
 	}
