@@ -21,7 +21,7 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
+	"github.com/refit-k8s/refit/internal/process"
 )
 
 const source = "agent"
@@ -57,7 +57,7 @@ func (o Options) Check() error {
 
 type agent struct {
 	Options
-	env      leader.Env
+	env      process.Env
 	bus      *conn.Client
 	journal  *journal
 	reporter *status.Reporter
@@ -70,7 +70,7 @@ type agent struct {
 }
 
 // Run runs an agent until the context ends. Work that is under way then goes on, and the next run reports it.
-func Run(ctx context.Context, env leader.Env, options Options) error {
+func Run(ctx context.Context, env process.Env, options Options) error {
 	var err error
 	if options.StateDir, err = filepath.Abs(options.StateDir); err != nil {
 		return err

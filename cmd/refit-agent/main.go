@@ -12,7 +12,6 @@ import (
 	"github.com/refit-k8s/refit/agent"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/process"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 )
 
 func main() {
@@ -44,7 +43,7 @@ func main() {
 	process.Main(process.Program{
 		Name: "refit-agent", Node: &options.Node, Prepare: prepare, Ready: ready,
 		APIServers: func() []kube.Server { return agent.KubeletServers(*hostRoot) },
-		Run: func(ctx context.Context, env leader.Env) (err error) {
+		Run: func(ctx context.Context, env process.Env) (err error) {
 			if *kubelet != "" {
 				if options.Pods, err = options.Driver.KubeletClient(env.Kube.Config, *kubelet); err != nil {
 					return err

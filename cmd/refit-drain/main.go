@@ -5,12 +5,11 @@ import (
 	"context"
 
 	"github.com/refit-k8s/refit/internal/process"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/drain"
 )
 
 func main() {
-	process.Main(process.Program{Name: "refit-drain", Run: func(ctx context.Context, env leader.Env) error {
+	process.Main(process.Program{Name: "refit-drain", Run: func(ctx context.Context, env process.Env) error {
 		drain.Run(ctx, env)
 		return nil
 	}})

@@ -2,23 +2,17 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/refit-k8s/refit/internal/nats/auth"
-	natsserver "github.com/refit-k8s/refit/internal/nats/server"
-	"github.com/refit-k8s/refit/internal/process/health"
+	"github.com/refit-k8s/refit/internal/nats/secrets"
+	"github.com/refit-k8s/refit/internal/nats/server"
 )
 
 const usage = `Usage:
@@ -34,17 +28,17 @@ Flags:
 const imageUser = 65532
 
 func main() {
-	var s natsserver.Settings
+	var s server.Settings
 	credentials := flag.String("credentials", "", "the server's folder of credentials")
 	address := flag.String("http", "", "where to serve /healthz, /readyz and /metrics, such as :8080; nowhere if empty")
 	flag.StringVar(&s.Store, "store", "", "the folder that keeps the log")
 	flag.StringVar(&s.Name, "name", "refit-nats", "this server's name, which no other of its cluster has")
 	node := flag.String("node", "", "with --nodes, the node that this server runs on")
-	nodes := flag.String("nodes", "", "the nodes whose disks keep the log, with commas between; this one's place is added to --name and --store")
+	nodes := flag.String("nodes", "", "the nodes whose disks keep the log, comma-separated; this one's index is added to --name and --store")
 	flag.StringVar(&s.Host, "host", "127.0.0.1", "the address to listen on")
 	flag.IntVar(&s.Port, "port", 4222, "the port for clients")
 	flag.IntVar(&s.RoutePort, "route-port", 6222, "the port for peers")
-	flag.Func("max-store", "the most to store, such as 8Gi (never more than three quarters of the room on its disk)", func(text string) error {
+	flag.Func("max-store", "the most to store, such as 8Gi (at most three quarters of its disk's capacity)", func(text string) error {
 		size, err := resource.ParseQuantity(text)
 		s.MaxStore = size.Value()
 		return err
@@ -70,10 +64,10 @@ func main() {
 		err = os.Chown(flag.Arg(1), imageUser, imageUser)
 	case flag.NArg() == 0 && *credentials != "" && s.Store != "":
 		if *nodes != "" {
-			err = placeOn(&s, *node, strings.Split(*nodes, ","))
+			err = s.PlaceOn(*node, strings.Split(*nodes, ","))
 		}
 		if err == nil {
-			err = serve(*credentials, *address, s)
+			err = server.Run(*credentials, *address, s)
 		}
 	default:
 		flag.Usage()
@@ -98,52 +92,13 @@ func printConfig(dir string) error {
 	return err
 }
 
-func serve(credentials, address string, s natsserver.Settings) error {
-	c, err := auth.Load(credentials)
-	if err == nil {
-		err = fitStore(&s, freeSpace)
+func writeSecrets(args []string) error {
+	flags := flag.NewFlagSet("refit-nats secrets", flag.ExitOnError)
+	namespace := flags.String("namespace", "", "the installation's namespace")
+	generation := flags.Int("generation", 1, "raise it to replace every key and password")
+	kubeconfig := flags.String("kubeconfig", "", "the kubeconfig file; the pod's service account if empty")
+	if err := flags.Parse(args); err != nil || *namespace == "" || flags.NArg() > 0 {
+		return errors.New("give --namespace, and no other arguments: see refit-nats secrets --help")
 	}
-	if err != nil {
-		return err
-	}
-	nats, err := natsserver.New(c, s)
-	if err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx = c.UntilReplaced(ctx)
-	// Ready means that this replica has caught up on every stream. Its budget then lets the next one go.
-	err = health.Serve(ctx, "refit-nats", address, func() error {
-		if status := nats.Healthz(nil); status.Error != "" {
-			return errors.New(status.Error)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	exposeStore(nats.Server)
-	nats.ConfigureLogger()
-	nats.Start()
-	<-ctx.Done()
-	nats.Shutdown() // it first hands on the streams that it leads
-	nats.WaitForShutdown()
-	if cause := context.Cause(ctx); errors.Is(cause, auth.ErrReplaced) {
-		return cause
-	}
-	return nil
-}
-
-func exposeStore(nats *server.Server) {
-	gauge := func(name, help string, read func(*server.JSInfo) float64) {
-		promauto.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
-			if info, err := nats.Jsz(nil); err == nil {
-				return read(info)
-			}
-			return 0
-		})
-	}
-	gauge("refit_store_bytes", "What this server's copy of the streams takes.", func(i *server.JSInfo) float64 { return float64(i.Store) })
-	gauge("refit_store_limit_bytes", "The size at which this server stores no more.", func(i *server.JSInfo) float64 { return float64(i.Config.MaxStore) })
+	return secrets.EnsureIn(*kubeconfig, *namespace, *generation)
 }

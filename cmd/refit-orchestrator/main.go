@@ -10,7 +10,6 @@ import (
 
 	"github.com/refit-k8s/refit/internal/history/retention"
 	"github.com/refit-k8s/refit/internal/process"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/orchestrator"
 )
 
@@ -33,7 +32,7 @@ func main() {
 		}
 		return err
 	}
-	process.Main(process.Program{Name: "refit-orchestrator", Prepare: prepare, Run: func(ctx context.Context, env leader.Env) error {
+	process.Main(process.Program{Name: "refit-orchestrator", Prepare: prepare, Run: func(ctx context.Context, env process.Env) error {
 		orchestrator.Run(ctx, env, options)
 		return nil
 	}})

@@ -10,7 +10,6 @@ import (
 
 	"github.com/refit-k8s/refit/internal/config"
 	"github.com/refit-k8s/refit/internal/process"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/skew"
 )
 
@@ -23,7 +22,7 @@ func main() {
 		options.Policy, err = config.Policy(*policy)
 		return err
 	}
-	process.Main(process.Program{Name: "refit-skew", Prepare: prepare, Run: func(ctx context.Context, env leader.Env) error {
+	process.Main(process.Program{Name: "refit-skew", Prepare: prepare, Run: func(ctx context.Context, env process.Env) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.Go(func() error { skew.Run(ctx, env, options); return nil })
 		// A standby admits agents and vouches for users too.

@@ -17,7 +17,6 @@ import (
 	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
 	"github.com/refit-k8s/refit/internal/process/health"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 )
 
 // connection is a program's way to NATS and to the cluster.
@@ -28,7 +27,7 @@ type connection struct {
 	natsNamespace string
 	apiEndpoints  []kube.Server
 
-	env     leader.Env
+	env     Env
 	options []nats.Option
 	pass    *auth.Pass
 }

@@ -3,6 +3,7 @@ package process
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"flag"
 	"fmt"
@@ -22,8 +23,20 @@ import (
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 )
+
+// Env is a program's connections and keys.
+type Env struct {
+	NATS    *nats.Conn
+	Kube    *kube.Client
+	Streams conn.Options
+	// Credentials, and the keys that come from them, are nil in a program that runs embedded or with --insecure.
+	Credentials  *auth.Credentials
+	SigningKey   ed25519.PrivateKey
+	VerifyingKey ed25519.PublicKey
+	// Embedded is set for a service that runs inside the CLI, which holds the cluster's Lease itself.
+	Embedded bool
+}
 
 // Program is what sets one of the long-running programs apart.
 type Program struct {
@@ -32,7 +45,7 @@ type Program struct {
 	Node *string
 	// Prepare, if set, checks the program's own flags before anything is connected to.
 	Prepare func() error
-	Run     func(context.Context, leader.Env) error
+	Run     func(context.Context, Env) error
 	// Ready, if set, says why a program that is connected to NATS is not ready yet.
 	Ready func() error
 	// APIServers, if set, returns addresses that a pod tries before the kubernetes Service.

@@ -6,12 +6,13 @@ import (
 
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/drain/core"
 )
 
 // Run runs the service until the context ends.
-func Run(ctx context.Context, env leader.Env) {
+func Run(ctx context.Context, env process.Env) {
 	leader.Run(ctx, env, leader.Service{
 		Role:  core.Role,
 		Reads: []string{"refit.status.>"},

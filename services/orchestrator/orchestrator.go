@@ -8,6 +8,7 @@ import (
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/orchestrator/core"
@@ -23,7 +24,7 @@ type Options struct {
 }
 
 // Run runs the service until the context ends.
-func Run(ctx context.Context, env leader.Env, options Options) {
+func Run(ctx context.Context, env process.Env, options Options) {
 	leader.Run(ctx, env, leader.Service{
 		Role:  core.Role,
 		Start: func(ctx context.Context, t *leader.Term) error { return start(ctx, t, env, options) },
@@ -36,7 +37,7 @@ func Run(ctx context.Context, env leader.Env, options Options) {
 	})
 }
 
-func start(ctx context.Context, t *leader.Term, env leader.Env, options Options) error {
+func start(ctx context.Context, t *leader.Term, env process.Env, options Options) error {
 	// What needs only NATS comes first: with a full store or no API server, it is what helps.
 	t.Group.Go(func() error { options.Retention.Keep(ctx, t.Client); return nil })
 	if options.Webhook != nil {

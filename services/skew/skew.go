@@ -13,6 +13,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/skew/core"
 )
@@ -29,7 +30,7 @@ type Options struct {
 }
 
 // Run runs the service until the context ends.
-func Run(ctx context.Context, env leader.Env, options Options) {
+func Run(ctx context.Context, env process.Env, options Options) {
 	leader.Run(ctx, env, leader.Service{
 		Role:  core.Role,
 		Reads: []string{"refit.status.*.kubelet", "refit.cluster.status"},
@@ -37,7 +38,7 @@ func Run(ctx context.Context, env leader.Env, options Options) {
 	})
 }
 
-func start(ctx context.Context, t *leader.Term, env leader.Env, options Options) error {
+func start(ctx context.Context, t *leader.Term, env process.Env, options Options) error {
 	watch, err := startStandIn(ctx, t, env.Kube, options.Silence)
 	if err != nil {
 		return err

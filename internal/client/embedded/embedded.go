@@ -24,8 +24,8 @@ import (
 	"github.com/refit-k8s/refit/internal/history/retention"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/drain"
 	"github.com/refit-k8s/refit/services/orchestrator"
 	"github.com/refit-k8s/refit/services/skew"
@@ -159,7 +159,7 @@ func (s *Server) Serve(ctx context.Context, client *kube.Client, mayWrite func()
 	ctx, stop := context.WithCancel(ctx)
 	guarded := *client
 	guarded.Permits = func(e decision.Effect) bool { return mayWrite() && (e.Remove == nil || s.evicting.Load()) }
-	env := leader.Env{NATS: s.Conn, Kube: &guarded, Embedded: true}
+	env := process.Env{NATS: s.Conn, Kube: &guarded, Embedded: true}
 	var running sync.WaitGroup
 	running.Go(func() { skew.Run(ctx, env, skew.Options{}) })
 	running.Go(func() { drain.Run(ctx, env) })

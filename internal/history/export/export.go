@@ -17,8 +17,11 @@ import (
 // Format is the version of the file that this release writes, and the newest that it reads.
 const Format = 1
 
-// Services are those that keep journals.
-var Services = []string{"orchestrator", "drain", "skew"}
+// Orchestrator is the name of the orchestrator's journal.
+const Orchestrator = "orchestrator"
+
+// Services names the services that keep journals.
+var Services = []string{Orchestrator, "drain", "skew"}
 
 // Header is a file's first line.
 type Header struct {

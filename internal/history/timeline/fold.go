@@ -9,11 +9,10 @@ import (
 	"github.com/refit-k8s/refit/internal/history/export"
 	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/render"
-	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // Journal names the service whose journal a story needs.
-const Journal = rollout.Name
+const Journal = export.Orchestrator
 
 // nodesInHand is the rollout's reason while all that it waits for is its nodes, which tell their own.
 const nodesInHand = "NodesInHand"

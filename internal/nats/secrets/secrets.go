@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/refit-k8s/refit/internal/nats/auth"
 )
@@ -23,6 +25,22 @@ const (
 	// keepAnnotation stops Helm from deleting a Secret that an earlier chart rendered.
 	keepAnnotation = "helm.sh/resource-policy"
 )
+
+// EnsureIn runs [Ensure] in a namespace of the kubeconfig's cluster. With no kubeconfig it uses the pod's service account.
+func EnsureIn(kubeconfig, namespace string, generation int) error {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return fmt.Errorf("finding the cluster (give --kubeconfig): %w", err)
+	}
+	config.Burst = 50
+	client, err := typedcorev1.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	return Ensure(ctx, client.Secrets(namespace), generation)
+}
 
 // Ensure makes the Secrets that are missing, and changes no key or password that any of them has.
 // If generation is above the one that they were made for, it replaces every key and password.

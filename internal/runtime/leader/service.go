@@ -6,34 +6,19 @@ package leader
 
 import (
 	"context"
-	"crypto/ed25519"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/model/cluster"
-	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 	"github.com/refit-k8s/refit/internal/runtime/engine"
 )
-
-// Env is what a service runs against.
-type Env struct {
-	NATS    *nats.Conn
-	Kube    *kube.Client
-	Streams conn.Options
-	// Credentials and the key that is in them are nil in a program that runs embedded or insecure.
-	Credentials  *auth.Credentials
-	SigningKey   ed25519.PrivateKey
-	VerifyingKey ed25519.PublicKey
-	// Embedded says that the service runs inside the CLI, which holds the cluster's lock itself.
-	Embedded bool
-}
 
 // Service is what sets one service apart from the others.
 type Service struct {
@@ -65,7 +50,7 @@ type Term struct {
 func (t *Term) Put(changes ...cluster.Change) { t.inbox.add(engine.Item{Changes: changes}) }
 
 // Run stands by, leads, and stands by again, until the context ends.
-func Run(ctx context.Context, env Env, s Service) {
+func Run(ctx context.Context, env process.Env, s Service) {
 	const breather = 500 * time.Millisecond
 	log := zerolog.Ctx(ctx).With().Str("service", s.Name).Logger()
 	ctx = log.WithContext(ctx)
@@ -84,7 +69,7 @@ func Run(ctx context.Context, env Env, s Service) {
 	}
 }
 
-func lead(ctx context.Context, env Env, s Service) error {
+func lead(ctx context.Context, env process.Env, s Service) error {
 	b, err := conn.Setup(ctx, env.NATS, env.Streams)
 	if err != nil {
 		return err

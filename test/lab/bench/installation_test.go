@@ -22,7 +22,7 @@ import (
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/runtime/leader"
+	program "github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/test/lab"
 	"github.com/refit-k8s/refit/test/lab/labtest"
 	"github.com/refit-k8s/refit/test/lab/process"
@@ -153,7 +153,7 @@ func (i *installation) startAgents(nodes []string, hosts string) {
 		i.must(errors.Join(dialErr, err))
 		running.Go(func() {
 			defer nc.Close()
-			if err := agent.Run(i.b.Context(), leader.Env{NATS: nc, Kube: client, VerifyingKey: key}, agent.Options{
+			if err := agent.Run(i.b.Context(), program.Env{NATS: nc, Kube: client, VerifyingKey: key}, agent.Options{
 				Node: node, StateDir: filepath.Join(i.dir, "agents", node), Driver: driver, Heartbeat: agent.DefaultHeartbeat, Reported: sync.OnceFunc(func() { <-starting }),
 			}); err != nil {
 				i.b.Error(err)

@@ -1,11 +1,9 @@
-package main
+package server
 
 import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"github.com/refit-k8s/refit/internal/nats/server"
 )
 
 func TestTheStoresLimitFitsItsDisk(t *testing.T) {
@@ -15,22 +13,22 @@ func TestTheStoresLimitFitsItsDisk(t *testing.T) {
 		{asked: 500, free: 1000, want: 500},
 		{asked: 5000, free: 1000, want: 750},
 	} {
-		s := server.Settings{Store: t.TempDir(), MaxStore: test.asked}
+		s := Settings{Store: t.TempDir(), MaxStore: test.asked}
 		if err := os.WriteFile(filepath.Join(s.Store, "1.blk"), make([]byte, test.stored), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if err := fitStore(&s, func(string) (int64, error) { return test.free, nil }); err != nil || s.MaxStore != test.want {
+		if err := s.fitStore(func(string) (int64, error) { return test.free, nil }); err != nil || s.MaxStore != test.want {
 			t.Errorf("%+v: the limit is %d, with the error %v", test, s.MaxStore, err)
 		}
 	}
 }
 
 func TestAServersNameGoesWithItsNode(t *testing.T) {
-	s := server.Settings{Name: "refit-nats", Store: "store"}
-	if err := placeOn(&s, "b", []string{"c", "b", "a"}); err != nil || s.Name != "refit-nats-1" || s.Store != filepath.Join("store", s.Name) {
+	s := Settings{Name: "refit-nats", Store: "store"}
+	if err := s.PlaceOn("b", []string{"c", "b", "a"}); err != nil || s.Name != "refit-nats-1" || s.Store != filepath.Join("store", s.Name) {
 		t.Errorf("got %+v and %v", s, err)
 	}
-	if placeOn(&s, "d", []string{"a"}) == nil {
+	if s.PlaceOn("d", []string{"a"}) == nil {
 		t.Error("a node that is not listed was given a name")
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package server
 
 import (
 	"fmt"
@@ -7,13 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-
-	"github.com/refit-k8s/refit/internal/nats/server"
 )
 
-// placeOn names a server after its node's place in a list. Its peers know a store by the server's name,
-// and any pod of the StatefulSet may come to any of the nodes.
-func placeOn(s *server.Settings, node string, nodes []string) error {
+// PlaceOn adds the node's index in a list to the server's name and store. Peers identify a store by the server's name,
+// and any pod of the StatefulSet may be scheduled on any of the nodes, so the name must follow the node.
+func (s *Settings) PlaceOn(node string, nodes []string) error {
 	at := slices.Index(nodes, node)
 	if at < 0 {
 		return fmt.Errorf("--node is %q: give one of --nodes, which are %v", node, nodes)
@@ -23,13 +21,13 @@ func placeOn(s *server.Settings, node string, nodes []string) error {
 	return nil
 }
 
-// fitStore holds the limit to three quarters of what the store could take of its disk. That counts what it has already,
-// so that a restart does not lower the limit below it.
-func fitStore(s *server.Settings, freeSpace func(dir string) (int64, error)) error {
+// fitStore caps MaxStore at three quarters of the disk space that the store could use. That includes what it already uses,
+// so that a restart does not lower the limit below its size.
+func (s *Settings) fitStore(freeSpace func(dir string) (int64, error)) error {
 	if err := os.MkdirAll(s.Store, 0o700); err != nil {
 		return fmt.Errorf("making the store (check --store): %w", err)
 	}
-	room, err := freeSpace(s.Store)
+	capacity, err := freeSpace(s.Store)
 	if err != nil {
 		return fmt.Errorf("measuring the disk of %s: %w", s.Store, err)
 	}
@@ -37,12 +35,12 @@ func fitStore(s *server.Settings, freeSpace func(dir string) (int64, error)) err
 	_ = filepath.WalkDir(s.Store, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
-				room += info.Size()
+				capacity += info.Size()
 			}
 		}
 		return nil
 	})
-	if most := room / 4 * 3; s.MaxStore == 0 || s.MaxStore > most {
+	if most := capacity / 4 * 3; s.MaxStore == 0 || s.MaxStore > most {
 		s.MaxStore = most
 	}
 	return nil
