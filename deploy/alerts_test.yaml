@@ -1,4 +1,4 @@
-# promtool test rules. Each alert fires on its cause, and only once that has lasted.
+# For promtool test rules. Each alert must fire on its cause, and only after its "for" has passed.
 rule_files: [chart/alerts.yaml]
 tests:
   - name: a healthy Refit in a rollout
@@ -48,7 +48,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical, part: orchestrator}
-            exp_annotations: {summary: "Refit's orchestrator service has no leader, so no rollout moves. Read its log."}
+            exp_annotations: {summary: "Refit's orchestrator service has no leader, so rollouts make no progress. Read its log."}
           - exp_labels: {severity: critical, part: drain}
-            exp_annotations: {summary: "Refit's drain service has no leader, so no rollout moves. Read its log."}
+            exp_annotations: {summary: "Refit's drain service has no leader, so rollouts make no progress. Read its log."}
       - {alertname: RefitRolloutFailed, eval_time: 100m, exp_alerts: []}

@@ -1,10 +1,10 @@
-// Package deploy holds what installs Refit.
+// Package deploy embeds the templates of the Helm chart that the lab applies without Helm.
 package deploy
 
 import _ "embed"
 
-// RBAC is the chart's template for the service accounts and their rights, and Admission that for the policies that confine them.
-// They need only .Release.Namespace, and a function include that says whether the cluster has such policies.
+// RBAC is the template for the service accounts and their roles, and Admission is the one for the admission policies.
+// They need only .Release.Namespace, and a template function "include" that says whether the cluster supports such policies.
 var (
 	//go:embed chart/templates/rbac.yaml
 	RBAC string

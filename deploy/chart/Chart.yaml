@@ -4,5 +4,5 @@ description: Upgrades and maintains Kubernetes nodes without hurting what runs o
 type: application
 version: 0.1.0
 appVersion: dev
-# The Eviction API's policy/v1.
+# Refit needs the policy/v1 Eviction API.
 kubeVersion: ">=1.22.0-0"

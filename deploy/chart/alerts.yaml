@@ -32,11 +32,13 @@ groups:
         annotations:
           summary: "The cluster is Degraded: {{ $labels.reason }}. Run: refit status"
       - alert: RefitNoLeader
-        expr: max by (part) (refit_leader) == 0 or absent(refit_leader{part="orchestrator"}) or absent(refit_leader{part="drain"}) or absent(refit_leader{part="skew"})
+        expr: >-
+          max by (part) (refit_leader) == 0
+          or absent(refit_leader{part="orchestrator"}) or absent(refit_leader{part="drain"}) or absent(refit_leader{part="skew"})
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Refit's {{ $labels.part }} service has no leader, so no rollout moves. Read its log."
+          summary: "Refit's {{ $labels.part }} service has no leader, so rollouts make no progress. Read its log."
       - alert: RefitNotReady
         expr: refit_ready == 0
         for: 10m
@@ -48,15 +50,17 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The log on {{ $labels.instance }} is over 80% full, and a full one stops rollouts. Lower services.keepSize."
+          summary: "The log on {{ $labels.instance }} is over 80% full, and a full log stops rollouts. Lower services.keepSize."
       - alert: RefitAgentFlooding
         expr: sum by (node) (rate(refit_throttled_messages_total[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The agent on {{ $labels.node }} sends more than its allowance. Read its log."
+          summary: "The agent on {{ $labels.node }} exceeds its rate limit. Read its log."
       - alert: RefitWebhookFailing
-        expr: sum(increase(refit_webhook_posts_total{result="dropped"}[30m])) > 0 or sum(increase(refit_webhook_posts_total{result="retried"}[30m])) > 10
+        expr: >-
+          sum(increase(refit_webhook_posts_total{result="dropped"}[30m])) > 0
+          or sum(increase(refit_webhook_posts_total{result="retried"}[30m])) > 10
         labels: {severity: warning}
         annotations:
-          summary: "Refit's webhook does not take its notices. Read the orchestrator's log."
+          summary: "Refit's webhook does not accept its notifications. Read the orchestrator's log."

@@ -1,36 +1,36 @@
-# make install and a released chart set the image. Otherwise, name the one that make image pushed: see docs/install.md.
+# make install and a released chart set the image for you. Otherwise, name the image that make image pushed. See docs/install.md.
 image:
   repository: refit
-  tag: "" # the chart's appVersion
+  tag: "" # empty means the chart's appVersion
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 agent:
-  # The agent's configuration file: see docs/agent.md. With none, agents only report.
-  # Give its keys here, with quotes round text such as "0644" or "yes", or give the file itself: --set-file agent.config=agent.yaml
+  # The agent's configuration file, which names its driver. See docs/agent.md. Without it, the agents only report.
+  # Write its keys here, and quote text such as "0644" or "yes". Or pass the file itself: --set-file agent.config=agent.yaml
   config:
-  # The agent is on its node's network. Its probes and metrics take this port there.
+  # The port for the agent's probes and metrics. The agent uses hostNetwork, so this port must be free on every node.
   httpPort: 14280
-  # The agent reads its node's Pods with the kubelet's credentials. Give the path on the host if it does not find their kubeconfig.
+  # The path of the kubelet's kubeconfig on the host, with which the agent reads its node's Pods. Set it if the agent cannot find it.
   kubeletKubeconfig: ""
-  # Where those credentials cannot be used: lets every agent read every Pod in the cluster, with its environment's values.
+  # Set this if the kubelet's credentials cannot be used. Every agent can then read every Pod, including its environment variables.
   readAllPods: false
   resources:
     requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 256Mi}
 
 services:
-  # Turn off where the services run beside the cluster, from docker-compose.yaml.
+  # Set this to false if the services run outside the cluster, from docker-compose.yaml.
   enabled: true
-  # Of each service: one leads, the rest stand by. 0 means 2, or 1 if only one node can run them.
+  # The replicas of each service. One leads, and the rest stand by. 0 means 2, or 1 if only one node can run them.
   replicas: 0
-  # upstream, openshift, or empty for the platform's own.
+  # The version skew policy: upstream, openshift, or empty for the platform's own.
   policy: ""
-  # How long a leader may go unheard before a standby takes over. Raise it on slow machines.
+  # How long a leader may be silent before a standby takes over. Raise it on slow machines.
   lease: 3s
   # Before Kubernetes 1.30, --surge needs this. It lets the drain service change anything in any Deployment. From 1.30 it has no effect.
   patchDeployments: false
-  # A finished rollout is dropped past any of these. An open one never is.
+  # The log of a finished rollout is dropped once any of these three limits is exceeded. An open rollout is never dropped.
   retention: 2160h
   keepRollouts: 1000
   keepSize: 4Gi
@@ -39,19 +39,19 @@ services:
     limits: {memory: 1Gi}
 
 nats:
-  # An existing NATS, such as nats://10.0.0.5:4222. The chart then brings none: see docs/install.md.
+  # The URL of an existing NATS, such as nats://10.0.0.5:4222. The chart then installs no NATS. See docs/install.md.
   url: ""
-  # 1, 3 or 5. 0 means 3, or 1 if under three nodes can run them. It cannot change later.
+  # 1, 3 or 5. 0 means 3, or 1 if fewer than three nodes can run them. You cannot change it later.
   replicas: 0
-  # The port on its node at which NATS is reached without kube-proxy or the CNI. 0 opens none.
-  # A single replica is on its node's network: a host firewall must let this port in, and its probes take the next one.
+  # The host port at which clients reach NATS without kube-proxy or the CNI. 0 opens none.
+  # A single replica uses hostNetwork. A host firewall must then allow this port, and the probes use the next one.
   hostPort: 14222
-  # The class of each replica's volume. Without one, three or five replicas use the default StorageClass.
-  # A single replica, and any number where there is no default, keep the log in /var/lib/refit-nats on their nodes.
+  # The StorageClass of each replica's volume. Without one, three or five replicas use the default StorageClass.
+  # If there is no default, or only one replica, NATS keeps the log in /var/lib/refit-nats on its nodes.
   storageClass: ""
-  # The size of a volume. On a volume or a node's disk, the log stops at three quarters of this.
+  # The size of each volume. The log may grow to three quarters of this, on a volume or on a node's disk.
   size: 10Gi
-  # One node for each replica, to keep the log on their disks. The chart otherwise chooses them, control-plane nodes first.
+  # To keep the log on certain nodes' disks, name one node for each replica. Otherwise the chart chooses, and prefers the control plane.
   nodes: []
   # The same, for a single replica.
   node: ""
@@ -60,33 +60,36 @@ nats:
     limits: {memory: 2Gi}
 
 webhook:
-  # A Secret whose key "url" holds a Slack webhook, or the like: see docs/monitoring.md.
+  # The name of a Secret whose key "url" holds a Slack-compatible webhook. See docs/monitoring.md.
   secret: ""
-  # How its messages name this cluster.
+  # The name of this cluster in the notifications.
   clusterName: ""
 
 monitoring:
   # Adds a PodMonitor and the alert rules, for the Prometheus Operator.
   enabled: false
-  # Pods on their node's network serve metrics on 127.0.0.1 alone, unless this or enabled is set.
+  # Pods that use hostNetwork serve metrics only on 127.0.0.1, unless you set this or enabled.
   onNodeAddress: false
-  # What your Prometheus selects those by.
+  # The labels by which your Prometheus selects the PodMonitor and the rules.
   labels: {}
 
 credentials:
-  # A Job makes the Secrets that are missing, before each install and upgrade. Turn off to bring your own, made with refit-nats init.
+  # A Job creates the missing Secrets before each install and upgrade. Set this to false to use your own, from refit-nats init.
   create: true
   # Raise it to replace every key and password.
   generation: 1
 
-# Who may use the CLI against this Refit, as RBAC subjects. Cluster admins need no entry.
+# RBAC subjects who may use the CLI. Operators can start and control rollouts, and viewers can read the log.
+# Cluster admins need no entry. See docs/security.md.
 operators: []
 viewers: []
 
-# For the services and NATS. The agents tolerate everything.
+# These three apply to the services and NATS. The agents run on every Linux node, and tolerate every taint.
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
 nodeSelector:
   kubernetes.io/os: linux
 priorityClassName: system-cluster-critical
+
+# debug, info, warn or error.
 logLevel: info

@@ -11,7 +11,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 )
 
-// semanticVersion is the version as Helm and krew require it. One that is none, such as a commit's hash, is made a pre-release of 0.0.0.
+// semanticVersion returns the version as SemVer, which Helm and krew require. A commit hash or the like becomes a pre-release of 0.0.0.
 func (r *release) semanticVersion() string {
 	if v, err := semver.StrictNewVersion(strings.TrimPrefix(r.version, "v")); err == nil {
 		return v.String()

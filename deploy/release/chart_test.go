@@ -24,7 +24,8 @@ func TestThePackagedChartRunsThisReleasesImage(t *testing.T) {
 		}
 		must(0, yaml.Unmarshal(files["refit/Chart.yaml"].data, &got))
 		must(0, yaml.Unmarshal(files["refit/values.yaml"].data, &got))
-		if got.Version != want || got.AppVersion != version || got.Image.Repository != "registry.example.com/team/refit" || got.Image.Tag != "" {
+		if got.Version != want || got.AppVersion != version ||
+			got.Image.Repository != "registry.example.com/team/refit" || got.Image.Tag != "" {
 			t.Errorf("for %s, the chart has %+v", version, got)
 		}
 		if len(files["refit/templates/_helpers.tpl"].data) == 0 {

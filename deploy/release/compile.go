@@ -24,7 +24,7 @@ func (r *release) goBuild(ctx context.Context, p platform) ([]file, error) {
 		programs = "./cmd/..."
 	}
 	fmt.Fprintln(r.out, "compiling for", p)
-	// The linker's -w drops the debugging data, so the compiler is spared making it.
+	// The linker's -w drops the debugging data, so -dwarf=false saves the compiler from generating it.
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false",
 		"-ldflags=-s -w -buildid= -X "+home+"/internal/buildinfo.stamp="+r.version, "-o", dir+string(os.PathSeparator), programs)
 	cmd.Dir, cmd.Stderr = r.source, os.Stderr

@@ -23,7 +23,7 @@ const (
 // fixedTime is the time of every file and image. A zip file cannot hold one before 1980.
 var fixedTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// A file is all that an archive records of one: no owner, time or umask of the builder's gets in.
+// A file is one entry of an archive. It has no owner or time, and a fixed mode, so that archives are reproducible.
 type file struct {
 	name string // with forward slashes
 	mode fs.FileMode
@@ -59,7 +59,7 @@ func under(dir string, files []file) []file {
 	return files
 }
 
-// writeTar writes the files in the order given, each after an entry for any of its folders that has none yet.
+// writeTar writes the files in the order given, and an entry for each folder before its first file.
 func writeTar(w io.Writer, files []file) error {
 	archive := tar.NewWriter(w)
 	written := map[string]bool{}
@@ -72,7 +72,8 @@ func writeTar(w io.Writer, files []file) error {
 				}
 			}
 		}
-		if err := archive.WriteHeader(&tar.Header{Name: f.name, Mode: int64(f.mode), Size: int64(len(f.data)), ModTime: fixedTime}); err != nil {
+		header := &tar.Header{Name: f.name, Mode: int64(f.mode), Size: int64(len(f.data)), ModTime: fixedTime}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := archive.Write(f.data); err != nil {

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
-// newImage is the one definition of Refit's image.
+// newImage defines Refit's image for one architecture. There is no Dockerfile.
 func (r *release) newImage(arch string, programs []file) (v1.Image, error) {
 	license, err := readFiles(r.source, plain, "LICENSE")
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// saveImage writes an image for sites with no way to a registry. The archive is an OCI layout, for containerd, Podman and skopeo,
+// saveImage writes an image for sites that cannot reach a registry. The archive is an OCI layout, for containerd, Podman and skopeo,
 // with the manifest.json that Docker and crane read. That file cannot give one tag to two architectures, so each has its own archive.
 func (r *release) saveImage(image v1.Image, descriptor v1.Descriptor) error {
 	var files []file

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// krewManifestName is fixed by krew, which wants the plugin's name.
+// krewManifestName is fixed by krew, which requires the manifest to be named after the plugin.
 const krewManifestName = "refit.yaml"
 
 const krewHead = `apiVersion: krew.googlecontainertools.github.com/v1alpha2
@@ -17,8 +17,8 @@ spec:
   homepage: https://%s
   shortDescription: Check, drain, maintain and upgrade nodes
   description: |
-    Refit rehearses a rollout, runs it as fast as the disruption budgets allow,
-    and says why when it waits. check, plan, drain and why need only a
+    Refit simulates a rollout, runs it as fast as PodDisruptionBudgets allow,
+    and explains every wait. check, plan, drain and why need only a
     kubeconfig. Upgrades and reboots also need Refit's Helm chart.
   platforms:
 `

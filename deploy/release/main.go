@@ -54,7 +54,7 @@ func (r *release) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if !imageTag.MatchString(r.version) {
-		return fmt.Errorf("VERSION %q cannot be an image's tag: give up to 128 letters, digits, dots and dashes, like VERSION=v1.2.3", r.version)
+		return fmt.Errorf("VERSION %q cannot be an image's tag: give up to 128 letters, digits, dots and dashes, like v1.2.3", r.version)
 	}
 	if err := checkRepository(r.image); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (r *release) run(ctx context.Context, args []string) error {
 	return errors.New("usage: release [flags] {image ARCH... | chart | dist OS/ARCH...}")
 }
 
-// write puts a file in the folder of the release.
+// write writes a file into the dist folder, and prints its path.
 func (r *release) write(name string, data []byte) error {
 	path := filepath.Join(r.dist, name)
 	if err := os.WriteFile(path, data, 0o644); err != nil {

@@ -11,23 +11,25 @@
 
 {{/*
 Helm reads 0644 as 420, yes as true and 1.30 as 1.3 before any template runs, so what was typed is lost.
-This refuses such a value, or key, where the agent expects text: in every list, and under the keys named here.
+refit.requireText fails on such a value or key wherever the agent expects text: in every list, and under the keys in $textKeys.
 */}}
 {{- define "refit.requireText" -}}
-{{- $fix := "put it in quotes, or give the whole file with --set-file agent.config=FILE" }}
-{{- $textKeys := splitList " " "actions bindir checksums datadir driver env expect install repository repositoryfile sentinel service source" }}
+{{- $orFile := "or give the whole file with --set-file agent.config=FILE" }}
+{{- $textKeys := list "actions" "bindir" "checksums" "datadir" "driver" "env" "expect" "install" }}
+{{- $textKeys = concat $textKeys (list "repository" "repositoryfile" "sentinel" "service" "source") }}
 {{- if kindIs "map" .value }}
   {{- range $key, $value := .value }}
     {{- if regexMatch `^(true|false|\d+|\d+\.\d)$` $key }}
-      {{- fail (printf "%s has the key %s, which YAML may have made of other text: spell it otherwise, or give the whole file with --set-file agent.config=FILE" $.path $key) }}
+      {{- fail (printf "%s has the key %s, which YAML may have made of other text: spell it otherwise, %s" $.path $key $orFile) }}
     {{- end }}
-    {{- include "refit.requireText" (dict "path" (print $.path "." $key) "value" $value "text" (or $.text (has (lower $key) $textKeys))) }}
+    {{- $text := or $.text (has (lower $key) $textKeys) }}
+    {{- include "refit.requireText" (dict "path" (print $.path "." $key) "value" $value "text" $text) }}
   {{- end }}
 {{- else if kindIs "slice" .value }}
   {{- range $at, $value := .value }}
     {{- include "refit.requireText" (dict "path" (printf "%s[%d]" $.path $at) "value" $value "text" true "item" true) }}
   {{- end }}
 {{- else if and .text (not (kindIs "string" .value)) (or .item (not (kindIs "invalid" .value))) }}
-  {{- fail (printf "%s must be text, and YAML has read it as %s: %s" .path (toJson .value) $fix) }}
+  {{- fail (printf "%s must be text, and YAML has read it as %s: put it in quotes, %s" .path (toJson .value) $orFile) }}
 {{- end }}
 {{- end }}

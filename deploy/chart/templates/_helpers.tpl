@@ -1,4 +1,4 @@
-{{/* Names are fixed: a cluster has one Refit. */}}
+{{/* Object names do not include the release's name, because a cluster has only one Refit. */}}
 
 {{- define "refit.labels" -}}
 app.kubernetes.io/name: refit
@@ -15,13 +15,13 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end }}
 {{- end }}
 
-{{/* The kubelet gives each pod the addresses of the Services, so reaching NATS takes no DNS. */}}
+{{/* A Service's address, from the environment variables that the kubelet gives each pod, so that reaching NATS needs no DNS. */}}
 {{- define "refit.address" -}}
 {{- $ipv6 := lookup "v1" "Service" "default" "kubernetes" | dig "spec" "clusterIP" "" | contains ":" }}
 {{- printf (ternary "[%s]" "%s" $ipv6) (printf "$(%s_SERVICE_HOST)" .) }}:$({{ . }}_SERVICE_PORT)
 {{- end }}
 
-{{/* The flags that lead to NATS and to the API servers. */}}
+{{/* The flags with the addresses of NATS and of the API servers. */}}
 {{- define "refit.connectArgs" -}}
 {{- if .Values.nats.url -}}
 - {{ print "--nats=" .Values.nats.url | quote }}
@@ -38,12 +38,12 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
-{{/* Where a pod on its node's network serves its probes and metrics: on loopback, unless they are to be scraped. */}}
+{{/* The address for a hostNetwork pod's probes and metrics: loopback, or empty (the pod's own) if they are to be scraped. */}}
 {{- define "refit.hostHTTP" -}}
 {{- if not (or .Values.monitoring.enabled .Values.monitoring.onNodeAddress) }}127.0.0.1{{ end }}
 {{- end }}
 
-{{/* Takes the host to probe, or "" for the pod's address. */}}
+{{/* The probes. The argument is the host to probe, or "" for the pod's address. */}}
 {{- define "refit.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: http{{ with . }}, host: {{ . }}{{ end }}}
@@ -57,14 +57,14 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
-{{- define "refit.confined" -}}
+{{- define "refit.restricted" -}}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* What every pod but the agent's has. */}}
+{{/* The pod settings of everything except the agent. */}}
 {{- define "refit.podBasics" -}}
 imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -76,7 +76,7 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* A node has the credentials of the pods that it runs, and a control-plane node is trusted with more already. */}}
+{{/* A node can read the credentials of the pods that it runs, so prefer control-plane nodes, which are already trusted. */}}
 {{- define "refit.preferControlPlane" -}}
 nodeAffinity:
   preferredDuringSchedulingIgnoredDuringExecution:
@@ -86,7 +86,7 @@ nodeAffinity:
           - {key: node-role.kubernetes.io/control-plane, operator: Exists}
 {{- end }}
 
-{{- define "refit.budget" -}}
+{{- define "refit.pdb" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -1,9 +1,12 @@
 {{/*
-The cluster's nodes by name, as JSON. Of "all", "selected" match nodeSelector, and "schedulable" are those of them that are neither
-cordoned nor tainted against Refit's pods. Control-plane nodes come first. "known" is false where the chart is only rendered.
+The names of the cluster's nodes, as JSON, with control-plane nodes first:
+  all:         every node
+  selected:    those that match nodeSelector
+  schedulable: the selected nodes that are not cordoned, and whose taints Refit's pods tolerate
+  known:       false if the chart is rendered without a cluster, as by helm template
 */}}
 {{- define "refit.nodes" -}}
-{{- /* Several templates ask, and a large cluster's nodes take long to list. */}}
+{{- /* Cache the result: several templates need it, and listing a large cluster's nodes is slow. */}}
 {{- if not (hasKey . "refitNodes") }}{{ $_ := set . "refitNodes" (include "refit.listNodes" .) }}{{ end }}
 {{- .refitNodes }}
 {{- end }}
@@ -30,11 +33,11 @@ cordoned nor tainted against Refit's pods. Control-plane nodes come first. "know
   {{- end }}
   {{- if $matches }}
     {{- $selected = append $selected $node.metadata.name }}
-    {{- $open := not (dig "spec" "unschedulable" false $node) }}
+    {{- $allowed := not (dig "spec" "unschedulable" false $node) }}
     {{- range dig "spec" "taints" list $node }}
-      {{- $open = and $open (include "refit.tolerates" (list $.Values.tolerations .) | eq "true") }}
+      {{- $allowed = and $allowed (include "refit.tolerates" (list $.Values.tolerations .) | eq "true") }}
     {{- end }}
-    {{- if $open }}
+    {{- if $allowed }}
       {{- $schedulable = append $schedulable $node.metadata.name }}
     {{- end }}
   {{- end }}
@@ -42,7 +45,7 @@ cordoned nor tainted against Refit's pods. Control-plane nodes come first. "know
 {{- dict "known" (not (empty $all)) "all" $all "selected" $selected "schedulable" $schedulable | toJson }}
 {{- end }}
 
-{{/* Takes tolerations and a taint, and says whether the scheduler would let the pod past it. */}}
+{{/* Takes a list of tolerations and a taint, and says whether a pod with them can be scheduled despite the taint. */}}
 {{- define "refit.tolerates" -}}
 {{- $taint := last . }}
 {{- $tolerated := eq $taint.effect "PreferNoSchedule" }}

@@ -1,16 +1,16 @@
-{{/* Takes a size such as 10Gi, and gives its bytes. */}}
+{{/* Converts a size such as 10Gi to bytes. */}}
 {{- define "refit.bytes" -}}
 {{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
 {{- $number := regexFind `^[0-9.]+` . }}
 {{- mulf $number (get $units (trimPrefix $number .)) | int64 }}
 {{- end }}
 
-{{/* The nodes that the last install or upgrade kept the log on, with commas between. The record outlasts helm uninstall. */}}
+{{/* The nodes on which the last install or upgrade kept the log, separated by commas. The ConfigMap survives helm uninstall. */}}
 {{- define "refit.recordedNodes" -}}
 {{- lookup "v1" "ConfigMap" .Release.Namespace "refit-nats" | dig "data" "nodes" "" }}
 {{- end }}
 
-{{/* The streams are made with this many replicas, so an upgrade or a reinstall keeps what is there. */}}
+{{/* The number of NATS replicas. The streams are created with that many, so an upgrade or a reinstall keeps the existing number. */}}
 {{- define "refit.natsReplicas" -}}
 {{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace "refit-nats" }}
 {{- $asked := int .Values.nats.replicas | default (len (.Values.nats.nodes | default list)) }}
@@ -29,23 +29,25 @@
 {{- end }}
 {{- end }}
 
-{{/* The node of each NATS server that keeps the log on its host's disk, in order, with commas between. Empty if they have volumes. */}}
+{{/* The node of each NATS server that keeps the log on its host's disk, in order, separated by commas. Empty if they use volumes. */}}
 {{- define "refit.natsNodes" -}}
 {{- $replicas := int (include "refit.natsReplicas" .) }}
 {{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace "refit-nats" }}
 {{- $nodes := include "refit.nodes" . | fromJson }}
 {{- $asked := .Values.nats.nodes | default (ternary (compact (list .Values.nats.node)) list (eq $replicas 1)) }}
-{{- $recorded := include "refit.recordedNodes" . | default (dig "metadata" "annotations" "refit.dev/node" "" $running) | splitList "," | compact }}
+{{- $annotated := dig "metadata" "annotations" "refit.dev/node" "" $running }}
+{{- $recorded := include "refit.recordedNodes" . | default $annotated | splitList "," | compact }}
 {{- $recorded = ternary $recorded list (eq (len $recorded) $replicas) }}
 {{- $defaultClass := false }}
 {{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
   {{- $defaultClass = or $defaultClass (eq (dig "metadata" "annotations" "storageclass.kubernetes.io/is-default-class" "" .) "true") }}
 {{- end }}
-{{- $volumes := or .Values.nats.storageClass (and (not $asked) (not $recorded) (or (not $nodes.known) (and $defaultClass (gt $replicas 1)))) }}
+{{- $volumesByDefault := or (not $nodes.known) (and $defaultClass (gt $replicas 1)) }}
+{{- $volumes := or .Values.nats.storageClass (and (not $asked) (not $recorded) $volumesByDefault) }}
 {{- if $running }}
   {{- $volumes = $running.spec.volumeClaimTemplates }}
   {{- if and .Values.nats.storageClass (not $volumes) }}
-    {{- fail "the running NATS has no volumes, and a StatefulSet cannot gain any: unset nats.storageClass, or see docs/install.md on moving the log" }}
+    {{- fail "the running NATS has no volumes, and a StatefulSet cannot gain any: unset nats.storageClass, or see docs/install.md" }}
   {{- end }}
 {{- end }}
 {{- if and $volumes .Values.nats.nodes }}
@@ -59,7 +61,7 @@
   {{- range until $replicas }}
     {{- $placed = append $placed (lookup "v1" "Pod" $.Release.Namespace (print "refit-nats-" .) | dig "spec" "nodeName" "") }}
   {{- end }}
-  {{- /* Servers with no record have the log in emptyDir. Each stays on its node, and gets the log from the other two. */}}
+  {{- /* Servers from an older chart have no record, and use emptyDir. Each stays on its node, and copies the log from the others. */}}
   {{- $before := $recorded | default $placed }}
   {{- /* A single server has the only copy, so it stays for as long as its node exists. */}}
   {{- if and (eq $replicas 1) (has (first $before) $nodes.all) }}
@@ -81,7 +83,8 @@
   {{- with $.asked }}{{ $node = index . $at }}{{ end }}
   {{- if and $node $.nodes.known (not (has $node $.nodes.selected)) }}
     {{- if eq $node $had }}
-      {{- fail (printf "NATS keeps the log on %s, which is gone or lacks the labels %s: change nodeSelector or nats.nodes" $node $selector) }}
+      {{- $fix := "change nodeSelector or nats.nodes" }}
+      {{- fail (printf "NATS keeps the log on %s, which is gone or lacks the labels %s: %s" $node $selector $fix) }}
     {{- end }}
     {{- $value := ternary "nats.nodes has" "nats.node is" (not (empty $.chart.Values.nats.nodes)) }}
     {{- fail (printf "%s %s, and no node of that name matches nodeSelector: name one such as %s" $value $node (first $.nodes.selected)) }}
@@ -92,7 +95,7 @@
   {{- if and (ne $node $had) (has $had $.placed) (has $had $.nodes.all) }}
     {{- fail (printf "a NATS pod still runs on %s: drain that node before you take it out of nats.nodes" $had) }}
   {{- end }}
-  {{- /* A single server tolerates every taint, so it can do with a node that the services could not. */}}
+  {{- /* A single server tolerates every taint, so it can also use a selected node that is not schedulable. */}}
   {{- range concat $.nodes.schedulable $.nodes.selected }}
     {{- if not (or $node (has . $.before) (has . $chosen)) }}{{ $node = . }}{{ end }}
   {{- end }}

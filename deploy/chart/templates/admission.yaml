@@ -1,6 +1,6 @@
 {{- /* The lab renders this file with text/template, as it does rbac.yaml. */ -}}
 {{- if include "refit.hasPolicies" . }}
-# RBAC grants a patch of a whole object. These policies confine each to the fields that Refit writes.
+# RBAC can only allow patches of a whole object. These policies restrict each service to the fields that it writes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: refit-surge}
@@ -70,7 +70,7 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: refit-nodes}
 spec: {policyName: refit-nodes, validationActions: [Deny]}
 ---
-# RBAC cannot confine a creation to one name.
+# RBAC cannot restrict create to one name.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: refit-lease}
@@ -112,7 +112,7 @@ metadata: {name: refit-authors}
 spec: {policyName: refit-authors, validationActions: [Deny]}
 {{- end }}
 
-{{- /* The keys that a request changes. Listing those, and not the ones to protect, also covers fields that Kubernetes adds later. */}}
+{{- /* The keys that a request changes. The policies list the keys that may change, so they also protect fields added later. */}}
 {{- define "refit.changedFields" }}
     - {name: labels, expression: "object.metadata.?labels.orValue({})"}
     - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}

@@ -2,7 +2,7 @@
 {{- fail "an existing NATS has to know the credentials: make them with refit-nats init, and set credentials.create=false" }}
 {{- end }}
 {{- if .Values.credentials.create }}
-{{- /* A Job makes the Secrets, so the chart renders the same each time. It and its rights are removed when it is done. */ -}}
+{{- /* A Job creates the Secrets, so that the chart renders the same each time. Helm removes the Job and its RBAC afterwards. */ -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "refit.hook" 0 }}
@@ -46,11 +46,11 @@ spec:
           {{- include "refit.image" . | nindent 10 }}
           command: [/usr/local/bin/refit-nats]
           args: [secrets, --namespace={{ .Release.Namespace }}, --generation={{ int .Values.credentials.generation | default 1 }}]
-          {{- include "refit.confined" . | nindent 10 }}
+          {{- include "refit.restricted" . | nindent 10 }}
           resources: {{ toJson .Values.services.resources }}
 {{- end }}
 
-{{- /* Takes the place in the order of creation. */}}
+{{- /* The metadata of a hook. The argument is its weight, which sets the order of creation. */}}
 {{- define "refit.hook" -}}
 metadata:
   name: refit-credentials

@@ -4,7 +4,8 @@
 {{- $onHost := not (empty $nodes) }}
 {{- $size := int64 (include "refit.bytes" .Values.nats.size) }}
 {{- if and .Values.services.enabled (gt (int64 (include "refit.bytes" .Values.services.keepSize)) (div (mul $size 3) 5)) }}
-{{- fail (printf "services.keepSize is %s, which would fill a store of %s: keep it within 60%% of nats.size" .Values.services.keepSize .Values.nats.size) }}
+{{- $message := "services.keepSize is %s, which would fill a store of %s: keep it within 60%% of nats.size" }}
+{{- fail (printf $message .Values.services.keepSize .Values.nats.size) }}
 {{- end }}
 {{- /* helm upgrade --reuse-values from an older chart has no such key. */}}
 {{- $hostPort := int (dig "hostPort" 14222 .Values.nats) }}
@@ -13,7 +14,7 @@
 {{- $port := ternary $hostPort 4222 $hostNetwork }}
 {{- $httpHost := ternary (include "refit.hostHTTP" .) "" $hostNetwork }}
 {{- $httpPort := ternary (add1 $hostPort) 8080 $hostNetwork }}
-# Where the log is. It outlasts helm uninstall, as the log does, so that a new install finds the log again.
+# Records where the log is stored. Like the log, it survives helm uninstall, so that a new install finds the log again.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -36,7 +37,7 @@ spec:
 {{- if gt $replicas 1 }}
 {{- range until $replicas }}
 ---
-# A fixed address for each replica, so that they find each other with no DNS.
+# A fixed address for each replica, so that they find each other without DNS.
 apiVersion: v1
 kind: Service
 metadata:
@@ -49,7 +50,7 @@ spec:
     - {name: route, port: 6222}
 {{- end }}
 ---
-{{ include "refit.budget" "nats" }}
+{{ include "refit.pdb" "nats" }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -92,7 +93,7 @@ spec:
               - matchFields:
                   - {key: metadata.name, operator: In, values: [{{ quote . }}]}
               {{- end }}
-      # The kubelet makes a host folder for root alone.
+      # The kubelet creates a hostPath folder owned by root. This gives it to the user that NATS runs as.
       initContainers:
         - name: own
           {{- include "refit.image" . | nindent 10 }}
@@ -146,7 +147,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
-          {{- include "refit.confined" . | nindent 10 }}
+          {{- include "refit.restricted" . | nindent 10 }}
             {{- if $onHost }}
             # The kubelet does not relabel a hostPath volume, so SELinux would refuse an ordinary container.
             seLinuxOptions: {type: spc_t}

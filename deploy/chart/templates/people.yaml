@@ -6,7 +6,7 @@ metadata: {name: refit-{{ $role }}, namespace: {{ $.Release.Namespace }}}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [refit-{{ $role }}], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  # Not to an agent's pod, which would lead to every port on its node's loopback address.
+  # Only NATS pods. A port-forward to an agent's pod would reach every port on its node's loopback address.
   - apiGroups: [""]
     resources: [pods/portforward]
     resourceNames: [refit-nats-0, refit-nats-1, refit-nats-2, refit-nats-3, refit-nats-4]
@@ -42,7 +42,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: refit-id
 subjects: {{ toJson .Values.operators }}
 {{- end }}
 ---
-# What it takes to find the installation, and to show the nodes beside its log. Pods and workloads can hold secrets.
+# Enough to find the installation and to show the nodes. It excludes Pods and workloads, which can hold secrets.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: refit-viewer}

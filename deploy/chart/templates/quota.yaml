@@ -2,7 +2,7 @@
 {{- if eq .Values.priorityClassName "system-cluster-critical" }}
 {{- $classes = append $classes .Values.priorityClassName }}
 {{- end -}}
-# GKE admits a pod of a system priority class outside kube-system only where a quota names that class. This one sets no limit.
+# GKE admits a pod of a system priority class outside kube-system only if a quota names that class. This one sets no limit.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

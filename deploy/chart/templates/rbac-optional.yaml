@@ -22,7 +22,7 @@ metadata: {name: refit-surge}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: refit-surge}
 subjects: {{ toJson $drain }}
 {{- else }}
-{{- /* A surge that is under way, or was left behind, must still be undone. */}}
+{{- /* The drain service must still be able to undo a surge that is in progress, or was left behind. */}}
 {{- range (lookup "apps/v1" "Deployment" "" "").items }}
 {{- if dig "metadata" "labels" "refit.dev/surged-by" "" . }}
 {{- $metadata := dict "name" (print "refit-surge-" .metadata.uid) "namespace" .metadata.namespace }}

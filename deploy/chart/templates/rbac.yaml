@@ -15,7 +15,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: refit-orchestrator, namespace: {{ .Release.Namespace }}}
 ---
-# What it takes to report on a node. RBAC cannot confine a list of Pods to one node, so an agent reads those as its kubelet.
+# For reporting a node's status. RBAC cannot restrict a list of Pods to one node, so an agent reads those with its kubelet's credentials.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: refit-reporter}
@@ -79,7 +79,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: refit-sk
 subjects:
   - {kind: ServiceAccount, name: refit-skew, namespace: {{ .Release.Namespace }}}
 ---
-# What decides whether, and where, a pod can go. It is also all that check, plan and why need.
+# The objects that decide whether a pod can be evicted, and where it can be scheduled. check, plan and why need nothing more.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: refit-reader}
@@ -91,7 +91,7 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
-  # To tell where a webhook listens for evictions, and which Jobs a drain has failed.
+  # To find the webhooks that listen for evictions, and the Jobs that failed because of a drain.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list, watch]
@@ -125,7 +125,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: refit-dr
 subjects:
   - {kind: ServiceAccount, name: refit-drain, namespace: {{ .Release.Namespace }}}
 ---
-# For --surge, which writes the count and the labels that record it in one patch. The scale subresource takes no labels.
+# For --surge, which writes the replica count and its labels in one patch. The scale subresource cannot set labels.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: refit-surge}
@@ -133,7 +133,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
 {{- if include "refit.hasPolicies" . }}
 ---
-# Only where the policy refit-surge confines it. Otherwise this right is root on the cluster.
+# Bound only if the admission policy refit-surge restricts it. Unrestricted, patching Deployments amounts to root on the cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: refit-surge}
@@ -161,7 +161,7 @@ metadata: {name: refit-lock, namespace: kube-system}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [refit], verbs: [update]}
-  # The paused pools. Server-side apply creates it by name.
+  # The ConfigMap of paused pools. Server-side apply creates it by name, so resourceNames also restricts create.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [refit-pools], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -171,7 +171,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit-lock}
 subjects:
   - {kind: ServiceAccount, name: refit-orchestrator, namespace: {{ .Release.Namespace }}}
 ---
-# Events on nodes are kept in this namespace.
+# Kubernetes keeps the Events of Nodes in the namespace default.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: refit-events, namespace: default}

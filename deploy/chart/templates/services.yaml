@@ -58,7 +58,7 @@ spec:
             {{- if eq $part "skew" }}
             - --policy={{ .Values.services.policy }}
             {{- end }}
-          {{- include "refit.confined" . | nindent 10 }}
+          {{- include "refit.restricted" . | nindent 10 }}
           resources: {{ toJson .Values.services.resources }}
           ports:
             - {name: http, containerPort: 8080}
@@ -76,7 +76,7 @@ spec:
         - name: credentials
           secret: {secretName: refit-{{ $part }}, defaultMode: 0440}
 ---
-{{ include "refit.budget" $part }}
+{{ include "refit.pdb" $part }}
   {{- if semverCompare ">=1.27.0-0" .Capabilities.KubeVersion.Version }}
   # A service keeps no state, so one that has missed a probe need not hold up a drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
