@@ -13,9 +13,6 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// From 3.6 etcd takes its members from its newer store, in which releases before 3.5.26 can have left removed ones.
-var safeEtcd, etcd36 = version.Read("3.5.26"), version.Read("3.6")
-
 func etcdVersionOf(image string) version.Version {
 	return version.Read(version.OfImage(image)).Release()
 }
@@ -27,7 +24,7 @@ func (k *kubeadm) etcdMayMove(ctx context.Context, options upgradeOptions) error
 	}
 	pod, err := readStaticPod(k.host, events.Etcd)
 	now := etcdVersionOf(pod.Image)
-	if err != nil || now.Known() && !now.Older(etcd36) {
+	if err != nil || now.Known() && !now.Older(version.Etcd36) {
 		return err
 	}
 	images, err := k.targetImages(ctx)
@@ -36,18 +33,18 @@ func (k *kubeadm) etcdMayMove(ctx context.Context, options upgradeOptions) error
 		return err
 	}
 	next := etcdVersionOf(k.manifestImage(options, images[at]))
-	if !next.Known() || next.Older(etcd36) {
+	if !next.Known() || next.Older(version.Etcd36) {
 		return nil
 	}
 	members := k.etcdMembers(ctx)
 	members["this node's"] = now
 	for _, name := range slices.Sorted(maps.Keys(members)) {
-		if members[name].Older(safeEtcd) {
+		if members[name].Older(version.EtcdSafeFor36) {
 			return fmt.Errorf("kubeadm %s would upgrade etcd to %s, and %s member runs %s: from below %s, removed members can come back "+
 				"and cost quorum. Move every member to %[5]s or a later 3.5 first, one node at a time, by the image in %s; "+
 				"or keep etcd at 3.5 with etcd.local.imageTag in the ConfigMap kube-system/kubeadm-config, "+
 				"and say so under expect in the agent's configuration",
-				k.target, next, name, members[name], safeEtcd, manifestOf(events.Etcd))
+				k.target, next, name, members[name], version.EtcdSafeFor36, manifestOf(events.Etcd))
 		}
 	}
 	return nil

@@ -19,8 +19,8 @@ const etcdLabel = "node-role.kubernetes.io/etcd"
 var (
 	// etcdEarlier stands for whatever comes before etcdRepairs, and etcdNext for whatever comes after 3.5.
 	etcdEarlier = version.Read("3.5")
-	etcdRepairs = version.Read("3.5.26")
-	etcdNext    = version.Read("3.6")
+	etcdRepairs = version.EtcdSafeFor36
+	etcdNext    = version.Etcd36
 )
 
 // bundledEtcd gives, for k3s and RKE2, the releases from which on a minor has etcd 3.5.26, and one that is its last with 3.5.
