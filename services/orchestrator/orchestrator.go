@@ -39,7 +39,7 @@ func Run(ctx context.Context, env process.Env, options Options) {
 
 func start(ctx context.Context, t *leader.Term, env process.Env, options Options) error {
 	// What needs only NATS comes first: with a full store or no API server, it is what helps.
-	t.Group.Go(func() error { options.Retention.Keep(ctx, t.Client); return nil })
+	t.Group.Go(func() error { options.Retention.Run(ctx, t.Client); return nil })
 	if options.Webhook != nil {
 		t.Group.Go(func() error { options.Webhook.Run(ctx, t.Log); return nil })
 	}

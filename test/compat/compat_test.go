@@ -87,7 +87,7 @@ func TestEveryExportOpensWholeAndVerifies(t *testing.T) {
 			t.Errorf("%s: if the cores now decide otherwise, raise core.Version and write a new sample\n%+v", name, verdict)
 		}
 		log, _ = export.Open(bytes.NewReader(text))
-		if s, err := timeline.Read(log, ""); err != nil || s.State != "succeeded" || len(s.Nodes(0)) != 5 || s.Troubles()[0].Reason != "BudgetExhausted" {
+		if s, err := timeline.Read(log, ""); err != nil || s.State != "succeeded" || len(s.Nodes(0)) != 5 || s.Problems()[0].Reason != "BudgetExhausted" {
 			t.Errorf("%s is not told as it was: %v", name, err)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package export is one rollout's whole record: read from the streams, written as a file of JSON lines, and read back.
-// Every way streams, since the record of a large rollout runs to gigabytes.
+// Package export reads one rollout's events and journals from the streams, writes them as a file of JSON lines, and reads that back.
+// Reading and writing are streamed, since the log of a large rollout runs to gigabytes.
 package export
 
 import (
@@ -46,15 +46,15 @@ type Record struct {
 
 // line is any line of a file but the first.
 type line struct {
-	// N counts the lines from 1, so that one that is lost or repeated shows.
+	// N counts the lines from 1, so that a lost or repeated line is detected.
 	N int `json:"n"`
 	Record
-	// End closes the file, so that one that was cut off can be told from a whole one.
+	// End marks the last line, so that a truncated file is detected.
 	End     bool     `json:"end,omitempty"`
 	Dropped []string `json:"dropped,omitempty"`
 }
 
-// Log is a record that is small enough to hold.
+// Log is a rollout's events and journals in memory. Use it only for small rollouts.
 type Log struct {
 	Rollout  string
 	Events   []events.Event
@@ -74,7 +74,7 @@ func (a *Log) Add(r Record) error {
 	return nil
 }
 
-// Gather reads a rollout's record from the streams.
+// Gather reads a rollout's log from the streams.
 func Gather(ctx context.Context, b *conn.Client, r conn.Rollout) (*Log, error) {
 	a := &Log{Rollout: r.ID}
 	return a, NewSource(r, "*").Stored(ctx, b.JS, a.Add)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/text/encoding/unicode"
@@ -25,39 +26,40 @@ const (
 	maxDamaged = 1000
 )
 
-var errNotALog = errors.New("this is not a rollout's log, which has one JSON object on each line and is not compressed: make one with refit export")
+var errNotALog = errors.New(
+	"this is not a rollout's log, which has one JSON object on each line and is not compressed: make one with refit export")
 
 // Reader reads a file as far as it goes, and notes what is wrong with it.
 type Reader struct {
 	Header
 	lines *bufio.Scanner
-	// number is that of the file's present line, and last the highest that a record has given itself.
+	// number is the current line's position in the file, and last the highest N that a line has carried.
 	number, last int
-	// ended says that the last line was there, and exhausted that the file has no more.
+	// ended is set once the End line is read, and exhausted once the file has no more lines.
 	ended, exhausted bool
 	dropped          []string
 	seen             map[string]bool
 
-	gaps, repeats, redeliveries, unknown, damaged fault
+	gaps, repeats, redeliveries, unknown, damaged defect
 }
 
-// fault is one kind of thing wrong with a file: how often, and its first case.
-type fault struct {
+// defect counts one kind of damage in a file, and remembers its first case.
+type defect struct {
 	count, line int
 	detail      string
 }
 
-func (f *fault) add(count, line int, detail string) {
+func (f *defect) add(count, line int, detail string) {
 	if f.count == 0 {
 		f.line, f.detail = line, fmt.Sprintf("%.200s", detail)
 	}
 	f.count += count
 }
 
-// filling reads as much as is asked for. A scanner searches its line again after each read, so short ones make a long line cost its square.
-type filling struct{ io.Reader }
+// fullReader fills the whole buffer. A Scanner rescans its line after each read, so short reads make a long line quadratic.
+type fullReader struct{ io.Reader }
 
-func (f filling) Read(p []byte) (int, error) {
+func (f fullReader) Read(p []byte) (int, error) {
 	n, err := io.ReadFull(f.Reader, p)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = io.EOF
@@ -67,11 +69,12 @@ func (f filling) Read(p []byte) (int, error) {
 
 // Open reads a file's header.
 func Open(file io.Reader) (*Reader, error) {
-	r := &Reader{lines: bufio.NewScanner(filling{transform.NewReader(file, unicode.BOMOverride(transform.Nop))}), seen: map[string]bool{}}
+	text := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	r := &Reader{lines: bufio.NewScanner(fullReader{text}), seen: map[string]bool{}}
 	r.lines.Buffer(make([]byte, 1<<16), maxLine)
 	for r.Format == 0 && r.number < maxPreamble && r.lines.Scan() {
 		r.number++
-		_ = json.Unmarshal(r.lines.Bytes(), &r.Header) // what is no header leaves no format
+		_ = json.Unmarshal(r.lines.Bytes(), &r.Header) // Format stays 0 if the line is no header
 	}
 	switch err := r.lines.Err(); {
 	case err != nil && !errors.Is(err, bufio.ErrTooLong):
@@ -84,7 +87,7 @@ func Open(file io.Reader) (*Reader, error) {
 	return r, nil
 }
 
-// Each hands over the records in order. It passes over those that are repeated or unreadable.
+// Each calls each for the records in order. It skips those that are repeated or unreadable.
 func (r *Reader) Each(each func(Record) error) error {
 	for unread := 0; r.lines.Scan(); {
 		r.number++
@@ -99,7 +102,8 @@ func (r *Reader) Each(each func(Record) error) error {
 		if unread++; l.N > 0 {
 			unread = 0
 		} else if unread > maxDamaged {
-			return fmt.Errorf("%d lines in a row are no records, up to line %d (%.200s): export the log again, and leave it unedited", maxDamaged, r.number, err.Error())
+			return fmt.Errorf("%d lines in a row are no records, up to line %d (%.200s): export the log again, and leave it unedited",
+				maxDamaged, r.number, err.Error())
 		}
 		if r.admit(l, err) {
 			if err := each(l.Record); err != nil {
@@ -161,17 +165,18 @@ func (r *Reader) admit(l line, err error) bool {
 // Whole reports whether the file, once it is read, lacks nothing.
 func (r *Reader) Whole() bool { return r.ended && r.gaps.count+r.unknown.count+len(r.dropped) == 0 }
 
-// Holed reports whether lines are missing or unreadable before the file's last, which no export and no cut leads to.
-func (r *Reader) Holed() bool { return r.gaps.count > 0 }
+// HasGaps reports whether lines are missing or unreadable in the middle of the file. Only editing or corruption causes that.
+func (r *Reader) HasGaps() bool { return r.gaps.count > 0 }
 
 // Notes says what is wrong with the file, as far as it is read.
 func (r *Reader) Notes() []string {
 	notes := slices.Clone(r.dropped)
 	if r.exhausted && !r.ended {
-		notes = append(notes, fmt.Sprintf("The file is cut off after record %d, and is replayed that far. Export it again for the rest.", r.last))
+		const note = "The file is cut off after record %d, and is replayed that far. Export it again for the rest."
+		notes = append(notes, fmt.Sprintf(note, r.last))
 	}
 	for _, kind := range []struct {
-		fault
+		defect
 		text string
 	}{
 		{r.gaps, "record(s) are missing, the first before line"},
@@ -180,10 +185,9 @@ func (r *Reader) Notes() []string {
 		{r.unknown, "record(s) need a later release and are passed over, the first at line"},
 		{r.damaged, "unreadable line(s) are passed over, the first at line"},
 	} {
-		if kind.count > 0 && kind.detail == "" {
-			notes = append(notes, fmt.Sprintf("%d %s %d.", kind.count, kind.text, kind.line))
-		} else if kind.count > 0 {
-			notes = append(notes, fmt.Sprintf("%d %s %d (%s).", kind.count, kind.text, kind.line, kind.detail))
+		if kind.count > 0 {
+			detail := strings.TrimSuffix(" ("+kind.detail+")", " ()")
+			notes = append(notes, fmt.Sprintf("%d %s %d%s.", kind.count, kind.text, kind.line, detail))
 		}
 	}
 	return notes

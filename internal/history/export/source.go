@@ -38,7 +38,7 @@ func NewSource(r conn.Rollout, service string) *Source {
 	}}
 }
 
-// Stored hands over what the streams hold now, in the order in which it was stored.
+// Stored calls each for the records that the streams hold now, merged in the order in which NATS stored them.
 func (s *Source) Stored(ctx context.Context, js jetstream.JetStream, each func(Record) error) error {
 	type head struct {
 		Record
@@ -72,23 +72,23 @@ func (s *Source) Stored(ctx context.Context, js jetstream.JetStream, each func(R
 	return nil
 }
 
-var errEnough = errors.New("no more is wanted")
+var errStopped = errors.New("the iteration was stopped")
 
 func (s *Source) stored(ctx context.Context, js jetstream.JetStream, rest *stream.Selection) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		err := stream.Stored(ctx, js, *rest, s.decoding(rest, func(r Record) error {
 			if !yield(r, nil) {
-				return errEnough
+				return errStopped
 			}
 			return nil
 		}))
-		if err != nil && !errors.Is(err, errEnough) {
+		if err != nil && !errors.Is(err, errStopped) {
 			yield(Record{}, err)
 		}
 	}
 }
 
-// Follow hands over, one at a time, what has come since the last call, until the context ends.
+// Follow calls each, never concurrently, for the records that no earlier call has delivered, until the context ends.
 func (s *Source) Follow(ctx context.Context, js jetstream.JetStream, each func(Record) error) error {
 	var inTurn sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
@@ -116,7 +116,7 @@ func (s *Source) decoding(rest *stream.Selection, each func(Record) error) strea
 	}
 }
 
-// record keeps what only a later release can read: it has neither Event nor Entry, and is exported as it is.
+// record decodes a message. One that only a later release can read gets neither Event nor Entry, and is exported verbatim.
 func (s *Source) record(m stream.Message) (r Record, wanted bool) {
 	r = Record{At: m.Time.UTC(), stored: m.Data}
 	if m.Stream == events.StreamJournal {

@@ -15,7 +15,7 @@ import (
 	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
-// Export writes a rollout's record as a file. It returns a sentence for each part that the streams no longer have.
+// Export writes a rollout's log as a file. It returns a sentence for each part that the streams no longer have.
 func Export(ctx context.Context, b *conn.Client, r conn.Rollout, to io.Writer) (dropped []string, err error) {
 	w := NewWriter(to, r.ID, b.ID())
 	if err := NewSource(r, "*").Stored(ctx, b.JS, w.Write); err != nil {
@@ -30,7 +30,7 @@ type Writer struct {
 	encoder *json.Encoder
 	lines   int
 
-	// What the records have shown so far tells what is missing.
+	// These track the records written, so that Close can tell what the streams had already dropped.
 	requested bool
 	steps     map[string]uint64
 	lostSteps map[string]uint64
@@ -40,7 +40,8 @@ type Writer struct {
 
 // NewWriter begins a file. An error in writing shows by Close at the latest.
 func NewWriter(to io.Writer, rollout, log string) *Writer {
-	w := &Writer{buffer: bufio.NewWriterSize(to, 1<<16), steps: map[string]uint64{}, lostSteps: map[string]uint64{}, logged: map[string]bool{}}
+	w := &Writer{steps: map[string]uint64{}, lostSteps: map[string]uint64{}, logged: map[string]bool{}}
+	w.buffer = bufio.NewWriterSize(to, 1<<16)
 	w.encoder = json.NewEncoder(w.buffer)
 	_ = w.encoder.Encode(Header{Format: Format, Rollout: rollout, Log: log, Release: buildinfo.Version()})
 	return w
@@ -80,7 +81,7 @@ func (w *Writer) tally(r Record) {
 	}
 }
 
-// Close ends the file, which also keeps what it returns.
+// Close writes the End line. It returns a sentence for each missing part of the log, and stores those in that line too.
 func (w *Writer) Close() (dropped []string, err error) {
 	if !w.requested {
 		dropped = append(dropped, "The request that began the rollout had been dropped before the export.")
@@ -90,11 +91,12 @@ func (w *Writer) Close() (dropped []string, err error) {
 			dropped = append(dropped, fmt.Sprintf("%d entries of the %s journal had been dropped before the export.", lost, service))
 		}
 	}
-	if w.steps[Services[0]] == 0 {
+	if w.steps[Orchestrator] == 0 {
 		dropped = append(dropped, "The orchestrator's journal had been dropped before the export, or had not begun.")
 	}
 	if lost := len(slices.DeleteFunc(w.consumed, func(id string) bool { return w.logged[id] })); lost > 0 {
-		dropped = append(dropped, fmt.Sprintf("%d events that the journals took in were not in the streams at the export. The journals have their copies.", lost))
+		const note = "%d events that the journals took in were not in the streams at the export. The journals have their copies."
+		dropped = append(dropped, fmt.Sprintf(note, lost))
 	}
 	end := struct {
 		N       int      `json:"n"`

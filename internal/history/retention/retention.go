@@ -31,15 +31,11 @@ type Policy struct {
 // Default is the policy of a Refit that is given no other.
 var Default = Policy{Age: 90 * 24 * time.Hour, Rollouts: 1000, Bytes: 4 << 30}
 
-// Keep prunes now, after each rollout and every hour, until the context ends.
-func (p Policy) Keep(ctx context.Context, b *conn.Client) {
-	ended := make(chan *nats.Msg, 1)
-	if subscription, err := b.Conn.Subscribe("refit.log.*._.rollout.finished", func(m *nats.Msg) {
-		select {
-		case ended <- m:
-		default:
-		}
-	}); err == nil {
+// Run prunes now, after each rollout and every hour, until the context ends.
+func (p Policy) Run(ctx context.Context, b *conn.Client) {
+	// Without the subscription, the hourly run still prunes.
+	ended := make(chan struct{}, 1)
+	if subscription, err := b.Conn.Subscribe("refit.log.*._.rollout.finished", func(*nats.Msg) { conn.Notify(ended) }); err == nil {
 		defer func() { _ = subscription.Unsubscribe() }()
 	}
 	for {
@@ -57,7 +53,7 @@ func (p Policy) Keep(ctx context.Context, b *conn.Client) {
 
 // Prune drops what the policy does not keep. A rollout stays until every service has closed its journal of it.
 func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
-	// The journals are listed first: one whose rollout is not in the later list has outlived it.
+	// The journals are listed before the rollouts, so a journal with no rollout in the second list is an orphan and not a new one.
 	journaled, err := journals(ctx, b)
 	if err != nil {
 		return err
@@ -68,6 +64,7 @@ func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
 	}
 	ended := slices.DeleteFunc(slices.Clone(all), func(r conn.Rollout) bool { return !r.Finished })
 	finished := len(ended)
+	// Commands and results before horizon belong to no rollout that is kept.
 	horizon, keeping, tooLarge := time.Now().Add(-p.Age), false, true
 	for at, r := range all {
 		closed, listed := journaled[r.ID]
@@ -101,7 +98,8 @@ func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
 		}
 	}
 	// A command's and a result's subjects name no rollout, so they go by time.
-	return errors.Join(err, dropBefore(ctx, b, events.StreamLog, horizon, "refit.command.>", "refit.log._.>"), dropBefore(ctx, b, events.StreamResults, horizon, "refit.result.>"))
+	return errors.Join(err, dropBefore(ctx, b, events.StreamLog, horizon, "refit.command.>", "refit.log._.>"),
+		dropBefore(ctx, b, events.StreamResults, horizon, "refit.result.>"))
 }
 
 // journals says, of each rollout that has any, whether all its journals are closed.
@@ -128,12 +126,12 @@ func sizeOf(ctx context.Context, b *conn.Client) (total uint64, _ error) {
 	return total, streams.Err()
 }
 
-// dropRollout takes the events first. A service that met them without its closed journal would take them for new.
+// dropRollout purges the events before the journals. A service that found the events without its closed journal would start them again.
 func dropRollout(ctx context.Context, b *conn.Client, id string) error {
-	if err := purge(ctx, b, events.StreamLog, jetstream.WithPurgeSubject("refit.log."+id+".>")); err != nil {
+	if err := b.Purge(ctx, events.StreamLog, "refit.log."+id+".>"); err != nil {
 		return err
 	}
-	return purge(ctx, b, events.StreamJournal, jetstream.WithPurgeSubject(journal.Subject("*", id)))
+	return b.Purge(ctx, events.StreamJournal, journal.Subject("*", id))
 }
 
 var errFound = errors.New("found")
@@ -157,16 +155,8 @@ func dropBefore(ctx context.Context, b *conn.Client, source string, horizon time
 	}
 	for _, subject := range subjects {
 		if err == nil {
-			err = purge(ctx, b, source, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(first))
+			err = b.Purge(ctx, source, subject, jetstream.WithPurgeSequence(first))
 		}
 	}
 	return err
-}
-
-func purge(ctx context.Context, b *conn.Client, name string, options ...jetstream.StreamPurgeOpt) error {
-	stream, err := b.JS.Stream(ctx, name)
-	if err != nil {
-		return err
-	}
-	return stream.Purge(ctx, options...)
 }

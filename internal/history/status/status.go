@@ -1,7 +1,9 @@
-// Package status folds a rollout's events into where it stands.
+// Package status folds a rollout's events into its present state. The CLI, the metrics and the timeline all use this one fold.
+// It also derives the notices that go to the webhook and to Kubernetes Events.
 package status
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -9,12 +11,14 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-// Rollout is where one rollout stands.
+// The states of a rollout that has not finished. A finished one has its [events.Outcome] as its state.
+const Requested, Running, Paused = "requested", "running", "paused"
+
+// Rollout is the state of one rollout.
 type Rollout struct {
-	ID   string      `json:"id"`
-	User string      `json:"user,omitempty"`
-	Spec events.Spec `json:"spec"`
-	// State is "requested", "running", "paused", or the outcome.
+	ID        string                  `json:"id"`
+	User      string                  `json:"user,omitempty"`
+	Spec      events.Spec             `json:"spec"`
 	State     string                  `json:"state"`
 	Requested time.Time               `json:"requested"`
 	Hops      []string                `json:"hops,omitempty"`
@@ -22,7 +26,7 @@ type Rollout struct {
 	Waiting   *events.RolloutWaiting  `json:"waiting,omitempty"`
 	Pause     *events.RolloutPaused   `json:"pause,omitempty"`
 	Result    *events.RolloutFinished `json:"result,omitempty"`
-	// Aborting says that an abort was accepted, and has yet to end the rollout.
+	// Aborting is set from when an abort is accepted until the rollout ends.
 	Aborting bool `json:"aborting,omitempty"`
 	// Nodes are those that the rollout has touched, the latest last.
 	Nodes []*Node `json:"nodes"`
@@ -34,11 +38,11 @@ type Rollout struct {
 	byName map[string]*Node
 	// abort is the id of the latest instruction to abort.
 	abort string
-	// counted holds the count that each node of the present step is in.
+	// counted points, for each node of the present step, to the counter that includes it, if any.
 	counted map[string]*int
 }
 
-// Node is where one node stands.
+// Node is the state of one node in a rollout.
 type Node struct {
 	Name string `json:"name"`
 	events.NodeChanged
@@ -48,12 +52,14 @@ type Node struct {
 	Findings []events.Finding `json:"findings,omitempty"`
 }
 
-// InProgress reports whether the rollout is still dealing with the node.
+// InProgress reports whether the rollout is still working on the node.
 func (n *Node) InProgress() bool { return InProgress(n.Phase) }
 
-// InProgress reports whether a node in some phase is being dealt with.
+// InProgress reports whether a rollout is working on a node in the given phase.
 func InProgress(phase events.Phase) bool {
-	return !slices.Contains([]events.Phase{"", events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver}, phase)
+	return !slices.Contains([]events.Phase{
+		"", events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver,
+	}, phase)
 }
 
 // Query picks a rollout's events from the log.
@@ -70,7 +76,7 @@ func Load(ctx context.Context, log *events.Log, id string) (*Rollout, error) {
 	})
 }
 
-// New returns the view of a rollout before any event.
+// New returns the state of a rollout before its first event.
 func New(id string) *Rollout {
 	return &Rollout{ID: id, Nodes: []*Node{}, byName: map[string]*Node{}, counted: map[string]*int{}}
 }
@@ -86,7 +92,23 @@ func (r *Rollout) Total() int {
 // Node returns a node that the rollout has touched, or nil.
 func (r *Rollout) Node(name string) *Node { return r.byName[name] }
 
-// Untouched returns the nodes of the present step that the rollout has not come to, as far as the step lists them.
+// InProgress reports whether the rollout is working on the named node.
+func (r *Rollout) InProgress(node string) bool {
+	return r.Node(node) != nil && r.Node(node).InProgress()
+}
+
+// Title names what the rollout does, such as "upgrade to 1.34.3".
+func (r *Rollout) Title() string {
+	titles := map[events.RolloutKind]string{events.KindUpgrade: "upgrade to " + r.Spec.Target, events.KindMaintain: "maintenance"}
+	return cmp.Or(titles[r.Spec.Kind], string(r.Spec.Kind))
+}
+
+// Reason returns why the rollout has ended or is paused, or "".
+func (r *Rollout) Reason() string {
+	return cmp.Or(cmp.Or(r.Result, &events.RolloutFinished{}).Reason, cmp.Or(r.Pause, &events.RolloutPaused{}).Reason)
+}
+
+// Untouched returns the nodes of the present step that the rollout has not started, as far as the step lists them.
 func (r *Rollout) Untouched() []string {
 	if r.Step == nil {
 		return nil
@@ -94,7 +116,7 @@ func (r *Rollout) Untouched() []string {
 	return slices.DeleteFunc(slices.Clone(r.Step.Nodes), func(name string) bool { return r.Node(name) != nil })
 }
 
-// AwaitsRelease reports whether the rollout is idle because a node is in its operator's hands.
+// AwaitsRelease reports whether the rollout is idle because a node waits for a user's manual work and for refit release.
 func (r *Rollout) AwaitsRelease() bool {
 	manual := slices.ContainsFunc(r.Spec.Work, func(t events.Task) bool { return t.Kind == events.CommandManual })
 	return manual && r.Result == nil && r.Waiting != nil && r.Waiting.Idle &&
@@ -105,17 +127,19 @@ func (r *Rollout) AwaitsRelease() bool {
 func (r *Rollout) Apply(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested:
-		r.State, r.Spec, r.User, r.Requested = "requested", data.Spec, data.User, e.Time
+		if r.State == "" { // the orchestrator ignores a second request with the same id
+			r.State, r.Spec, r.User, r.Requested = Requested, data.Spec, data.User, e.Time
+		}
 	case *events.RolloutStarted:
-		r.State, r.Spec, r.Hops = "running", data.Spec, data.Hops
+		r.State, r.Spec, r.Hops = Running, data.Spec, data.Hops
 	case *events.StepStarted:
 		r.Step, r.Done, r.Failed, r.Skipped, r.counted = &data.Step, 0, 0, 0, map[string]*int{}
 	case *events.RolloutWaiting:
 		r.Waiting = data
 	case *events.RolloutPaused:
-		r.State, r.Pause = "paused", data
+		r.State, r.Pause = Paused, data
 	case *events.RolloutResumed:
-		r.State, r.Pause, r.Waiting = "running", nil, nil
+		r.State, r.Pause, r.Waiting = Running, nil, nil
 	case *events.RolloutFinished:
 		r.State, r.Result, r.Waiting, r.Pause, r.Aborting = string(data.Outcome), data, nil, nil, false
 	case *events.Instruction:
@@ -129,7 +153,7 @@ func (r *Rollout) Apply(e events.Event) {
 	}
 }
 
-// recount moves a node to the count that fits it now, if any: one that has failed may be tried again.
+// recount moves a node to the counter that fits it now, if any. A failed node that is retried leaves Failed.
 func (r *Rollout) recount(n *Node) {
 	var count *int
 	switch {

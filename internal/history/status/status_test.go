@@ -24,11 +24,21 @@ func TestAnAbortShowsFromItsAnswerUntilTheEnd(t *testing.T) {
 	}
 }
 
-func TestNodesThatARolloutHasNotComeToAreNamed(t *testing.T) {
+func TestNodesThatARolloutHasNotStartedAreNamed(t *testing.T) {
 	r := New("id")
 	r.Apply(events.Event{Data: &events.StepStarted{Step: events.Step{Nodes: []string{"w-1", "w-2"}}}})
 	r.Apply(events.Event{Node: "w-1", Data: &events.NodeChanged{Phase: events.PhaseFailed}})
 	if got := r.Untouched(); !slices.Equal(got, []string{"w-2"}) {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestASecondRequestWithTheSameIDChangesNothing(t *testing.T) {
+	r, spec := New("id"), events.Spec{Kind: events.KindUpgrade, Target: "1.34.3"}
+	r.Apply(events.Event{Data: &events.RolloutRequested{Spec: spec, User: "first"}})
+	r.Apply(events.Event{Data: &events.RolloutStarted{Spec: spec}})
+	r.Apply(events.Event{Data: &events.RolloutRequested{Spec: events.Spec{Kind: events.KindDrain}, User: "second"}})
+	if r.State != Running || r.User != "first" || r.Title() != "upgrade to 1.34.3" {
+		t.Errorf("got %+v", r)
 	}
 }

@@ -10,14 +10,15 @@ import (
 	"github.com/refit-k8s/refit/internal/render"
 )
 
-// Markdown returns the story as a postmortem.
+// Markdown returns the timeline as a postmortem.
 func (s *Timeline) Markdown() string {
 	var p render.Page
-	p.Line("# Postmortem: %s\n\n%s.\n\nRollout %s. Times are %s.", plain(s.Title), plain(strings.TrimSuffix(s.headline(), ".")), plain(s.Rollout), s.Began.Local().Format("MST"))
+	p.Line("# Postmortem: %s\n\n%s.\n", escape(s.Title), escape(strings.TrimSuffix(s.headline(), ".")))
+	p.Line("Rollout %s. Times are %s.", escape(s.Rollout), s.Began.Local().Format("MST"))
 	for _, note := range s.Notes {
-		p.Line("\n> **About this log.** %s", plain(note))
+		p.Line("\n> **About this log.** %s", escape(note))
 	}
-	s.markTroubles(&p)
+	s.writeProblems(&p)
 	p.Line("\n## What each workload went through")
 	table(&p, workloadRows(s.Workloads()))
 
@@ -25,11 +26,12 @@ func (s *Timeline) Markdown() string {
 	p.Line("\n## Where the time went")
 	table(&p, shareRows("The rollout's time", spent.Rollout))
 	table(&p, shareRows("The nodes' time, summed", spent.Nodes))
-	s.markChart(&p)
+	s.writeChart(&p)
 
 	waits := [][]string{{"From", "For", "Node", "Reason", "Root cause"}}
 	for _, w := range s.AllWaits() {
-		waits = append(waits, []string{s.clock(w.From), s.lasting(w), w.Node, w.Reason, strings.Join(append([]string{w.Message}, w.Chain...), " → ")})
+		cause := strings.Join(append([]string{w.Message}, w.Chain...), " → ")
+		waits = append(waits, []string{s.clock(w.From), s.durationOf(w), w.Node, w.Reason, cause})
 	}
 	actions := [][]string{{"At", "Who", "What", "Answer"}}
 	for _, a := range s.Actions {
@@ -46,19 +48,20 @@ func (s *Timeline) Markdown() string {
 	return p.String()
 }
 
-func (s *Timeline) markTroubles(p *render.Page) {
+func (s *Timeline) writeProblems(p *render.Page) {
 	p.Line("\n## What went wrong\n")
-	troubles := s.Troubles()
-	if len(troubles) == 0 {
+	problems := s.Problems()
+	if len(problems) == 0 {
 		p.Line("Nothing: no failure, blocker, harm to a workload, refusal or surprise is on record.")
 	}
-	for _, w := range troubles {
-		p.Line("- **%s, %s: %s** (%s). %s", s.clock(w.From), plain(cmp.Or(w.Node, "the rollout")), plain(w.Reason), strings.TrimSuffix(string(w.Kind)+", for "+s.lasting(w), ", for "), plain(w.Message))
+	for _, w := range problems {
+		subject := escape(cmp.Or(w.Node, "the rollout"))
+		p.Line("- **%s, %s: %s** (%s%s). %s", s.clock(w.From), subject, escape(w.Reason), w.Kind, s.forDuration(w), escape(w.Message))
 		for _, link := range w.Chain {
-			p.Line("  - → %s", plain(link))
+			p.Line("  - → %s", escape(link))
 		}
 		if w.Fix != "" {
-			p.Line("  - Fix: %s", plain(w.Fix))
+			p.Line("  - Fix: %s", escape(w.Fix))
 		}
 	}
 }
@@ -80,13 +83,16 @@ func (s *Timeline) versionRows() [][]string {
 	return rows
 }
 
-var signs = map[string]rune{"admission": 'a', "drain": 'd', blocked: 'B', "work": 'W', "verification": 'v', "recovery": 'r', "failed": 'F'}
+var chartSymbols = map[string]rune{
+	"admission": 'a', "drain": 'd', blocked: 'B', "work": 'W', "verification": 'v', "recovery": 'r', "failed": 'F',
+}
 
-// markChart draws a line for each node. A column shows what took most of its time.
-func (s *Timeline) markChart(p *render.Page) {
+// writeChart draws a line for each node. Each column shows the activity that took most of that column's time.
+func (s *Timeline) writeChart(p *render.Page) {
 	const columns = 72
 	column := max(s.until(time.Time{}).Sub(s.Began)/columns, time.Millisecond)
-	p.Line("\n## Timeline\n\nA column is %s. a admission, d drain, B blocked drain, W work, v verification, r recovery, F failed.\n", length(column))
+	const legend = "a admission, d drain, B blocked drain, W work, v verification, r recovery, F failed"
+	p.Line("\n## Timeline\n\nA column is %s. %s.\n", formatDuration(column), legend)
 	nodes := slices.DeleteFunc(s.Nodes(0), func(n *Node) bool { return len(n.Spans) == 0 })
 	width := 0
 	for _, n := range nodes {
@@ -95,11 +101,11 @@ func (s *Timeline) markChart(p *render.Page) {
 	p.Line("    %*s  %-*s%s", width, "", columns-len(s.clock(s.Now)), s.clock(s.Began), s.clock(s.until(time.Time{})))
 	for _, n := range nodes {
 		cells, longest := slices.Repeat([]rune{'·'}, columns), make([]time.Duration, columns)
-		for _, st := range append(slices.Collect(s.stretches(n)), s.blockages(n)...) {
+		for _, st := range append(s.intervals(n), s.blockedIntervals(n)...) {
 			from, to := st.from.Sub(s.Began), st.to.Sub(s.Began)
 			for at := max(0, int(from/column)); at < columns && time.Duration(at)*column <= to; at++ {
 				if overlap := min(to, time.Duration(at+1)*column) - max(from, time.Duration(at)*column); overlap >= longest[at] {
-					cells[at], longest[at] = signs[st.activity], overlap
+					cells[at], longest[at] = chartSymbols[st.activity], overlap
 				}
 			}
 		}
@@ -115,7 +121,7 @@ func table(p *render.Page, rows [][]string) {
 	for at, row := range rows {
 		cells := make([]string, len(row))
 		for column, text := range row {
-			if cells[column] = plain(text); at == 0 {
+			if cells[column] = escape(text); at == 0 {
 				cells[column] = capital(strings.ToLower(text))
 			}
 		}
@@ -129,8 +135,8 @@ var markup = strings.NewReplacer(
 	`\`, `\\`, "`", "\\`", "*", `\*`, "_", `\_`, "[", `\[`, "]", `\]`, "<", `\<`, ">", `\>`, "|", `\|`, "&", `\&`, "~", `\~`, "$", `\$`,
 )
 
-// plain keeps what a cluster or a file said from being taken for Markdown or HTML.
-func plain(text string) string { return markup.Replace(oneLine(text)) }
+// escape keeps text from a cluster or a file from being read as Markdown or HTML.
+func escape(text string) string { return markup.Replace(oneLine(text)) }
 
 func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")

@@ -11,9 +11,9 @@ import (
 	"github.com/refit-k8s/refit/internal/model/calendar"
 )
 
-var errFarEnough = errors.New("the time is reached")
+var errReached = errors.New("the time is reached")
 
-// Read tells a file's story: all of it, or up to a time as [calendar.After] reads it.
+// Read builds the timeline of an exported log: all of it, or up to a time in a form that [calendar.After] accepts.
 func Read(log *export.Reader, until string) (*Timeline, error) {
 	s := New(log.Rollout)
 	var stop calendar.Span
@@ -27,20 +27,21 @@ func Read(log *export.Reader, until string) (*Timeline, error) {
 			}
 		}
 		if until != "" && !r.At.Before(stop.End) {
-			return errFarEnough
+			return errReached
 		}
 		s.Add(r)
 		return nil
 	})
 	switch s.Notes = log.Notes(); {
-	case errors.Is(err, errFarEnough):
+	case errors.Is(err, errReached):
 		s.Now = slices.MaxFunc([]time.Time{s.Now, stop.Start}, time.Time.Compare)
 	case err != nil:
 		return nil, err
 	case s.Revision == 0:
 		return nil, errors.New(strings.Join(append([]string{"the log has no record to replay."}, s.Notes...), " "))
 	case stop.Start.After(s.Now):
-		s.Notes = append(s.Notes, fmt.Sprintf("The log ends at %s, before %s.", s.Now.Local().Format(dated), stop.Start.Local().Format(dated)))
+		end, asked := s.Now.Local().Format(dated), stop.Start.Local().Format(dated)
+		s.Notes = append(s.Notes, fmt.Sprintf("The log ends at %s, before %s.", end, asked))
 	}
 	return s, nil
 }

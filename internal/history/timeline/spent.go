@@ -2,7 +2,6 @@ package timeline
 
 import (
 	"cmp"
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -10,7 +9,7 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-// Share is the time that went on one thing.
+// Share is the time spent on one activity.
 type Share struct {
 	What    string  `json:"what"`
 	Seconds float64 `json:"seconds"`
@@ -20,46 +19,45 @@ type Share struct {
 type Spent struct {
 	// Rollout divides the time from the request to the end.
 	Rollout []Share `json:"rollout"`
-	// Nodes divides the time that nodes were in hand, summed over them.
+	// Nodes divides the time that nodes were in progress, summed over them.
 	Nodes []Share `json:"nodes"`
 }
 
-// activities name what a node in hand is doing. The page and the chart have a colour and a sign for each.
+// activities name what a node in progress is doing. The web page has a colour for each, and the Markdown chart a symbol.
 var activities = map[events.Phase]string{
 	events.PhaseAdmitted: "admission", events.PhaseCordoned: "drain", events.PhaseDrained: "drain", events.PhaseWorking: "work",
-	events.PhaseVerifying: "verification", events.PhaseReturning: "recovery", events.PhaseRecovering: "recovery", events.PhaseLeaving: "recovery",
-	events.PhaseFailed: "failed",
+	events.PhaseVerifying: "verification", events.PhaseFailed: "failed",
+	events.PhaseReturning: "recovery", events.PhaseRecovering: "recovery", events.PhaseLeaving: "recovery",
 }
 
 const blocked = "blocked drain"
 
-// stretch is a time in which a node does one thing.
-type stretch struct {
+// interval is a period in which a node has one activity.
+type interval struct {
 	activity string
 	from, to time.Time
 }
 
-func (s *Timeline) stretches(n *Node) iter.Seq[stretch] {
-	return func(yield func(stretch) bool) {
-		for at, span := range n.Spans {
-			var next time.Time
-			if at+1 < len(n.Spans) {
-				next = n.Spans[at+1].At
-			}
-			if activity := activities[span.Phase]; activity != "" && !yield(stretch{activity, span.At, s.until(next)}) {
-				return
-			}
+func (s *Timeline) intervals(n *Node) (all []interval) {
+	for at, span := range n.Spans {
+		var next time.Time
+		if at+1 < len(n.Spans) {
+			next = n.Spans[at+1].At
+		}
+		if activity := activities[span.Phase]; activity != "" {
+			all = append(all, interval{activity, span.At, s.until(next)})
 		}
 	}
+	return all
 }
 
-// blockages returns when a node's drain had a blocker, with no overlaps.
-func (s *Timeline) blockages(n *Node) (all []stretch) {
+// blockedIntervals returns the periods in which a node's drain had a blocker. They do not overlap.
+func (s *Timeline) blockedIntervals(n *Node) (all []interval) {
 	for _, w := range n.Waits {
 		switch to := s.until(w.To); {
 		case w.Kind != Blocker:
 		case len(all) == 0 || w.From.After(last(all).to):
-			all = append(all, stretch{blocked, w.From, to})
+			all = append(all, interval{blocked, w.From, to})
 		case to.After(last(all).to):
 			all[len(all)-1].to = to
 		}
@@ -70,25 +68,22 @@ func (s *Timeline) blockages(n *Node) (all []stretch) {
 // Spent says where the time went.
 func (s *Timeline) Spent() Spent {
 	whole, rest := map[string]time.Duration{}, s.until(time.Time{}).Sub(s.Began)
-	lasted := maps.Clone(s.lasted)
+	waited := maps.Clone(s.waited)
 	if s.waiting != nil {
-		lasted[s.waiting.Reason] += s.Now.Sub(s.waiting.From)
+		waited[s.waiting.Reason] += s.Now.Sub(s.waiting.From)
 	}
-	for reason, d := range lasted {
+	for reason, d := range waited {
 		what := "waiting: " + reason
-		if reason == nodesInHand {
-			what = "nodes in hand"
+		if reason == waitingForNodes {
+			what = "nodes in progress"
 		}
 		whole[what], rest = d, rest-d
 	}
 	whole["starting"] = rest
 	nodes := map[string]time.Duration{}
 	for _, n := range s.nodes {
-		for st := range s.stretches(n) {
-			nodes[st.activity] += st.to.Sub(st.from)
-		}
-		for _, st := range s.blockages(n) {
-			nodes[blocked] += st.to.Sub(st.from)
+		for _, i := range append(s.intervals(n), s.blockedIntervals(n)...) {
+			nodes[i.activity] += i.to.Sub(i.from)
 		}
 	}
 	nodes["drain"] -= nodes[blocked]

@@ -1,8 +1,8 @@
-// Package timeline folds a rollout's record into what a person asks of it: how each node stood
-// at any time, what was waited for and why, what the operators did, and where the time went.
+// Package timeline turns a rollout's log into its history: the state of each node at any time, what the rollout
+// waited for and why, what users did, and where the time went. The present state comes from [status.Rollout].
 //
-// It keeps what the events say, and of the journals only nodes, budgets and the count of each workload's pods.
-// A Story is not safe for concurrent use.
+// Of the orchestrator's journal it keeps only nodes, PodDisruptionBudgets (PDBs) and a summary of each workload's pods.
+// A Timeline is not safe for concurrent use.
 package timeline
 
 import (
@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Timeline is a rollout as far as its records have been added. In all of it, a zero end means that a thing still lasts.
+// Timeline is a rollout's history up to the last record added. Throughout, a zero end time means "not ended yet".
 type Timeline struct {
 	Rollout string `json:"rollout"`
 	Title   string `json:"title"`
@@ -28,46 +29,47 @@ type Timeline struct {
 	Ended  time.Time `json:"ended,omitzero"`
 	// Notes say what is wrong with the log itself.
 	Notes []string `json:"notes,omitempty"`
-	// Waits are the rollout's own. Each node has its.
-	Waits    []*Wait    `json:"waits,omitempty"`
-	Actions  []*Action  `json:"actions,omitempty"`
-	Versions []Standing `json:"versions,omitempty"`
+	// Waits are those of the rollout as a whole. Each [Node] has its own.
+	Waits    []*Wait         `json:"waits,omitempty"`
+	Actions  []*Action       `json:"actions,omitempty"`
+	Versions []VersionStatus `json:"versions,omitempty"`
 	// Revision counts the records added.
 	Revision int `json:"revision"`
 
+	status    *status.Rollout
 	nodes     map[string]*Node
-	budgets   map[string]*PDB
+	pdbs      map[string]*PDB
 	workloads map[string]*Workload
 	pods      map[string]*pod // by UID
-	// world has the nodes, budgets and pools as the orchestrator saw them, and synced says that it has seen them all.
-	world   *cluster.State
-	synced  bool
-	asked   map[string]*Action
-	waiting *Wait
-	// lasted sums the rollout's waits that are over, by reason.
-	lasted map[string]time.Duration
+	// cache has the nodes, PDBs and pools as the orchestrator saw them. synced is set once it had listed them all.
+	cache        *cluster.State
+	synced       bool
+	instructions map[string]*Action // by event id
+	waiting      *Wait
+	// waited sums the rollout's waits that are over, by reason.
+	waited map[string]time.Duration
 }
 
-// Node is one node's part in the story.
+// Node is one node's history.
 type Node struct {
-	Name  string  `json:"name"`
-	Zone  string  `json:"zone,omitempty"`
-	Pool  string  `json:"pool,omitempty"`
-	Looks []Look  `json:"looks,omitempty"`
-	Spans []Span  `json:"spans,omitempty"`
-	Waits []*Wait `json:"waits,omitempty"`
-	Lines []Line  `json:"lines,omitempty"`
+	Name   string      `json:"name"`
+	Zone   string      `json:"zone,omitempty"`
+	Pool   string      `json:"pool,omitempty"`
+	States []NodeState `json:"looks,omitempty"`
+	Spans  []Span      `json:"spans,omitempty"`
+	Waits  []*Wait     `json:"waits,omitempty"`
+	Lines  []Line      `json:"lines,omitempty"`
 
-	revision int
-	// The waits that are open: for the phase, by a drain's objects, by command, and for a command that its node has outrun.
-	staying  *Wait
-	findings map[string]*Wait
-	commands map[string]*Wait
-	outrun   *Wait
+	revision  int
+	phaseWait *Wait
+	findings  map[string]*Wait // by reason and object
+	commands  map[string]*Wait // by command id
+	// earlyVersion is set when the node reports a new kubelet version while its command is still running.
+	earlyVersion *Wait
 }
 
-// Look is what the cluster showed of a node from some time on.
-type Look struct {
+// NodeState is what the Node object showed from some time on.
+type NodeState struct {
 	At       time.Time `json:"at"`
 	Kubelet  string    `json:"kubelet,omitempty"`
 	Ready    bool      `json:"ready,omitempty"`
@@ -89,13 +91,13 @@ type Line struct {
 	Text string    `json:"text"`
 }
 
-// Kind says how much a wait should worry its reader.
+// Kind is the severity of a [Wait].
 type Kind string
 
-// The kinds of wait. All but the first are what went wrong.
+// The kinds of wait. All but Routine are problems.
 const (
 	Routine Kind = "wait"
-	// Surprise is the cluster or a host doing what it should not, which Refit sat out.
+	// Surprise is unexpected behaviour of the cluster or a host, which the rollout tolerated.
 	Surprise Kind = "surprise"
 	Blocker  Kind = "blocker"
 	Failure  Kind = "failure"
@@ -105,7 +107,7 @@ const (
 	Refusal Kind = "refusal"
 )
 
-// Wait is a time in which something was waited for, with its cause. A mishap that took no time is one too.
+// Wait is a period of waiting, with its cause. An incident that took no time has From equal to To.
 type Wait struct {
 	Kind    Kind      `json:"kind"`
 	Node    string    `json:"node,omitempty"`
@@ -126,8 +128,8 @@ type Action struct {
 	Answer string    `json:"answer,omitempty"`
 }
 
-// Standing is the skew service's account from some time on.
-type Standing struct {
+// VersionStatus is the skew service's report of the cluster's versions, from some time on.
+type VersionStatus struct {
 	At         time.Time                  `json:"at"`
 	Current    string                     `json:"current"`
 	Desired    string                     `json:"desired,omitempty"`
@@ -135,17 +137,17 @@ type Standing struct {
 	Conditions []events.Condition         `json:"conditions,omitempty"`
 }
 
-// PDB is a disruption budget's status over time.
+// PDB is a PodDisruptionBudget's status over time.
 type PDB struct {
-	Name   string  `json:"name"`
-	Terms  string  `json:"terms"`
-	Levels []Level `json:"levels"`
+	Name     string      `json:"name"`
+	Terms    string      `json:"terms"`
+	Statuses []PDBStatus `json:"levels"`
 
 	revision int
 }
 
-// Level is a budget's status from some time on.
-type Level struct {
+// PDBStatus is a PDB's status from some time on.
+type PDBStatus struct {
 	At      time.Time `json:"at"`
 	Allowed int       `json:"allowed"`
 	Healthy int       `json:"healthy"`
@@ -153,16 +155,16 @@ type Level struct {
 	Deleted bool      `json:"deleted,omitempty"`
 }
 
-// New returns the story of a rollout before any record.
+// New returns an empty timeline.
 func New(rollout string) *Timeline {
 	return &Timeline{
-		Rollout: rollout, Title: "rollout", State: "requested", nodes: map[string]*Node{}, budgets: map[string]*PDB{},
-		world: cluster.New(), asked: map[string]*Action{}, lasted: map[string]time.Duration{},
-		workloads: map[string]*Workload{}, pods: map[string]*pod{},
+		Rollout: rollout, Title: "rollout", State: status.Requested, status: status.New(rollout), cache: cluster.New(),
+		nodes: map[string]*Node{}, pdbs: map[string]*PDB{}, workloads: map[string]*Workload{}, pods: map[string]*pod{},
+		instructions: map[string]*Action{}, waited: map[string]time.Duration{},
 	}
 }
 
-// Node returns a node, or nil if the record has none of that name.
+// Node returns a node, or nil if the log has none of that name.
 func (s *Timeline) Node(name string) *Node { return s.nodes[name] }
 
 // Nodes returns, by name, the nodes that have changed since a revision.
@@ -172,11 +174,11 @@ func (s *Timeline) Nodes(since int) []*Node {
 	return nodes
 }
 
-// Budgets is like Nodes.
-func (s *Timeline) Budgets(since int) []*PDB {
-	budgets := slices.DeleteFunc(slices.Collect(maps.Values(s.budgets)), func(b *PDB) bool { return b.revision <= since })
-	slices.SortFunc(budgets, func(a, b *PDB) int { return cmp.Compare(a.Name, b.Name) })
-	return budgets
+// PDBs returns, by name, the PDBs that have changed since a revision.
+func (s *Timeline) PDBs(since int) []*PDB {
+	pdbs := slices.DeleteFunc(slices.Collect(maps.Values(s.pdbs)), func(b *PDB) bool { return b.revision <= since })
+	slices.SortFunc(pdbs, func(a, b *PDB) int { return cmp.Compare(a.Name, b.Name) })
+	return pdbs
 }
 
 // AllWaits returns the rollout's waits and every node's, by time.
@@ -189,15 +191,15 @@ func (s *Timeline) AllWaits() []*Wait {
 	return all
 }
 
-// Troubles returns the waits that tell what went wrong: failures and blockers by time, and then harms, refusals and surprises.
-func (s *Timeline) Troubles() []*Wait {
+// Problems returns what went wrong: failures and blockers by time, and then harms, refusals and surprises.
+func (s *Timeline) Problems() []*Wait {
 	all := slices.DeleteFunc(s.AllWaits(), func(w *Wait) bool { return w.Kind == Routine })
 	later := []Kind{Harm, Refusal, Surprise}
 	slices.SortStableFunc(all, func(a, b *Wait) int { return slices.Index(later, a.Kind) - slices.Index(later, b.Kind) })
 	return all
 }
 
-// until returns an end, or for what still lasts the story's own.
+// until returns end or, if that is zero, the end of the timeline.
 func (s *Timeline) until(end time.Time) time.Time { return cmp.Or(end, s.Ended, s.Now) }
 
 func last[T any](list []T) (item T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/refit-k8s/refit/test/sim"
 )
 
-// script builds a story from events, a second apart.
+// script builds a timeline from events, a second apart.
 type script struct{ *Timeline }
 
 var began = time.Date(2026, 3, 1, 6, 0, 0, 0, time.UTC)
@@ -83,7 +83,7 @@ func TestTheReportTellsEachWaitAndWhereTheTimeWent(t *testing.T) {
 		"- **06:00:11, w-1: BudgetExhausted** (blocker, for 30.0s). Budget shop/db allows none.\n  - → db-0 is Pending\n  - Fix: Add a node.\n- **06:00:45",
 		"(surprise, for 16.0s). It reported kubelet v1.34.3 while upgrade-kubelet was still running.",
 		"**06:01:02, w-1: ResultRepeated** (surprise).",
-		"| nodes in hand | 1m11s | 99% |", "| blocked drain | 30.0s | 42% |\n| work | 20.0s | 28% |\n| verification | 11.0s | 15% |\n| drain | 10.0s | 14% |",
+		"| nodes in progress | 1m11s | 99% |", "| blocked drain | 30.0s | 42% |\n| work | 20.0s | 28% |\n| verification | 11.0s | 15% |\n| drain | 10.0s | 14% |",
 		"    w-1  ·ddddddddddBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBWWWWWWWWWWWWWWWWWWWWvvvvvvvvvvv\n",
 		"| 06:01:01 | 11.0s | w-1 | NodeVerifying | Waiting for a heartbeat. |",
 		"| 06:00:30 | on-call | refit force w-1 --pod shop/db-1, having been shown: It loses quorum. | shop/db-1 is deleted |",

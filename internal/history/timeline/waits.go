@@ -12,14 +12,12 @@ import (
 	"github.com/refit-k8s/refit/internal/render"
 )
 
-// This file finds a node's waits in its events.
-
 func (s *Timeline) open(n *Node, kind Kind, reason, message string) *Wait {
 	n.Waits = append(n.Waits, &Wait{Kind: kind, Node: n.Name, From: s.Now, Reason: reason, Message: message})
 	return last(n.Waits)
 }
 
-func (s *Timeline) mishap(n *Node, kind Kind, reason, message string) *Wait {
+func (s *Timeline) addIncident(n *Node, kind Kind, reason, message string) *Wait {
 	n.Waits = append(n.Waits, s.instant(kind, n.Name, reason, message))
 	return last(n.Waits)
 }
@@ -30,48 +28,48 @@ func (s *Timeline) close(w *Wait) {
 	}
 }
 
-func (s *Timeline) enter(n *Node, change *events.NodeChanged) {
-	before, waited := last(n.Spans), n.staying != nil
+func (s *Timeline) phaseChanged(n *Node, change *events.NodeChanged) {
+	before, waited := last(n.Spans), n.phaseWait != nil
 	n.Spans = append(n.Spans, Span{s.Now, change.Phase, strings.TrimSpace(string(change.Part) + " " + change.Version), change.Reason})
-	s.close(n.staying)
-	n.staying = nil
+	s.close(n.phaseWait)
+	n.phaseWait = nil
 	switch awaited, waits := strings.CutPrefix(change.Reason, "waiting for "); {
 	case change.Phase == events.PhaseFailed:
-		n.staying = s.open(n, Failure, "NodeFailed", "It failed, and waited for its operator: "+change.Reason)
-		n.staying.Chain = s.claim()
-		n.staying.Fix = cmp.Or(change.Fix, fmt.Sprintf("Mend the cause, then run refit retry %s, or refit skip %[1]s.", n.Name))
+		n.phaseWait = s.open(n, Failure, "NodeFailed", "It failed, and waited for a user: "+change.Reason)
+		n.phaseWait.Chain = s.reportedVersion()
+		n.phaseWait.Fix = cmp.Or(change.Fix, fmt.Sprintf("Fix the cause, then run refit retry %s, or refit skip %[1]s.", n.Name))
 	case waits:
-		n.staying = s.open(n, Routine, "Node"+capital(string(change.Phase)), "Waiting for "+awaited+".")
-		// A wait is announced only once it has lasted, except one in the middle of host work.
+		n.phaseWait = s.open(n, Routine, "Node"+capital(string(change.Phase)), "Waiting for "+awaited+".")
+		// Outside host work, the orchestrator announces a wait only after it has lasted a while. So it began with the phase.
 		if before.Phase == change.Phase && !waited && !n.working() {
-			n.staying.From = before.At
+			n.phaseWait.From = before.At
 		}
 		if change.Phase == events.PhaseVerifying && strings.Contains(awaited, " to run ") {
-			n.staying.Kind, n.staying.Reason, n.staying.Chain = Surprise, "VersionNotRunning", s.claim()
-			n.staying.Message = "Its upgrade command had ended, but the new version was not running. Refit kept the node in hand, waiting for " + awaited + "."
+			n.phaseWait.Kind, n.phaseWait.Reason, n.phaseWait.Chain = Surprise, "VersionNotRunning", s.reportedVersion()
+			n.phaseWait.Message = "Its upgrade command had ended, but the new version was not running. Refit waited for " + awaited + "."
 		}
 	case change.Reason == "soaking":
-		n.staying = s.open(n, Routine, "Soak", "It runs for a time before it counts as done.")
+		n.phaseWait = s.open(n, Routine, "Soak", "It runs for a time before it counts as done.")
 	case change.Phase == events.PhaseSkipped && change.Reason == "the node was deleted":
-		s.mishap(n, Surprise, "NodeDeleted", "The node was deleted, and the rollout went on without it.")
+		s.addIncident(n, Surprise, "NodeDeleted", "The node was deleted, and the rollout went on without it.")
 	}
 	if !status.InProgress(change.Phase) && change.Phase != events.PhaseStaged {
-		s.block(n, nil)
+		s.setFindings(n, nil)
 		for _, w := range n.commands {
 			s.close(w)
 		}
 	}
 }
 
-func capital(word string) string {
-	if word == "" {
+func capital(text string) string {
+	if text == "" {
 		return ""
 	}
-	return strings.ToUpper(word[:1]) + word[1:]
+	return strings.ToUpper(text[:1]) + text[1:]
 }
 
-// block keeps one wait open for each object that holds up a drain, for as long as its cause stays the same.
-func (s *Timeline) block(n *Node, findings []events.Finding) {
+// setFindings keeps one wait open for each object that blocks a drain, for as long as its cause stays the same.
+func (s *Timeline) setFindings(n *Node, findings []events.Finding) {
 	open := make(map[string]*Wait, len(findings))
 	for _, f := range findings {
 		kind, key := Routine, f.Reason+" "+f.Object
@@ -95,9 +93,9 @@ func (s *Timeline) block(n *Node, findings []events.Finding) {
 }
 
 func (s *Timeline) endDrain(n *Node, result *events.DrainFinished) {
-	s.block(n, nil)
+	s.setFindings(n, nil)
 	if result.Outcome == events.TimedOut {
-		w := s.mishap(n, Failure, "DrainTimedOut", "The drain timed out: "+result.Reason+".")
+		w := s.addIncident(n, Failure, "DrainTimedOut", "The drain timed out: "+result.Reason+".")
 		if len(result.Findings) > 0 {
 			f := result.Findings[0]
 			w.Chain, w.Fix = append([]string{f.Message}, f.Chain...), f.Fix
@@ -105,7 +103,7 @@ func (s *Timeline) endDrain(n *Node, result *events.DrainFinished) {
 	}
 }
 
-func (s *Timeline) send(n *Node, cmd *events.Command) {
+func (s *Timeline) commandSent(n *Node, cmd *events.Command) {
 	if cmd.Kind == events.CommandConfirmEmpty || n.commands[cmd.ID] != nil {
 		return
 	}
@@ -115,36 +113,37 @@ func (s *Timeline) send(n *Node, cmd *events.Command) {
 	what := strings.TrimSpace(string(cmd.Kind) + " " + cmp.Or(cmd.Version, cmd.Action))
 	switch cmd.Kind {
 	case events.CommandManual:
-		n.commands[cmd.ID] = s.open(n, Routine, "ManualWork", "Waiting for the operator's own work, and refit release.")
-	case events.CommandStage: // the rollout's own wait tells of it
+		n.commands[cmd.ID] = s.open(n, Routine, "ManualWork", "Waiting for the user's manual work, and refit release.")
+	case events.CommandStage: // the rollout has a wait for staging
 		n.commands[cmd.ID] = &Wait{}
 	default:
 		n.commands[cmd.ID] = s.open(n, Routine, "HostWork", "Waiting for "+what+" to end.")
 	}
 }
 
-// outrunLag is how long a node may show its new version before its command ends, without that being news.
-const outrunLag = 500 * time.Millisecond
+// earlyVersionLag is how long a node may report its new version before its command ends, without that being a surprise.
+const earlyVersionLag = 500 * time.Millisecond
 
-func (s *Timeline) settle(n *Node, result *events.CommandResult) {
+func (s *Timeline) commandEnded(n *Node, result *events.CommandResult) {
 	w := n.commands[result.Command]
 	switch {
 	case w == nil:
 		return
 	case !w.To.IsZero():
-		s.mishap(n, Surprise, "ResultRepeated", fmt.Sprintf("The result of %s arrived again, or late. It changed nothing.", result.Kind))
+		s.addIncident(n, Surprise, "ResultRepeated", fmt.Sprintf("The result of %s arrived again, or late. It changed nothing.", result.Kind))
 		return
 	case result.Status != events.CommandSucceeded:
 		text, _ := render.Describe(events.Event{Data: result})
 		kinds := map[events.CommandStatus]Kind{events.CommandFailed: Failure}
-		s.mishap(n, cmp.Or(kinds[result.Status], Surprise), "Command"+capital(string(result.Status)), capital(text))
+		s.addIncident(n, cmp.Or(kinds[result.Status], Surprise), "Command"+capital(string(result.Status)), capital(text))
 	}
 	s.close(w)
-	if early := n.outrun; early != nil && s.Now.Sub(early.From) >= outrunLag {
-		early.To, early.Message = s.Now, fmt.Sprintf("%s while %s was still running. Refit kept it cordoned until the command ended.", early.Message, result.Kind)
+	if early := n.earlyVersion; early != nil && s.Now.Sub(early.From) >= earlyVersionLag {
+		early.To = s.Now
+		early.Message += " while " + string(result.Kind) + " was still running. Refit kept it cordoned until the command ended."
 		n.Waits = append(n.Waits, early)
 	}
-	n.outrun = nil
+	n.earlyVersion = nil
 }
 
 func (n *Node) working() bool {

@@ -13,9 +13,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/eviction"
 )
 
-// This file follows each workload's pods through the orchestrator's journal, to tell what the drains cost it.
-
-// Workload is a controller, or a pod that has none, and what became of it once a drain took one of its pods.
+// Workload is a controller, or a pod that has none, with what the drains cost it.
 type Workload struct {
 	Kind string `json:"kind"`
 	// Name is "namespace/name".
@@ -24,7 +22,7 @@ type Workload struct {
 	Removed int `json:"removed"`
 	// Wanted is its replica count, or else how many pods it had at the first removal.
 	Wanted int `json:"wanted"`
-	// Ready is how many pods are Ready as the record ends, and FewestReady the least since the first removal.
+	// Ready is how many pods are Ready at the end of the timeline, and FewestReady the least since the first removal.
 	Ready       int `json:"ready"`
 	FewestReady int `json:"fewestReady"`
 	// DownSeconds is for how long it had no Ready pod.
@@ -33,17 +31,17 @@ type Workload struct {
 	Failure string `json:"failure,omitempty"`
 
 	pods map[string]*pod // by UID
-	// scaled says that Wanted is the controller's own count, and refusal why it cannot create pods.
+	// scaled is set if Wanted is the controller's own replica count. refusal is why the controller cannot create pods.
 	scaled  bool
 	refusal string
 	// outages are the times in which it had no Ready pod.
 	outages []*Wait
 }
 
-// pod is the little that is kept of one. A large cluster has too many to keep them whole.
+// pod is the part of a Pod that a timeline keeps. A large cluster has too many to keep them whole.
 type pod struct {
 	workload             *Workload
-	node, trouble        string
+	node, problem        string
 	ready, live, removed bool
 }
 
@@ -62,10 +60,10 @@ func (s *Timeline) workload(kind, name string) *Workload {
 	return w
 }
 
-func (s *Timeline) seePod(p *cluster.Pod, gone bool) {
+func (s *Timeline) podChanged(p *cluster.Pod, gone bool) {
 	known := s.pods[p.UID]
 	if known == nil {
-		// A guard pod stands for a static one, and is meant to be away for as long as its node is cordoned.
+		// A guard pod represents a static pod, and is expected to be absent while its node is cordoned.
 		if gone || p.Mirror || p.OwnerKind == "DaemonSet" || (p.OwnerKind == "" && builtinRules.IsGuard(p)) {
 			return
 		}
@@ -73,10 +71,10 @@ func (s *Timeline) seePod(p *cluster.Pod, gone bool) {
 		s.pods[p.UID], known.workload.pods[p.UID] = known, known
 	}
 	w, leaves := known.workload, gone || cluster.Terminating(p)
-	if n := s.world.Nodes[known.node]; leaves && n != nil && n.Managed.Cordoned && n.Managed.Owner.Rollout == s.Rollout {
+	if n := s.cache.Nodes[known.node]; leaves && n != nil && n.Managed.Cordoned && n.Managed.Owner.Rollout == s.Rollout {
 		s.remove(known)
 	}
-	known.node, known.trouble, known.live = p.Node, p.Trouble, !leaves && !known.removed && !cluster.Finished(p)
+	known.node, known.problem, known.live = p.Node, p.Trouble, !leaves && !known.removed && !cluster.Finished(p)
 	s.setReady(known, known.live && p.Ready)
 	if w.Kind == kindJob && !leaves && p.Phase == "Succeeded" {
 		s.close(last(w.outages))
@@ -103,7 +101,7 @@ func (s *Timeline) setReady(p *pod, ready bool) {
 	p.ready = ready
 }
 
-// remove notes that a drain has taken a pod. The drain's event and the journal may tell of that in either order.
+// remove notes that a drain has taken a pod. The drain's event and the journal may report it in either order.
 func (s *Timeline) remove(p *pod) {
 	if p == nil || p.removed || !p.live {
 		return
@@ -127,7 +125,7 @@ func (w *Workload) live() (n int) {
 	return n
 }
 
-func (s *Timeline) seeWorkload(object *cluster.Workload, gone bool) {
+func (s *Timeline) workloadChanged(object *cluster.Workload, gone bool) {
 	w := s.workload(object.Kind, object.Namespace+"/"+object.Name)
 	if w.Wanted, w.scaled, w.refusal = object.Scale.Undone().Replicas, true, object.Refusal; gone || w.Wanted == 0 {
 		w.Wanted = 0
@@ -135,7 +133,7 @@ func (s *Timeline) seeWorkload(object *cluster.Workload, gone bool) {
 	}
 }
 
-func (s *Timeline) seeJob(j *cluster.Job) {
+func (s *Timeline) jobChanged(j *cluster.Job) {
 	if w := s.workloads[kindJob+" "+j.Namespace+"/"+j.Name]; w != nil && j.Failure != "" && s.synced {
 		w.Failure = j.Failure
 	}
@@ -154,19 +152,19 @@ func (s *Timeline) Workloads() []*Workload {
 	return all
 }
 
-// trouble returns why a workload's missing pods do not come, or "" if they may just be starting.
-func (w *Workload) trouble() string {
-	trouble := ""
+// problem returns why a workload's missing pods cannot start, or "" if they may only be slow.
+func (w *Workload) problem() string {
+	problem := ""
 	for _, p := range w.pods {
-		if p.live && p.trouble != "" && (trouble == "" || p.trouble < trouble) {
-			trouble = p.trouble
+		if p.live && p.problem != "" && (problem == "" || p.problem < problem) {
+			problem = p.problem
 		}
 	}
-	return cmp.Or(trouble, w.refusal)
+	return cmp.Or(problem, w.refusal)
 }
 
-// tellLosses records what the workloads are left with as the rollout ends.
-func (s *Timeline) tellLosses() {
+// addLosses records the workloads that are still short of pods when the rollout ends.
+func (s *Timeline) addLosses() {
 	for _, w := range s.Workloads() {
 		outage := last(w.outages)
 		down := outage != nil && outage.To.IsZero()
@@ -180,10 +178,10 @@ func (s *Timeline) tellLosses() {
 			loss.Reason, loss.Message = "PodLost", w.String()+" has no controller, and had not been recreated when the rollout ended."
 		case w.Kind == kindJob && down && w.live() == 0:
 			loss.Reason, loss.Message = "JobInterrupted", w.String()+" lost its running pod, and had no other when the rollout ended."
-		case w.Ready >= w.Wanted || (!down && w.trouble() == ""):
+		case w.Ready >= w.Wanted || (!down && w.problem() == ""):
 			continue
-		case w.trouble() != "":
-			loss.Chain = []string{w.trouble()}
+		case w.problem() != "":
+			loss.Chain = []string{w.problem()}
 		}
 		if down {
 			loss.Node, loss.From = outage.Node, outage.From
@@ -199,7 +197,7 @@ func workloadRows(workloads []*Workload) [][]string {
 	for _, w := range workloads {
 		down, end := "-", fmt.Sprintf("%d of %d Ready", w.Ready, w.Wanted)
 		if len(w.outages) > 0 {
-			down = length(time.Duration(w.DownSeconds * float64(time.Second)))
+			down = formatDuration(time.Duration(w.DownSeconds * float64(time.Second)))
 		}
 		if w.Failure != "" {
 			end = "failed"

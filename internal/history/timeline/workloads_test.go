@@ -27,9 +27,9 @@ func replica(kind, name, node string) cluster.Change {
 	}}
 }
 
-func waiting(name, trouble string) cluster.Change {
+func waiting(name, problem string) cluster.Change {
 	c := replica("Deployment", name, "")
-	c.Pod.Phase, c.Pod.Ready, c.Pod.Trouble = "Pending", false, trouble
+	c.Pod.Phase, c.Pod.Ready, c.Pod.Trouble = "Pending", false, problem
 	return c
 }
 
@@ -38,12 +38,12 @@ func deployment(name string, replicas int) cluster.Change {
 	return cluster.Change{Workload: w}
 }
 
-// drained returns a story in which w-1 is cordoned, and loses its pods at the tenth second.
-func drained(world ...cluster.Change) script {
+// drained returns a timeline in which w-1 is cordoned, and loses its pods at the tenth second.
+func drained(objects ...cluster.Change) script {
 	s := newScript()
-	s.change(1, world...)
+	s.change(1, objects...)
 	s.show(2, cluster.Node{Ready: true, Managed: cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r"}}})
-	for at, c := range world {
+	for at, c := range objects {
 		if c.Pod == nil || c.Pod.Node != "w-1" {
 			continue
 		}

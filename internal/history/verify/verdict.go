@@ -15,7 +15,7 @@ import (
 type Verdict struct {
 	// Passed says that nothing was found wrong in what could be checked.
 	Passed bool `json:"passed"`
-	// Steps counts the journals' entries that were decided again, and Decisions the events and effects in them.
+	// Steps counts the journals' entries that were replayed, and Decisions the events and effects in them.
 	Steps     int `json:"steps"`
 	Decisions int `json:"decisions"`
 	// Notes say what is wrong with the file, and what was not checked.
@@ -26,7 +26,7 @@ type Verdict struct {
 	Invariants invariant.Result `json:"-"`
 }
 
-// Difference is a record that the inputs before it do not lead to.
+// Difference is a record that does not follow from the inputs before it.
 type Difference struct {
 	At       time.Time `json:"at"`
 	Message  string    `json:"message"`
@@ -42,11 +42,12 @@ func Verify(log *export.Reader) (Verdict, error) {
 	}
 	verdict := v.Verdict(log.Whole())
 	if verdict.Steps+len(verdict.Differences) == 0 && verdict.Invariants.Examined == (invariant.Result{}).Examined {
-		return verdict, errors.New(strings.Join(slices.Concat([]string{"the log has nothing that can be verified."}, log.Notes(), verdict.Notes), " "))
+		why := slices.Concat([]string{"the log has nothing that can be verified."}, log.Notes(), verdict.Notes)
+		return verdict, errors.New(strings.Join(why, " "))
 	}
 	verdict.Notes = append(log.Notes(), verdict.Notes...)
-	// An altered record that is no longer readable must not pass for one that was never there.
-	verdict.Passed = verdict.Passed && !log.Holed()
+	// A gap fails the verdict, or tampering with a record until it is unreadable would hide the change.
+	verdict.Passed = verdict.Passed && !log.HasGaps()
 	return verdict, nil
 }
 

@@ -11,40 +11,42 @@ import (
 	"github.com/refit-k8s/refit/internal/history/timeline"
 )
 
-// Console serves the page for a story that is still being told. It is safe for concurrent use.
+// Console serves the page for a live rollout. It is safe for concurrent use.
 type Console struct {
-	// Path is where the page is. It is a secret, which keeps out the machine's other users, and web sites that aim at loopback.
+	// Path is the page's URL path. It is random, which keeps out the machine's other users and web sites that probe loopback.
 	Path string
 
-	mu    sync.Mutex
-	story *timeline.Timeline
-	// trouble is why the story may be out of date.
-	trouble string
+	mu       sync.Mutex
+	timeline *timeline.Timeline
+	// warning is why the timeline may be out of date.
+	warning string
 }
 
 // NewConsole returns a console with no rollout.
-func NewConsole() *Console { return &Console{Path: "/" + rand.Text() + "/", story: timeline.New("")} }
+func NewConsole() *Console {
+	return &Console{Path: "/" + rand.Text() + "/", timeline: timeline.New("")}
+}
 
-// Begin replaces the story with that of another rollout.
+// Begin replaces the timeline with that of another rollout.
 func (c *Console) Begin(rollout string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.story = timeline.New(rollout)
+	c.timeline = timeline.New(rollout)
 }
 
 // Add takes in the rollout's next record.
 func (c *Console) Add(r export.Record) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.story.Add(r)
+	c.timeline.Add(r)
 	return nil
 }
 
-// Warn has the page say why it may be out of date, until it is called with "".
-func (c *Console) Warn(trouble string) {
+// Warn makes the page say why it may be out of date, until it is called with "".
+func (c *Console) Warn(warning string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.trouble = trouble
+	c.warning = warning
 }
 
 // Handler serves the page, and what is new since the page last asked.
@@ -54,25 +56,25 @@ func (c *Console) Handler() http.Handler {
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		_ = write(w, nil, "'self'") // it fails only if the browser has gone
 	})
-	mux.HandleFunc("GET "+c.Path+"story", func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("GET "+c.Path+"data", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
-		_, _ = w.Write(c.news(r))
+		_, _ = w.Write(c.changes(r))
 	})
 	return mux
 }
 
-func (c *Console) news(r *http.Request) []byte {
+func (c *Console) changes(r *http.Request) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var revision, standings int
-	if r.FormValue("rollout") == c.story.Rollout { // with anything unreadable, it gets the whole
+	var revision, versions int
+	if r.FormValue("rollout") == c.timeline.Rollout { // a number that does not parse is 0, which gives everything
 		revision, _ = strconv.Atoi(r.FormValue("revision"))
-		standings, _ = strconv.Atoi(r.FormValue("versions"))
+		versions, _ = strconv.Atoi(r.FormValue("versions"))
 	}
-	if c.story.Notes = nil; c.trouble != "" {
-		c.story.Notes = []string{c.trouble}
+	if c.timeline.Notes = nil; c.warning != "" {
+		c.timeline.Notes = []string{c.warning}
 	}
-	text, _ := json.Marshal(tell(c.story, revision, standings)) // its times come from NATS, and so are in range
+	text, _ := json.Marshal(changesSince(c.timeline, revision, versions)) // its times come from NATS, and so are in range
 	return text
 }

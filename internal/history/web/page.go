@@ -1,6 +1,6 @@
-// Package web is the one read-only page that shows a story: as a file that holds it, or served while it grows.
+// Package web shows a timeline as a read-only web page: a self-contained file, or a console that follows a live rollout.
 //
-// The page loads nothing from elsewhere, and its script writes only text. Its policy lets no other script run.
+// The page loads nothing from elsewhere, and its script inserts only text. Its Content-Security-Policy allows no other script.
 package web
 
 import (
@@ -25,42 +25,40 @@ var (
 	layout = template.Must(template.New("page").Parse(markup))
 )
 
-// telling is a story, or what is new in it, as the script reads it.
-type telling struct {
+// pageData is a timeline, or what has changed in it, in the form that page.js reads.
+type pageData struct {
 	*timeline.Timeline
-	Nodes     []*timeline.Node     `json:"nodes"`
-	Budgets   []*timeline.PDB      `json:"budgets"`
-	Versions  []timeline.Standing  `json:"versions"`
-	Workloads []*timeline.Workload `json:"workloads"`
-	Spent     timeline.Spent       `json:"spent"`
-	// Zone and Offset, in seconds, have the page give times as the command line does.
+	Nodes     []*timeline.Node         `json:"nodes"`
+	PDBs      []*timeline.PDB          `json:"budgets"`
+	Versions  []timeline.VersionStatus `json:"versions"`
+	Workloads []*timeline.Workload     `json:"workloads"`
+	Spent     timeline.Spent           `json:"spent"`
+	// Zone and Offset, in seconds, make the page show times in the same zone as the CLI.
 	Zone   string `json:"zone"`
 	Offset int    `json:"offset"`
 }
 
-// tell returns what has changed since a revision, and the standings after the first few.
-func tell(s *timeline.Timeline, revision, standings int) *telling {
-	t := &telling{Timeline: s, Nodes: s.Nodes(revision), Budgets: s.Budgets(revision), Versions: s.Versions[min(max(standings, 0), len(s.Versions)):], Spent: s.Spent()}
-	t.Workloads = s.Workloads()
+// changesSince returns the nodes and PDBs that have changed since a revision, and the version statuses that the page lacks.
+func changesSince(s *timeline.Timeline, revision, knownVersions int) *pageData {
+	t := &pageData{Timeline: s, Nodes: s.Nodes(revision), PDBs: s.PDBs(revision), Workloads: s.Workloads(), Spent: s.Spent()}
+	t.Versions = s.Versions[min(max(knownVersions, 0), len(s.Versions)):]
 	t.Zone, t.Offset = s.Began.Local().Zone()
 	return t
 }
 
-// Write writes the page with a story in it.
-func Write(w io.Writer, s *timeline.Timeline) error { return write(w, tell(s, 0, 0), "'none'") }
+// Write writes the page with a timeline embedded in it.
+func Write(w io.Writer, s *timeline.Timeline) error { return write(w, changesSince(s, 0, 0), "'none'") }
 
-func write(w io.Writer, t *telling, connect string) error {
+func write(w io.Writer, t *pageData, connect string) error {
 	digest := func(text string) string {
 		sum := sha256.Sum256([]byte(text))
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
+	const policy = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; style-src %s; script-src %s; connect-src %s"
 	return layout.Execute(w, struct {
 		Policy string
 		Style  template.CSS
 		Script template.JS
-		Story  *telling
-	}{
-		fmt.Sprintf("default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; style-src %s; script-src %s; connect-src %s", digest(style), digest(script), connect),
-		template.CSS(style), template.JS(script), t,
-	})
+		Data   *pageData
+	}{fmt.Sprintf(policy, digest(style), digest(script), connect), template.CSS(style), template.JS(script), t})
 }

@@ -1,5 +1,5 @@
 "use strict";
-// Everything that a story says reaches the page as a text node or an attribute, by way of make().
+// Every value from the rollout's log reaches the page as a text node or an attribute, through make(), and never as markup.
 
 const byID = id => document.getElementById(id);
 
@@ -13,7 +13,7 @@ function make(tag, attributes, ...children) {
   return element;
 }
 
-// fill replaces a part's content. A button that had the focus passes it to the one now in its place.
+// fill replaces an element's content. If a button in it had the focus, the button now at that position gets it.
 function fill(id, ...children) {
   const part = byID(id), buttons = () => [...part.querySelectorAll("button")];
   const focused = part.contains(document.activeElement) ? buttons().indexOf(document.activeElement) : -1;
@@ -21,9 +21,9 @@ function fill(id, ...children) {
   if (focused >= 0) (buttons()[focused] ?? buttons().at(-1))?.focus({preventScroll: true});
 }
 
-// The story, with its times in milliseconds.
+// The data: a timeline.Timeline, with its times in milliseconds.
 
-let story;
+let log;
 const view = {at: Infinity, filter: "", node: "", shown: {}, cells: new Map(), layout: ""};
 
 function parse(text) {
@@ -31,13 +31,14 @@ function parse(text) {
   return JSON.parse(text, (key, value) => times.has(key) && typeof value === "string" ? Date.parse(value) : value);
 }
 
-function merge(news) {
-  const old = story?.rollout === news.rollout ? story : {nodes: new Map(), budgets: new Map(), versions: []};
-  if (old !== story) Object.assign(view, {at: Infinity, node: "", shown: {}, layout: ""});
-  for (const node of news.nodes ?? []) old.nodes.set(node.name, {looks: [], spans: [], waits: [], lines: [], ...node});
-  for (const budget of news.budgets ?? []) old.budgets.set(budget.name, budget);
-  story = {waits: [], actions: [], notes: [], ...news, nodes: old.nodes, budgets: old.budgets, versions: old.versions.concat(news.versions ?? [])};
-  story.allWaits = story.waits.concat([...story.nodes.values()].flatMap(node => node.waits)).sort((a, b) => a.from - b.from);
+function merge(changes) {
+  const old = log?.rollout === changes.rollout ? log : {nodes: new Map(), budgets: new Map(), versions: []};
+  if (old !== log) Object.assign(view, {at: Infinity, node: "", shown: {}, layout: ""});
+  for (const node of changes.nodes ?? []) old.nodes.set(node.name, {looks: [], spans: [], waits: [], lines: [], ...node});
+  for (const budget of changes.budgets ?? []) old.budgets.set(budget.name, budget);
+  const versions = old.versions.concat(changes.versions ?? []);
+  log = {waits: [], actions: [], notes: [], ...changes, nodes: old.nodes, budgets: old.budgets, versions};
+  log.allWaits = log.waits.concat([...log.nodes.values()].flatMap(node => node.waits)).sort((a, b) => a.from - b.from);
 }
 
 // latest returns the last of a list that had begun by some time.
@@ -50,28 +51,32 @@ function latest(list, time) {
   return list[low - 1];
 }
 
-const now = () => Math.min(view.at, story.now);
-const until = to => to ?? story.ended ?? story.now;
-const openAt = (wait, time) => wait.from <= time && time < (wait.to ?? story.ended ?? Infinity);
-const whole = () => Math.max(1, story.now - story.began);
-const share = time => 100 * (time - story.began) / whole();
+const now = () => Math.min(view.at, log.now);
+const until = to => to ?? log.ended ?? log.now;
+const openAt = (wait, time) => wait.from <= time && time < (wait.to ?? log.ended ?? Infinity);
+const whole = () => Math.max(1, log.now - log.began);
+const share = time => 100 * (time - log.began) / whole();
 
 const activities = {
   admitted: "admission", cordoned: "drain", drained: "drain", working: "work", verifying: "verification",
   returning: "recovery", recovering: "recovery", leaving: "recovery", failed: "failed",
 };
 const legend = {
-  idle: "not in hand", admission: "admission", drain: "drain", blocked: "blocked drain", work: "work", verification: "verification",
+  idle: "not in progress", admission: "admission", drain: "drain", blocked: "blocked drain", work: "work", verification: "verification",
   recovery: "recovery", done: "returned", failed: "failed", down: "not Ready or cordoned",
 };
 
-function standing(node, time) {
-  const look = latest(node.looks, time), span = latest(node.spans, time);
+function nodeStateAt(node, time) {
+  const state = latest(node.looks, time), span = latest(node.spans, time);
   const blocked = node.waits.some(wait => wait.kind === "blocker" && openAt(wait, time));
-  const down = look && (!look.ready || look.cordoned);
+  const down = state && (!state.ready || state.cordoned);
   const activity = blocked ? "blocked" : activities[span?.phase] ?? (down ? "down" : span?.phase === "returned" ? "done" : "idle");
-  const words = [look?.kubelet, blocked ? "blocked" : span?.phase, look && !look.ready && "NotReady", activity === "down" && look.cordoned && "cordoned"];
-  return {activity, span, absent: look ? look.deleted : node.looks.length > 0 && node.looks[0].at > story.nodesSeen, words: words.filter(Boolean).join(" · ")};
+  const words = [
+    state?.kubelet, blocked ? "blocked" : span?.phase, state && !state.ready && "NotReady",
+    activity === "down" && state.cordoned && "cordoned",
+  ];
+  const absent = state ? state.deleted : node.looks.length > 0 && node.looks[0].at > log.nodesSeen;
+  return {activity, span, absent, words: words.filter(Boolean).join(" · ")};
 }
 
 function matches(node, words = "") {
@@ -79,14 +84,14 @@ function matches(node, words = "") {
   return view.filter.split(/\s+/).every(term => text.includes(term));
 }
 
-// Pieces.
+// Building blocks.
 
 function clock(time, dated = whole() > 12 * 3600e3) {
-  const text = new Date(time + story.offset * 1000).toISOString();
+  const text = new Date(time + log.offset * 1000).toISOString();
   return (dated ? text.slice(0, 10) + " " : "") + text.slice(11, 19);
 }
 
-function length(ms) {
+function duration(ms) {
   const seconds = Math.round(ms / 1000);
   if (seconds < 60) return (ms / 1000).toFixed(1) + "s";
   return (seconds >= 3600 ? Math.floor(seconds / 3600) + "h" : "") + Math.floor(seconds / 60) % 60 + "m" + seconds % 60 + "s";
@@ -96,13 +101,14 @@ const note = text => make("p", {class: "dim"}, text);
 const link = (text, onclick) => make("button", {class: "link", type: "button", onclick}, text);
 const timeLink = (time, node) => link(clock(time), () => go(time, node));
 const nodeLink = name => name ? link(name, () => go(view.at, name, true)) : "the rollout";
-const lasting = wait => until(wait.to) > wait.from ? length(until(wait.to) - wait.from) : "";
+const lasting = wait => until(wait.to) > wait.from ? duration(until(wait.to) - wait.from) : "";
 
 // paged draws the first of many items, and a button for more.
 function paged(id, items, step, draw, redraw) {
   const count = view.shown[id] ?? step;
   const more = () => { view.shown[id] = count + 4 * step; redraw(); };
-  return [draw(items.slice(0, count)), items.length > count ? make("button", {class: "more", type: "button", onclick: more}, `Show more (${items.length - count} left)`) : ""];
+  const button = make("button", {class: "more", type: "button", onclick: more}, `Show more (${items.length - count} left)`);
+  return [draw(items.slice(0, count)), items.length > count ? button : ""];
 }
 
 function table(head, rows) {
@@ -113,126 +119,154 @@ function table(head, rows) {
 
 function cause(wait) {
   return make("article", {},
-    make("p", {}, timeLink(wait.from, wait.node), " ", nodeLink(wait.node), " ", make("span", {class: "badge " + wait.kind}, wait.reason), " ",
+    make("p", {}, timeLink(wait.from, wait.node), " ", nodeLink(wait.node), " ",
+      make("span", {class: "badge " + wait.kind}, wait.reason), " ",
       make("span", {class: "dim"}, wait.kind + (lasting(wait) && ", " + lasting(wait) + " in all"))),
     make("p", {}, wait.message),
     wait.chain && make("ul", {}, wait.chain.map(text => make("li", {}, text))),
     wait.fix && make("p", {}, make("b", {}, "Fix: "), wait.fix));
 }
 
-// What holds for the whole story.
+// The parts that cover the whole rollout.
 
 function drawHeader() {
-  const tone = {succeeded: "good", running: "good", requested: "", paused: "warn", partial: "warn"}[story.state] ?? "bad";
-  byID("title").textContent = story.rollout ? story.title : "No rollout has run";
-  Object.assign(byID("state"), {textContent: story.rollout && story.state, className: "badge " + tone});
-  document.title = story.rollout ? `Refit: ${story.title}, ${story.state}` : "Refit";
-  byID("headline").textContent = story.revision === 0 ? "This page shows the next one when it starts." :
-    `Asked for by ${story.user ?? "someone"} at ${clock(story.began, true)} ${story.zone}, ${length(until() - story.began)} ${story.ended ? "in all" : "so far"}` +
-    `${story.reason ? ": " + story.reason : ""}. Rollout ${story.rollout}.`;
-  fill("notes", story.notes.map(text => make("p", {}, text)));
-  for (const part of document.querySelectorAll("nav, main")) part.style.display = story.revision === 0 ? "none" : "";
+  const tone = {succeeded: "good", running: "good", requested: "", paused: "warn", partial: "warn"}[log.state] ?? "bad";
+  byID("title").textContent = log.rollout ? log.title : "No rollout has run";
+  Object.assign(byID("state"), {textContent: log.rollout && log.state, className: "badge " + tone});
+  document.title = log.rollout ? `Refit: ${log.title}, ${log.state}` : "Refit";
+  byID("headline").textContent = log.revision === 0 ? "This page shows the next one when it starts." :
+    `Asked for by ${log.user ?? "someone"} at ${clock(log.began, true)} ${log.zone}, ` +
+    `${duration(until() - log.began)} ${log.ended ? "in all" : "so far"}${log.reason ? ": " + log.reason : ""}. Rollout ${log.rollout}.`;
+  fill("notes", log.notes.map(text => make("p", {}, text)));
+  for (const part of document.querySelectorAll("nav, main")) part.style.display = log.revision === 0 ? "none" : "";
 }
 
 function bar(activity, from, to, title) {
-  const element = make("i", {class: activity, title: `${clock(from)}, ${length(to - from)}: ${title}`});
+  const element = make("i", {class: activity, title: `${clock(from)}, ${duration(to - from)}: ${title}`});
   element.style.left = share(from) + "%";
   element.style.width = share(to) - share(from) + "%";
   return element;
 }
 
 function timelineRow(node) {
-  const phases = node.spans.map((span, at) => activities[span.phase] && bar(activities[span.phase], span.at, until(node.spans[at + 1]?.at), `${span.phase}: ${span.reason}`));
+  const phases = node.spans.map((span, at) =>
+    activities[span.phase] && bar(activities[span.phase], span.at, until(node.spans[at + 1]?.at), `${span.phase}: ${span.reason}`));
   const blockers = node.waits.filter(wait => wait.kind === "blocker").map(wait => bar("blocked", wait.from, until(wait.to), wait.message));
-  return make("div", {class: "row"}, nodeLink(node.name), make("div", {class: "track", role: "img", "aria-label": `The phases of ${node.name}, which its story lists`}, phases, blockers));
+  const track = {class: "track", role: "img", "aria-label": `The phases of ${node.name}, which its history lists`};
+  return make("div", {class: "row"}, nodeLink(node.name), make("div", track, phases, blockers));
 }
 
 function drawTimeline() {
   const first = node => node.spans.find(span => activities[span.phase])?.at;
-  const nodes = [...story.nodes.values()].filter(node => first(node) && !view.cells.get(node.name)?.hidden).sort((a, b) => first(a) - first(b));
-  const axis = make("div", {class: "row dim"}, make("span", {}), make("div", {class: "axis"}, [0, 1, 2, 3, 4].map(n => make("span", {}, clock(story.began + n * whole() / 4)))));
-  fill("timeline", nodes.length ? [axis, ...paged("timeline", nodes, 40, some => some.map(timelineRow), drawTimeline)] : note("No node was taken in hand."));
+  const nodes = [...log.nodes.values()].filter(node => first(node) && !view.cells.get(node.name)?.hidden);
+  if (nodes.length === 0) return fill("timeline", note("No node was started."));
+  nodes.sort((a, b) => first(a) - first(b));
+  const ticks = [0, 1, 2, 3, 4].map(n => make("span", {}, clock(log.began + n * whole() / 4)));
+  const axis = make("div", {class: "row dim"}, make("span", {}), make("div", {class: "axis"}, ticks));
+  fill("timeline", [axis, ...paged("timeline", nodes, 40, some => some.map(timelineRow), drawTimeline)]);
+}
+
+// fillTable fills an element with a paged table. row returns the cells of one item.
+function fillTable(id, items, step, head, row, redraw) {
+  fill(id, paged(id, items, step, some => table(head, some.map(row)), redraw));
 }
 
 function drawLists() {
-  const waits = story.allWaits.filter(wait => !wait.node || !view.cells.get(wait.node)?.hidden);
-  const troubles = waits.filter(wait => wait.kind !== "wait").sort((a, b) => (a.kind === "surprise") - (b.kind === "surprise"));
-  fill("troubles", troubles.length ? paged("troubles", troubles, 10, some => some.map(cause), drawLists) : note("Nothing: no failure, blocker, harm to a workload, refusal or surprise is on record."));
-  fill("workloads", paged("workloads", story.workloads ?? [], 25, some => table(["Workload", "Pods removed", "Fewest Ready", "None Ready for", "At the end"],
-    some.map(w => [`${w.kind} ${w.name}`, `${w.removed}`, `${w.fewestReady}`, w.downSeconds ? `${w.downSeconds.toFixed(1)}s` : "-",
-      w.failure ? "failed" : `${w.ready} of ${w.wanted} Ready`])), drawLists));
-  fill("waits", paged("waits", waits, 25, some => table(["From", "For", "Node", "Reason", "Root cause"],
-    some.map(wait => [timeLink(wait.from, wait.node), lasting(wait), wait.node ? nodeLink(wait.node) : "", wait.reason, [wait.message, ...wait.chain ?? []].join(" → ")])), drawLists));
-  fill("actions", paged("actions", story.actions, 25, some => table(["At", "Who", "What", "Answer"], some.map(a => [timeLink(a.at), a.user, a.text, a.answer])), drawLists));
-  fill("spent", [["The rollout's time", story.spent.rollout], ["The nodes' time, summed", story.spent.nodes]].map(([title, shares]) => {
+  const waits = log.allWaits.filter(wait => !wait.node || !view.cells.get(wait.node)?.hidden);
+  const problems = waits.filter(wait => wait.kind !== "wait").sort((a, b) => (a.kind === "surprise") - (b.kind === "surprise"));
+  fill("problems", problems.length ? paged("problems", problems, 10, some => some.map(cause), drawLists) :
+    note("Nothing: no failure, blocker, harm to a workload, refusal or surprise is on record."));
+  fillTable("workloads", log.workloads ?? [], 25, ["Workload", "Pods removed", "Fewest Ready", "None Ready for", "At the end"], w => [
+    `${w.kind} ${w.name}`, `${w.removed}`, `${w.fewestReady}`, w.downSeconds ? `${w.downSeconds.toFixed(1)}s` : "-",
+    w.failure ? "failed" : `${w.ready} of ${w.wanted} Ready`,
+  ], drawLists);
+  fillTable("waits", waits, 25, ["From", "For", "Node", "Reason", "Root cause"], wait => [
+    timeLink(wait.from, wait.node), lasting(wait), wait.node ? nodeLink(wait.node) : "", wait.reason,
+    [wait.message, ...wait.chain ?? []].join(" → "),
+  ], drawLists);
+  fillTable("actions", log.actions, 25, ["At", "Who", "What", "Answer"], a => [timeLink(a.at), a.user, a.text, a.answer], drawLists);
+  fill("spent", [["The rollout's time", log.spent.rollout], ["The nodes' time, summed", log.spent.nodes]].map(([title, shares]) => {
     const total = shares.reduce((sum, s) => sum + s.seconds, 0);
-    return table([title, "Took", "Share"], shares.map(s => [s.what, length(s.seconds * 1000), make("meter", {value: s.seconds / total, "aria-label": s.what})]));
+    const meter = s => make("meter", {value: s.seconds / total, "aria-label": s.what});
+    return table([title, "Took", "Share"], shares.map(s => [s.what, duration(s.seconds * 1000), meter(s)]));
   }));
 }
 
-// What holds at the slider's time.
+// The parts that show the slider's time.
 
 function layOutNodes() {
-  const nodes = [...story.nodes.values()], layout = nodes.map(node => `${node.zone}/${node.pool}/${node.name}`).join();
+  const nodes = [...log.nodes.values()], layout = nodes.map(node => `${node.zone}/${node.pool}/${node.name}`).join();
   if (layout === view.layout) return;
   const sorted = groups => [...groups].sort(([a], [b]) => a.localeCompare(b));
   const order = new Intl.Collator(undefined, {numeric: true}).compare;
   const cell = node => view.cells.set(node.name, make("button", {type: "button", tabindex: -1, "data-node": node.name})).get(node.name);
   Object.assign(view, {layout, cells: new Map()});
   byID("nodes").className = nodes.length > 60 ? "dense" : "";
-  byID("nodes").replaceChildren(...sorted(Map.groupBy(nodes, node => node.zone ?? "no zone")).map(([zone, inZone]) => make("div", {}, make("h3", {}, zone),
-    sorted(Map.groupBy(inZone, node => node.pool ?? "")).map(([pool, inPool]) =>
-      [note(`${pool} (${inPool.length})`), make("div", {class: "cells"}, inPool.sort((a, b) => order(a.name, b.name)).map(cell))]))));
-  story.nodesSeen = undefined;
+  const drawPool = ([pool, members]) =>
+    [note(`${pool} (${members.length})`), make("div", {class: "cells"}, members.sort((a, b) => order(a.name, b.name)).map(cell))];
+  const drawZone = ([zone, members]) =>
+    make("div", {}, make("h3", {}, zone), sorted(Map.groupBy(members, node => node.pool ?? "")).map(drawPool));
+  byID("nodes").replaceChildren(...sorted(Map.groupBy(nodes, node => node.zone ?? "no zone")).map(drawZone));
+  log.nodesSeen = undefined;
 }
 
 function drawNodes() {
   const dense = byID("nodes").className === "dense", counts = {};
-  // The first look at the cluster comes a moment after the request.
-  const time = Math.max(now(), story.nodesSeen ??= Math.min(story.now, ...[...story.nodes.values()].map(node => node.looks[0]?.at ?? Infinity)) + 1000 * dense);
+  // The nodes are first listed a moment after the request, so the earliest time shown is that of the listing.
+  log.nodesSeen ??= Math.min(log.now, ...[...log.nodes.values()].map(node => node.looks[0]?.at ?? Infinity)) + 1000 * dense;
+  const time = Math.max(now(), log.nodesSeen);
   for (const [name, cell] of view.cells) {
-    const node = story.nodes.get(name), is = standing(node, time), hidden = Boolean(is.absent) || !matches(node, is.words);
-    const said = `${is.activity} ${is.words} ${hidden} ${name === view.node}`;
+    const node = log.nodes.get(name), is = nodeStateAt(node, time), hidden = Boolean(is.absent) || !matches(node, is.words);
+    const drawn = `${is.activity} ${is.words} ${hidden} ${name === view.node}`;
     if (!hidden) counts[is.activity] = (counts[is.activity] ?? 0) + 1;
-    if (cell.said === said) continue;
-    Object.assign(cell, {said, hidden, className: "cell " + is.activity, title: `${name}: ${is.words}`, textContent: dense ? "" : `${name}\n${is.words}`});
+    if (cell.drawn === drawn) continue;
+    const textContent = dense ? "" : `${name}\n${is.words}`;
+    Object.assign(cell, {drawn, hidden, className: "cell " + is.activity, title: `${name}: ${is.words}`, textContent});
     cell.setAttribute("aria-label", cell.title);
     cell.setAttribute("aria-pressed", name === view.node);
   }
-  if (!byID("nodes").querySelector("[tabindex='0']:not([hidden])")) rove(visibleCells()[0]);
-  byID("legend").replaceChildren(...Object.entries(legend).map(([activity, text]) => make("span", {class: activity}, counts[activity] ? `${text} ${counts[activity]}` : text)));
+  if (!byID("nodes").querySelector("[tabindex='0']:not([hidden])")) setTabStop(visibleCells()[0]);
+  byID("legend").replaceChildren(...Object.entries(legend).map(([activity, text]) =>
+    make("span", {class: activity}, counts[activity] ? `${text} ${counts[activity]}` : text)));
 }
 
 function drawNode() {
-  const node = story.nodes.get(view.node);
+  const node = log.nodes.get(view.node);
   if (!node) return byID("node").replaceChildren();
-  const is = standing(node, now());
-  fill("node", make("h3", {}, `${node.name}: ${is.words}`), note(is.span ? [is.span.step, is.span.reason].filter(Boolean).join(": ") : "The rollout has not touched it yet."),
-    paged("node", node.lines, 60, some => table(["At", "What happened"], some.map(line => [timeLink(line.at, node.name), make("span", {class: line.at > now() ? "dim" : ""}, line.text)])), drawNode));
+  const is = nodeStateAt(node, now());
+  const detail = is.span ? [is.span.step, is.span.reason].filter(Boolean).join(": ") : "The rollout has not touched it yet.";
+  const row = line => [timeLink(line.at, node.name), make("span", {class: line.at > now() ? "dim" : ""}, line.text)];
+  fill("node", make("h3", {}, `${node.name}: ${is.words}`), note(detail),
+    paged("node", node.lines, 60, some => table(["At", "What happened"], some.map(row)), drawNode));
 }
 
 function drawVersions() {
-  const v = latest(story.versions, now());
-  if (!v) return fill("versions", note("The log has no account of the versions at this time. Each node shows its kubelet's."));
+  const v = latest(log.versions, now());
+  if (!v) return fill("versions", note("The log has no report of the versions at this time. Each node shows its kubelet's."));
   const tone = c => c.type === "Progressing" ? "dim" : (c.status === "True") === (c.type === "Degraded") ? "bad" : "good";
-  fill("versions", make("p", {}, "The cluster is at ", make("b", {}, v.current), v.desired && v.desired !== v.current ? `, on its way to ${v.desired}.` : "."),
-    table(["Component", "Running"], (v.components ?? []).map(c => [c.name, Object.entries(c.running).map(([version, n]) => `${version} ×${n}`).join(", ")])),
-    make("p", {}, (v.conditions ?? []).map(c => [make("span", {class: "badge " + tone(c), title: c.message}, `${c.type}=${c.status}`), " "])),
+  const running = c => Object.entries(c.running).map(([version, n]) => `${version} ×${n}`).join(", ");
+  const badge = c => [make("span", {class: "badge " + tone(c), title: c.message}, `${c.type}=${c.status}`), " "];
+  const target = v.desired && v.desired !== v.current ? `, on its way to ${v.desired}.` : ".";
+  fill("versions", make("p", {}, "The cluster is at ", make("b", {}, v.current), target),
+    table(["Component", "Running"], (v.components ?? []).map(c => [c.name, running(c)])),
+    make("p", {}, (v.conditions ?? []).map(badge)),
     (v.conditions ?? []).filter(c => tone(c) === "bad").map(c => note(`${c.reason}: ${c.message}`)));
 }
 
 function drawMoment() {
-  const time = now(), open = story.allWaits.filter(wait => openAt(wait, time)).sort((a, b) => (a.kind === "wait") - (b.kind === "wait"));
-  byID("clock").textContent = `${clock(time)} ${story.zone}, +${length(time - story.began)}`;
+  const time = now(), open = log.allWaits.filter(wait => openAt(wait, time)).sort((a, b) => (a.kind === "wait") - (b.kind === "wait"));
+  byID("clock").textContent = `${clock(time)} ${log.zone}, +${duration(time - log.began)}`;
   byID("slider").value = 10 * share(time);
   byID("slider").setAttribute("aria-valuetext", byID("clock").textContent);
   byID("latest").setAttribute("aria-pressed", view.at === Infinity);
   byID("timeline").style.setProperty("--cursor", share(time) + "%");
   for (const label of document.querySelectorAll(".when")) label.textContent = "at " + clock(time);
-  fill("blockers", open.length ? paged("blockers", open, 10, some => some.map(cause), drawMoment) : note("Nothing is blocked or waited for."));
-  const budgets = [...story.budgets.values()].map(b => ({...b, ...latest(b.levels, time)})).filter(b => b.at && !b.deleted).sort((a, b) => a.allowed - b.allowed);
-  fill("budgets", paged("budgets", budgets, 10, some => table(["Budget", "Terms", "Healthy", "Needed", "Allows"],
-    some.map(b => [b.name, b.terms, String(b.healthy), String(b.desired), make("span", {class: b.allowed ? "" : "warn"}, String(b.allowed))])), drawMoment));
+  fill("blockers", open.length ? paged("blockers", open, 10, some => some.map(cause), drawMoment) :
+    note("Nothing is blocked or waited for."));
+  const pdbs = [...log.budgets.values()].map(b => ({...b, ...latest(b.levels, time)})).filter(b => b.at && !b.deleted);
+  fillTable("budgets", pdbs.sort((a, b) => a.allowed - b.allowed), 10, ["PDB", "Terms", "Healthy", "Needed", "Allows"], b => [
+    b.name, b.terms, String(b.healthy), String(b.desired), make("span", {class: b.allowed ? "" : "warn"}, String(b.allowed)),
+  ], drawMoment);
   drawVersions();
   drawNodes();
   drawNode();
@@ -240,14 +274,14 @@ function drawMoment() {
 
 function draw() {
   drawHeader();
-  if (story.revision === 0) return;
+  if (log.revision === 0) return;
   layOutNodes();
   drawMoment();
   drawTimeline();
   drawLists();
 }
 
-// Steering.
+// Mouse and keyboard.
 
 function go(time, node = view.node, reveal = false) {
   Object.assign(view, {at: time, node});
@@ -257,23 +291,24 @@ function go(time, node = view.node, reveal = false) {
 
 const visibleCells = () => [...view.cells.values()].filter(cell => !cell.hidden);
 
-// rove keeps one stop for the Tab key among all the nodes.
-function rove(cell) {
+// setTabStop keeps one stop for the Tab key among all the nodes.
+function setTabStop(cell) {
   byID("nodes").querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
   cell?.setAttribute("tabindex", 0);
   return cell;
 }
 
-byID("nodes").onclick = ({target}) => target.dataset.node && go(view.at, rove(target).dataset.node === view.node ? "" : target.dataset.node);
+byID("nodes").onclick = ({target}) =>
+  target.dataset.node && go(view.at, setTabStop(target).dataset.node === view.node ? "" : target.dataset.node);
 byID("nodes").onkeydown = event => {
   const cells = visibleCells(), at = cells.indexOf(event.target);
   const row = Math.max(1, Math.floor(event.target.parentElement.clientWidth / (event.target.offsetWidth + 1)));
   const to = {ArrowRight: at + 1, ArrowLeft: at - 1, ArrowDown: at + row, ArrowUp: at - row, Home: 0, End: cells.length - 1}[event.key];
   if (to === undefined) return;
   event.preventDefault();
-  rove(cells[Math.max(0, Math.min(to, cells.length - 1))]).focus();
+  setTabStop(cells[Math.max(0, Math.min(to, cells.length - 1))]).focus();
 };
-byID("slider").oninput = ({target}) => go(target.value === target.max ? Infinity : story.began + whole() * target.value / target.max);
+byID("slider").oninput = ({target}) => go(target.value === target.max ? Infinity : log.began + whole() * target.value / target.max);
 byID("latest").onclick = () => go(Infinity);
 byID("filter").oninput = ({target}) => { view.filter = target.value.trim().toLowerCase(); draw(); };
 document.onkeydown = event => {
@@ -284,18 +319,19 @@ document.onkeydown = event => {
 
 async function follow() {
   try {
-    const since = new URLSearchParams({rollout: story?.rollout ?? "", revision: story?.revision ?? 0, versions: story?.versions.length ?? 0});
-    const news = parse(await (await fetch("story?" + since)).text());
-    const stale = !story || news.rollout !== story.rollout || news.revision !== story.revision;
-    merge(news);
+    const since = new URLSearchParams({rollout: log?.rollout ?? "", revision: log?.revision ?? 0, versions: log?.versions.length ?? 0});
+    const changes = parse(await (await fetch("data?" + since)).text());
+    const stale = !log || changes.rollout !== log.rollout || changes.revision !== log.revision;
+    merge(changes);
     if (stale) draw(); else drawHeader();
   } catch (error) {
-    fill("notes", make("p", {}, `refit console does not answer (${error.message}), so this is out of date. If it has ended, start it again and open its new address.`));
+    fill("notes", make("p", {}, `refit console does not answer (${error.message}), so this is out of date. ` +
+      "If it has ended, start it again and open its new address."));
   }
   setTimeout(follow, 1000);
 }
 
-const embedded = parse(byID("story").textContent);
+const embedded = parse(byID("data").textContent);
 if (embedded) {
   merge(embedded);
   draw();

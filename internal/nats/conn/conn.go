@@ -108,17 +108,21 @@ func (b *Client) LastSequence(ctx context.Context, name string) (uint64, error) 
 	return stream.CachedInfo().State.LastSeq, nil
 }
 
-// Forget removes a node's status, or with "" that of every node.
-func (b *Client) Forget(ctx context.Context, node string) error {
-	stream, err := b.JS.Stream(ctx, events.StreamStatus)
+// Purge removes the messages on a subject from a stream.
+func (b *Client) Purge(ctx context.Context, name, subject string, options ...jetstream.StreamPurgeOpt) error {
+	stream, err := b.JS.Stream(ctx, name)
 	if err != nil {
 		return err
 	}
-	subject := "refit.status.>"
-	if node != "" {
-		subject = "refit.status." + events.NodeToken(node) + ".>"
+	return stream.Purge(ctx, append(options, jetstream.WithPurgeSubject(subject))...)
+}
+
+// Forget removes a node's status, or with "" that of every node.
+func (b *Client) Forget(ctx context.Context, node string) error {
+	if node == "" {
+		return b.Purge(ctx, events.StreamStatus, "refit.status.>")
 	}
-	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+	return b.Purge(ctx, events.StreamStatus, "refit.status."+events.NodeToken(node)+".>")
 }
 
 // PingSubject is where a node's agent answers an empty request. No stream keeps it.

@@ -127,3 +127,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 }
+
+// Notify wakes the reader of a channel that has a buffer of one. It never blocks, and calls that the reader has yet to see are merged.
+func Notify(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

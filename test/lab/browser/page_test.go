@@ -48,7 +48,7 @@ func filter(tab *Tab, text string) { tab.Press("/", kb.Backspace, text) }
 func TestTheReportIsReadByKeyboardInLightAndDarkAndAPodsMessageStaysText(t *testing.T) {
 	const markup = `</script><img src=x onerror="document.title='taken'"><b>bold</b> <!--`
 	tab := open(t, sim.Simulate(1, sim.Options{Workers: 6, Trouble: markup}).Logs[0].Records)
-	tab.Shows("troubles", "BudgetExhausted", markup, "Fix:")
+	tab.Shows("problems", "BudgetExhausted", markup, "Fix:")
 	want(tab, `[document.title, document.querySelectorAll("img").length, document.scripts.length]`, "Refit: upgrade to 1.33.4, succeeded,0,2")
 	tab.Shows("versions", "The cluster is at 1.33.4")
 	tab.Shows("blockers", "Nothing is blocked")
@@ -85,7 +85,7 @@ func TestTheReportIsReadByKeyboardInLightAndDarkAndAPodsMessageStaysText(t *test
 
 func TestTheReportsBlockerLeadsToItsMoment(t *testing.T) {
 	tab := open(t, sim.Simulate(1, sim.Options{Workers: 9, Trouble: "0/12 nodes are available: 12 Insufficient memory."}).Logs[0].Records)
-	tab.Eval(`document.querySelector("#troubles button").click()`)
+	tab.Eval(`document.querySelector("#problems button").click()`)
 	tab.Shows("blockers", "Insufficient memory")
 	tab.Shows("node", "blocked")
 	tab.Eval(`document.querySelector(".cell[aria-pressed=true]").click()`)

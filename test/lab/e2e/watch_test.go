@@ -130,7 +130,7 @@ func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
 		tab.Shows("state", "paused")
 		tab.Photograph("console")
 		c.Refit("resume").Exits(0)
-		if scrape(c, address[:strings.LastIndex(address[:len(address)-1], "/")]+"/story") != "404 page not found\n" {
+		if scrape(c, address[:strings.LastIndex(address[:len(address)-1], "/")]+"/data") != "404 page not found\n" {
 			t.Error("the console answers without its secret")
 		}
 	})

@@ -11,11 +11,11 @@ import (
 	"github.com/refit-k8s/refit/internal/render"
 )
 
-// Journal names the service whose journal a story needs.
+// Journal names the only service whose journal a timeline needs.
 const Journal = export.Orchestrator
 
-// nodesInHand is the rollout's reason while all that it waits for is its nodes, which tell their own.
-const nodesInHand = "NodesInHand"
+// waitingForNodes is the rollout's reason while it waits only for its nodes in progress, which record their own waits.
+const waitingForNodes = "NodesInHand"
 
 // Add takes in the next record.
 func (s *Timeline) Add(r export.Record) {
@@ -24,63 +24,59 @@ func (s *Timeline) Add(r export.Record) {
 		s.Now, s.Began = at, cmp.Or(s.Began, at)
 	}
 	switch {
-	case r.Event != nil && r.Event.Node != "":
-		s.hearOfNode(s.touch(r.Event.Node), *r.Event)
 	case r.Event != nil:
-		s.hear(*r.Event)
+		s.applyStatus(*r.Event)
+		if r.Event.Node == "" {
+			s.addEvent(*r.Event)
+		} else {
+			s.addNodeEvent(s.touch(r.Event.Node), *r.Event)
+		}
 	case r.Entry != nil && r.Service == Journal:
-		s.see(r.Entry.Input)
+		s.addInput(r.Entry.Input)
 	}
 }
 
-func (s *Timeline) hear(e events.Event) {
+// applyStatus folds an event into the rollout's status, and copies the parts of it that a timeline shows.
+func (s *Timeline) applyStatus(e events.Event) {
+	r := s.status
+	r.Apply(e)
+	s.User, s.State, s.Reason, s.Title = r.User, cmp.Or(r.State, s.State), r.Reason(), cmp.Or(r.Title(), s.Title)
+}
+
+func (s *Timeline) addEvent(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested:
-		s.User = data.User
-		s.entitle(data.Spec)
-		s.act(data.User, "asked for the "+s.Title)
-	case *events.RolloutStarted:
-		s.State = "running"
-		s.entitle(data.Spec)
+		s.addAction(data.User, "asked for the "+s.Title)
 	case *events.RolloutWaiting:
-		s.wait(data)
-	case *events.RolloutPaused:
-		s.State, s.Reason = "paused", data.Reason
-	case *events.RolloutResumed:
-		s.State, s.Reason = "running", ""
+		s.setWaiting(data)
 	case *events.RolloutFinished:
 		s.finish(data)
 	case *events.VersionsChanged:
-		s.stand(data.ClusterStatus)
+		s.addVersions(data.ClusterStatus)
 	case *events.SurgeChanged:
 		if data.State == "stuck" || data.State == "left" {
 			s.Waits = append(s.Waits, s.instant(Surprise, "", "Surge", "Deployment "+data.Deployment+": "+data.Reason))
 		}
 	default:
-		s.hearOperator(e)
+		s.addInstruction(e)
 	}
 }
 
-func (s *Timeline) entitle(spec events.Spec) {
-	titles := map[events.RolloutKind]string{events.KindUpgrade: "upgrade to " + spec.Target, events.KindMaintain: "maintenance"}
-	s.Title = cmp.Or(titles[spec.Kind], string(spec.Kind), s.Title)
-}
-
-func (s *Timeline) act(user, text string) *Action {
+func (s *Timeline) addAction(user, text string) *Action {
 	s.Actions = append(s.Actions, &Action{At: s.Now, User: cmp.Or(user, "someone"), Text: text})
 	return last(s.Actions)
 }
 
-func (s *Timeline) hearOperator(e events.Event) {
+func (s *Timeline) addInstruction(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.Instruction:
 		text := strings.Join(strings.Fields("refit "+string(data.Verb)+" "+e.Node), " ")
 		if data.Pod != "" {
 			text += " --pod " + data.Pod + ", having been shown: " + strings.Join(data.Cost, " ")
 		}
-		s.asked[e.ID] = s.act(data.User, text)
+		s.instructions[e.ID] = s.addAction(data.User, text)
 	case *events.InstructionAnswered:
-		if a := s.asked[e.Cause]; a != nil && data.Accepted {
+		if a := s.instructions[e.Cause]; a != nil && data.Accepted {
 			a.Answer = data.Reason
 		} else if a != nil {
 			a.Answer = "refused: " + data.Reason
@@ -89,28 +85,28 @@ func (s *Timeline) hearOperator(e events.Event) {
 	}
 }
 
-func (s *Timeline) stand(status events.ClusterStatus) {
-	for at := range status.Conditions {
-		status.Conditions[at].Nodes = nil // their messages name the first few
+func (s *Timeline) addVersions(v events.ClusterStatus) {
+	for at := range v.Conditions {
+		v.Conditions[at].Nodes = nil // their messages name the first few
 	}
-	s.Versions = append(s.Versions, Standing{s.Now, status.Current, status.Desired, status.Components, status.Conditions})
+	s.Versions = append(s.Versions, VersionStatus{s.Now, v.Current, v.Desired, v.Components, v.Conditions})
 }
 
 func (s *Timeline) instant(kind Kind, node, reason, message string) *Wait {
 	return &Wait{Kind: kind, Node: node, From: s.Now, To: s.Now, Reason: reason, Message: message}
 }
 
-// wait ends the rollout's own wait, and begins the next.
-func (s *Timeline) wait(next *events.RolloutWaiting) {
+// setWaiting ends the rollout's current wait, and begins the next. A wait for verification that lasts is a surprise.
+func (s *Timeline) setWaiting(next *events.RolloutWaiting) {
 	const lag = 2 * time.Second
 	if w := s.waiting; w != nil {
 		if w.Reason == next.Reason && w.Message == next.Message {
 			return
 		}
 		w.To, s.waiting = s.Now, nil
-		s.lasted[w.Reason] += w.To.Sub(w.From)
+		s.waited[w.Reason] += w.To.Sub(w.From)
 		if w.Reason == "Verifying" && w.To.Sub(w.From) >= lag {
-			w.Kind, w.Chain = Surprise, s.claim()
+			w.Kind, w.Chain = Surprise, s.reportedVersion()
 		}
 	}
 	if next.Reason == "" {
@@ -120,13 +116,13 @@ func (s *Timeline) wait(next *events.RolloutWaiting) {
 	if status.Stuck(next.Reason) {
 		s.waiting.Kind = Blocker
 	}
-	if next.Reason != nodesInHand {
+	if next.Reason != waitingForNodes {
 		s.Waits = append(s.Waits, s.waiting)
 	}
 }
 
-// claim tells what version the cluster was said to have.
-func (s *Timeline) claim() []string {
+// reportedVersion returns a link for a [Wait.Chain] that gives the cluster's version as Refit reported it at the time.
+func (s *Timeline) reportedVersion() []string {
 	if current := last(s.Versions).Current; current != "" {
 		return []string{"meanwhile Refit gave the cluster's version as " + current}
 	}
@@ -134,14 +130,14 @@ func (s *Timeline) claim() []string {
 }
 
 func (s *Timeline) finish(result *events.RolloutFinished) {
-	s.wait(&events.RolloutWaiting{})
-	s.State, s.Reason, s.Ended = string(result.Outcome), result.Reason, s.Now
+	s.setWaiting(&events.RolloutWaiting{})
+	s.Ended = s.Now
 	if result.Outcome != events.Succeeded && result.Outcome != events.Partial {
 		s.Waits = append(s.Waits, s.instant(Failure, "", "RolloutEnded", "The rollout ended as "+s.State+": "+result.Reason))
 	}
-	s.tellLosses()
+	s.addLosses()
 	for _, f := range result.Findings {
-		if n := s.nodes[f.Node]; n == nil || len(n.Spans) == 0 { // a node that was in hand has told its own
+		if n := s.nodes[f.Node]; n == nil || len(n.Spans) == 0 { // a node that was in progress already has a wait for it
 			w := s.instant(Blocker, f.Node, f.Reason, f.Message)
 			w.Chain, w.Fix = f.Chain, f.Fix
 			s.Waits = append(s.Waits, w)
@@ -149,6 +145,7 @@ func (s *Timeline) finish(result *events.RolloutFinished) {
 	}
 }
 
+// touch returns a node, which it adds if necessary, and marks it as changed in this revision.
 func (s *Timeline) touch(name string) *Node {
 	n := s.nodes[name]
 	if n == nil {
@@ -159,30 +156,30 @@ func (s *Timeline) touch(name string) *Node {
 	return n
 }
 
-func (s *Timeline) tell(n *Node, text string) { n.Lines = append(n.Lines, Line{s.Now, text}) }
+func (s *Timeline) addLine(n *Node, text string) { n.Lines = append(n.Lines, Line{s.Now, text}) }
 
-func (s *Timeline) hearOfNode(n *Node, e events.Event) {
+func (s *Timeline) addNodeEvent(n *Node, e events.Event) {
 	if _, routine := e.Data.(*events.CommandProgress); !routine {
 		text, findings := render.Describe(e)
 		if len(findings) > 0 {
 			text += ": " + findings[0].Message
 		}
-		s.tell(n, text)
+		s.addLine(n, text)
 	}
 	switch data := e.Data.(type) {
 	case *events.NodeChanged:
-		s.enter(n, data)
+		s.phaseChanged(n, data)
 	case *events.DrainBlocked:
-		s.block(n, data.Findings)
+		s.setFindings(n, data.Findings)
 	case *events.PodRemoved:
 		s.remove(s.pods[data.UID])
 	case *events.DrainFinished:
 		s.endDrain(n, data)
 	case *events.Command:
-		s.send(n, data)
+		s.commandSent(n, data)
 	case *events.CommandResult:
-		s.settle(n, data)
+		s.commandEnded(n, data)
 	default:
-		s.hearOperator(e)
+		s.addInstruction(e)
 	}
 }
