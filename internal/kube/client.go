@@ -16,8 +16,8 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// patience bounds a single request, other than a watch or a large list.
-const patience = 15 * time.Second
+// requestTimeout bounds a single request, other than a watch or a large list.
+const requestTimeout = 15 * time.Second
 
 // Client talks to one cluster. It is safe for concurrent use.
 type Client struct {
@@ -54,7 +54,7 @@ func (c *Client) Reach(ctx context.Context) error {
 
 // Platform identifies the cluster, as far as the client's rights allow.
 func (c *Client) Platform(ctx context.Context) (*cluster.Platform, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var groups metav1.APIGroupList
 	if err := c.Discovery().RESTClient().Get().AbsPath("/apis").Do(ctx).Into(&groups); err != nil {
@@ -64,7 +64,7 @@ func (c *Client) Platform(ctx context.Context) (*cluster.Platform, error) {
 	system, err := c.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err == nil {
 		p.ID = string(system.UID)
-	} else if !unseen(err) {
+	} else if !forbiddenOrMissing(err) {
 		return nil, fmt.Errorf("reading namespace %s: %w", metav1.NamespaceSystem, err)
 	}
 	return p, nil

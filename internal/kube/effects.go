@@ -24,9 +24,9 @@ import (
 
 var errDeposed = errors.New("this process is no longer the leader")
 
-// lingering returns a context that ends a few seconds after its parent. An eviction that is cut short may
+// withGrace returns a context that ends a few seconds after its parent. An eviction that is cut short may
 // have taken its budget's slot and left the pod, and the budget then stays shut for two minutes.
-func lingering(parent context.Context) (ctx context.Context, done func()) {
+func withGrace(parent context.Context) (ctx context.Context, done func()) {
 	const linger = 5 * time.Second
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	stop := context.AfterFunc(parent, func() { time.AfterFunc(linger, cancel) })
@@ -39,15 +39,15 @@ func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bo
 	leading := func() bool { return leads() && (c.Permits == nil || c.Permits(e)) }
 	if e.Remove != nil && ctx.Err() == nil {
 		var done func()
-		ctx, done = lingering(ctx)
+		ctx, done = withGrace(ctx)
 		defer done()
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*patience) // a webhook may take 30 seconds
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout) // a webhook may take 30 seconds
 	defer cancel()
 	var o decision.Outcome
 	switch {
 	case e.PatchNode != nil:
-		o = c.setHold(ctx, e.PatchNode, leading)
+		o = c.patchNode(ctx, e.PatchNode, leading)
 	case e.Scale != nil:
 		o = c.setScale(ctx, e.Scale, leading)
 	case e.Remove != nil:
@@ -64,7 +64,7 @@ func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bo
 	return o
 }
 
-func (c *Client) setHold(ctx context.Context, e *decision.PatchNode, leading func() bool) decision.Outcome {
+func (c *Client) patchNode(ctx context.Context, e *decision.PatchNode, leading func() bool) decision.Outcome {
 	nodes := c.CoreV1().Nodes()
 	n, err := nodes.Get(ctx, e.Node, metav1.GetOptions{})
 	if err != nil || string(n.UID) != e.UID || cluster.ManagedOf(n) != e.From {

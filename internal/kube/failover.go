@@ -73,7 +73,7 @@ func (f *Failover) FollowEndpoints(ctx context.Context, client *Client) {
 
 // learn changes nothing if the API does not answer.
 func (f *Failover) learn(ctx context.Context, c *Client) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	slice, err := c.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
 	if err != nil || len(slice.Ports) == 0 || slice.Ports[0].Port == nil || len(slice.Endpoints) == 0 {

@@ -81,28 +81,30 @@ func (c *Client) listWatch(k Kind) *cache.ListWatch {
 	return cache.NewFilteredListWatchFromClient(group, k.resource, k.namespace, func(o *metav1.ListOptions) { o.FieldSelector = k.fields })
 }
 
-func unseen(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
+func forbiddenOrMissing(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
+}
 
-// excuse returns nil for an optional kind that cannot be seen, and otherwise says what was being read.
-func (k Kind) excuse(err error) error {
-	if err == nil || (k.Optional && unseen(err)) {
+// listError returns nil for an optional kind that cannot be seen, and otherwise says what was being read.
+func (k Kind) listError(err error) error {
+	if err == nil || (k.Optional && forbiddenOrMissing(err)) {
 		return nil
 	}
 	return fmt.Errorf("listing %s: %w", k.resource, err)
 }
 
-// sees reports whether the client may both list and watch a kind. An informer would retry a refusal for ever.
-func (c *Client) sees(ctx context.Context, k Kind) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// canWatch reports whether the client may both list and watch a kind. An informer would retry a refusal for ever.
+func (c *Client) canWatch(ctx context.Context, k Kind) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	lw := c.listWatch(k)
 	list, err := lw.ListWithContext(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
-		return false, k.excuse(err)
+		return false, k.listError(err)
 	}
 	w, err := lw.WatchWithContext(ctx, metav1.ListOptions{ResourceVersion: list.(metav1.ListInterface).GetResourceVersion()})
 	if err != nil {
-		return false, k.excuse(err)
+		return false, k.listError(err)
 	}
 	w.Stop()
 	return true, nil

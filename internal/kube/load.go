@@ -36,7 +36,7 @@ func (c *Client) Load(ctx context.Context, kinds ...Kind) (*cluster.State, *Prob
 			}
 			return nil
 		})
-		return err == nil, k.excuse(err)
+		return err == nil, k.listError(err)
 	})
 	if err != nil {
 		return nil, nil, err
@@ -60,7 +60,7 @@ func (c *Client) Load(ctx context.Context, kinds ...Kind) (*cluster.State, *Prob
 // PausedMachineConfigPools names the OpenShift pools that are paused.
 func (c *Client) PausedMachineConfigPools(ctx context.Context) ([]string, error) {
 	text, err := c.Discovery().RESTClient().Get().AbsPath("/apis/machineconfiguration.openshift.io/v1/machineconfigpools").
-		SetHeader("Accept", runtime.ContentTypeJSON).Timeout(patience).Do(ctx).Raw()
+		SetHeader("Accept", runtime.ContentTypeJSON).Timeout(requestTimeout).Do(ctx).Raw()
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,7 @@ func (l *Lock) elect(ctx context.Context, judge func(*coordinationv1.Lease, erro
 		config.Lock = &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: lockName},
 			LockConfig: resourcelock.ResourceLockConfig{Identity: l.Log},
-			Client:     judgedLeases{LeaseInterface: l.leases(), lock: l, judge: judge, stop: stop},
+			Client:     observedLeases{LeaseInterface: l.leases(), lock: l, judge: judge, stop: stop},
 		}
 		elector, err := leaderelection.NewLeaderElector(config)
 		if err != nil {
@@ -127,17 +127,17 @@ func (l *Lock) elect(ctx context.Context, judge func(*coordinationv1.Lease, erro
 	return context.Cause(ctx)
 }
 
-// judgedLeases is the election's way to the API server. It adds the annotations, and shows the answers to a judge.
-type judgedLeases struct {
+// observedLeases is the election's way to the API server. It adds the annotations, and shows the answers to a judge.
+type observedLeases struct {
 	coordinationclient.LeaseInterface
 	lock  *Lock
 	judge func(*coordinationv1.Lease, error) error
 	stop  context.CancelCauseFunc
 }
 
-func (j judgedLeases) Leases(string) coordinationclient.LeaseInterface { return j }
+func (j observedLeases) Leases(string) coordinationclient.LeaseInterface { return j }
 
-func (j judgedLeases) Get(ctx context.Context, name string, options metav1.GetOptions) (*coordinationv1.Lease, error) {
+func (j observedLeases) Get(ctx context.Context, name string, options metav1.GetOptions) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, LockDuration/3)
 	defer cancel()
 	lease, err := j.LeaseInterface.Get(ctx, name, options)
@@ -151,13 +151,13 @@ func (j judgedLeases) Get(ctx context.Context, name string, options metav1.GetOp
 	return lease, err
 }
 
-func (j judgedLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
+func (j observedLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
 	return j.write(ctx, lease, func(ctx context.Context) (*coordinationv1.Lease, error) {
 		return j.LeaseInterface.Create(ctx, lease, o)
 	})
 }
 
-func (j judgedLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+func (j observedLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
 	return j.write(ctx, lease, func(ctx context.Context) (*coordinationv1.Lease, error) {
 		return j.LeaseInterface.Update(ctx, lease, o)
 	})
@@ -165,7 +165,7 @@ func (j judgedLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o
 
 type leaseRequest func(context.Context) (*coordinationv1.Lease, error)
 
-func (j judgedLeases) write(ctx context.Context, lease *coordinationv1.Lease, send leaseRequest) (*coordinationv1.Lease, error) {
+func (j observedLeases) write(ctx context.Context, lease *coordinationv1.Lease, send leaseRequest) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, LockDuration/3)
 	defer cancel()
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderAnnotation, j.lock.Holder)

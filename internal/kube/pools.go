@@ -17,7 +17,7 @@ const PoolsConfigMap = "refit-pools"
 
 // Pools returns the pools that are saved in the cluster, by name.
 func (c *Client) Pools(ctx context.Context) (map[string]events.Pool, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	pools := map[string]events.Pool{}
 	saved, err := c.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, PoolsConfigMap, metav1.GetOptions{})
@@ -39,7 +39,7 @@ func (c *Client) Pools(ctx context.Context) (map[string]events.Pool, error) {
 
 // SavePool writes one pool, and leaves the others as they are.
 func (c *Client) SavePool(ctx context.Context, pool events.Pool) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	text, _ := json.Marshal(pool) // strings and a boolean always encode
 	saved := applycorev1.ConfigMap(PoolsConfigMap, metav1.NamespaceSystem).WithData(map[string]string{pool.Name: string(text)})

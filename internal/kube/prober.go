@@ -198,7 +198,7 @@ func (p *Prober) Deprecations(ctx context.Context) *cluster.Deprecations {
 }
 
 func readDeprecations(ctx context.Context, client rest.Interface, removedIn map[string]string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	body, err := client.Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").MaxRetries(0).Stream(ctx)
 	if err != nil {

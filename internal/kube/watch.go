@@ -14,8 +14,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// kept is all that an informer stores of an object.
-type kept[T any] struct {
+// trimmed is all that an informer stores of an object.
+type trimmed[T any] struct {
 	metav1.ObjectMeta
 	value T
 }
@@ -23,7 +23,7 @@ type kept[T any] struct {
 // Watch calls changed for each object of a kind, as trimmed, and then for each change until the context ends.
 // It returns once the first listing has been handed over, and reports whether the kind can be seen at all.
 func Watch[T any](ctx context.Context, c *Client, k Kind, trim func(runtime.Object) T, changed func(value T, gone bool)) (bool, error) {
-	if seen, err := c.sees(ctx, k); !seen {
+	if seen, err := c.canWatch(ctx, k); !seen {
 		return false, err
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
@@ -34,12 +34,12 @@ func Watch[T any](ctx context.Context, c *Client, k Kind, trim func(runtime.Obje
 				return object, nil // trimmed already
 			}
 			m := object.(metav1.Object)
-			return &kept[T]{metav1.ObjectMeta{Namespace: m.GetNamespace(), Name: m.GetName(), UID: m.GetUID(), ResourceVersion: m.GetResourceVersion()}, trim(whole)}, nil
+			return &trimmed[T]{metav1.ObjectMeta{Namespace: m.GetNamespace(), Name: m.GetName(), UID: m.GetUID(), ResourceVersion: m.GetResourceVersion()}, trim(whole)}, nil
 		},
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc: func(object any) { changed(object.(*kept[T]).value, false) },
+			AddFunc: func(object any) { changed(object.(*trimmed[T]).value, false) },
 			UpdateFunc: func(before, after any) {
-				old, now := before.(*kept[T]), after.(*kept[T])
+				old, now := before.(*trimmed[T]), after.(*trimmed[T])
 				if old.UID != now.UID { // deleted and recreated while the watch was down
 					changed(old.value, true)
 				}
@@ -49,7 +49,7 @@ func Watch[T any](ctx context.Context, c *Client, k Kind, trim func(runtime.Obje
 				if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
 					object = missed.Obj
 				}
-				if last, ok := object.(*kept[T]); ok {
+				if last, ok := object.(*trimmed[T]); ok {
 					changed(last.value, true)
 				}
 			},

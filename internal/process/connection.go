@@ -27,9 +27,9 @@ type connection struct {
 	natsNamespace string
 	apiEndpoints  []kube.Server
 
-	env     Env
-	options []nats.Option
-	pass    *auth.Pass
+	env        Env
+	options    []nats.Option
+	agentLogin *auth.AgentLogin
 }
 
 func (c *connection) loadCredentials() (err error) {
@@ -48,8 +48,8 @@ func (c *connection) loadCredentials() (err error) {
 		}
 		return cmp.Or(c.env.Credentials.Require(role, auth.Services), err, keyErr)
 	}
-	c.pass = c.env.Credentials.Pass(*c.Node)
-	c.options, err = c.pass.Options()
+	c.agentLogin = c.env.Credentials.AgentLogin(*c.Node)
+	c.options, err = c.agentLogin.Options()
 	c.env.VerifyingKey, keyErr = c.env.Credentials.VerifyingKey()
 	return cmp.Or(c.env.Credentials.Require(auth.Agent), err, keyErr)
 }
@@ -84,7 +84,7 @@ func (c *connection) open(ctx context.Context) error {
 	}
 	var connected atomic.Pointer[nats.Conn]
 	isConnected := func() bool { return connected.Load() != nil && connected.Load().IsConnected() }
-	health.Flag("refit_nats_connected", "1 while this process is connected to NATS.", isConnected)
+	health.BoolGauge("refit_nats_connected", "1 while this process is connected to NATS.", isConnected)
 	err = health.Serve(ctx, c.Name, c.http, func() error {
 		switch {
 		case !isConnected():
@@ -117,8 +117,8 @@ func (c *connection) open(ctx context.Context) error {
 			return err
 		}
 	}
-	if connected.Store(c.env.NATS); c.pass != nil {
-		go c.pass.Keep(ctx, c.env.NATS)
+	if connected.Store(c.env.NATS); c.agentLogin != nil {
+		go c.agentLogin.Keep(ctx, c.env.NATS)
 	}
 	return nil
 }

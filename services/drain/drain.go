@@ -14,8 +14,8 @@ import (
 // Run runs the service until the context ends.
 func Run(ctx context.Context, env process.Env) {
 	leader.Run(ctx, env, leader.Service{
-		Role:  core.Role,
-		Reads: []string{"refit.status.>"},
+		Role:           core.Role,
+		StatusSubjects: []string{"refit.status.>"},
 		Start: func(ctx context.Context, t *leader.Term) error {
 			platform, err := env.Kube.Feed(ctx, t.Put, append([]kube.Kind{kube.Nodes, kube.Unscheduled}, kube.Surroundings...)...)
 			t.Put(cluster.Change{Platform: platform})

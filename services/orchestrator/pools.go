@@ -28,7 +28,7 @@ func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) erro
 		if err = cmp.Or(subjectErr, err); err == nil {
 			_, err = b.JS.Publish(ctx, subject, text, jetstream.WithExpectLastSequencePerSubject(0))
 		}
-		if err != nil && !stream.Outraced(err) {
+		if err != nil && !stream.IsConflict(err) {
 			return err
 		}
 	}

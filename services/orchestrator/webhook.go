@@ -24,9 +24,9 @@ import (
 )
 
 const (
-	// stale is the age at which a notice that could not be delivered is given up.
-	stale       = time.Hour
-	postTimeout = 10 * time.Second
+	// maxNoticeAge is the age at which a notice that could not be delivered is given up.
+	maxNoticeAge = time.Hour
+	postTimeout  = 10 * time.Second
 	// postEvery keeps within Slack's limit of one message a second.
 	postEvery = time.Second
 )
@@ -40,8 +40,8 @@ type Webhook struct {
 	url string
 	// name says which cluster speaks.
 	name string
-	// told holds the topics of each open rollout that have been delivered.
-	told map[string]map[string]bool
+	// delivered holds the topics of each open rollout that have been delivered.
+	delivered map[string]map[string]bool
 }
 
 // LoadWebhook reads a webhook's URL from a file.
@@ -59,7 +59,7 @@ func LoadWebhook(path, name string) (*Webhook, error) {
 	if u, err := url.Parse(address); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
 		return nil, fmt.Errorf("%s must hold one http or https URL, and nothing else", path)
 	}
-	return &Webhook{url: address, name: name, told: map[string]map[string]bool{}}, nil
+	return &Webhook{url: address, name: name, delivered: map[string]map[string]bool{}}, nil
 }
 
 // Run delivers each notice at least once, in order, until the context ends. NATS keeps its place through a change of leader.
@@ -67,7 +67,7 @@ func (w *Webhook) Run(ctx context.Context, log *events.Log) {
 	query := events.Query{Since: time.Now().Add(-time.Minute), Subjects: []string{"refit.log.*._.rollout.*", "refit.log.*.*.node.changed", "refit.log.*.*.drain.blocked"}}
 	for pause := postEvery; ctx.Err() == nil; pause = min(2*pause, time.Minute) {
 		err := log.Consume(ctx, auth.WebhookConsumer, query, func(e events.Event) error {
-			err := w.tell(ctx, e)
+			err := w.deliver(ctx, e)
 			if err == nil {
 				pause = postEvery
 			}
@@ -80,19 +80,19 @@ func (w *Webhook) Run(ctx context.Context, log *events.Log) {
 	}
 }
 
-func (w *Webhook) tell(ctx context.Context, e events.Event) error {
+func (w *Webhook) deliver(ctx context.Context, e events.Event) error {
 	n, _ := status.NoticeOf(e)
-	if n.Kind == "" || n.Kind == status.Routine || w.told[e.Rollout][n.Topic] {
+	if n.Kind == "" || n.Kind == status.Routine || w.delivered[e.Rollout][n.Topic] {
 		return nil
 	}
 	status, err := 0, errors.New("it is over an hour old")
-	if time.Since(e.Time) < stale {
+	if time.Since(e.Time) < maxNoticeAge {
 		status, err = w.post(ctx, e, n)
 	}
 	switch refused := status/100 == 4 && status != http.StatusTooManyRequests && status != http.StatusRequestTimeout; {
 	case err == nil:
 		posts.WithLabelValues("delivered").Inc()
-	case refused || status/100 == 3 || time.Since(e.Time) >= stale:
+	case refused || status/100 == 3 || time.Since(e.Time) >= maxNoticeAge:
 		posts.WithLabelValues("dropped").Inc()
 		zerolog.Ctx(ctx).Error().Err(err).Str("event", e.ID).Msg("a notice is dropped: check the webhook's URL")
 		return nil
@@ -107,12 +107,12 @@ func (w *Webhook) tell(ctx context.Context, e events.Event) error {
 
 func (w *Webhook) remember(e events.Event, n status.Notice) {
 	if _, last := e.Data.(*events.RolloutFinished); last {
-		delete(w.told, e.Rollout)
+		delete(w.delivered, e.Rollout)
 	} else if n.Topic != "" {
-		if w.told[e.Rollout] == nil {
-			w.told[e.Rollout] = map[string]bool{}
+		if w.delivered[e.Rollout] == nil {
+			w.delivered[e.Rollout] = map[string]bool{}
 		}
-		w.told[e.Rollout][n.Topic] = true
+		w.delivered[e.Rollout][n.Topic] = true
 	}
 }
 

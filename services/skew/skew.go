@@ -32,18 +32,18 @@ type Options struct {
 // Run runs the service until the context ends.
 func Run(ctx context.Context, env process.Env, options Options) {
 	leader.Run(ctx, env, leader.Service{
-		Role:  core.Role,
-		Reads: []string{"refit.status.*.kubelet", "refit.cluster.status"},
-		Start: func(ctx context.Context, t *leader.Term) error { return start(ctx, t, env, options) },
+		Role:           core.Role,
+		StatusSubjects: []string{"refit.status.*.kubelet", "refit.cluster.status"},
+		Start:          func(ctx context.Context, t *leader.Term) error { return start(ctx, t, env, options) },
 	})
 }
 
 func start(ctx context.Context, t *leader.Term, env process.Env, options Options) error {
-	watch, err := startStandIn(ctx, t, env.Kube, options.Silence)
+	watch, err := startFallbackReporter(ctx, t, env.Kube, options.Silence)
 	if err != nil {
 		return err
 	}
-	nodes := &watched{put: t.Put, kubelets: map[string]string{}}
+	nodes := &nodeWatch{put: t.Put, kubelets: map[string]string{}}
 	platform, err := env.Kube.Feed(ctx, nodes.note, kube.Nodes)
 	if err != nil {
 		return err
@@ -54,8 +54,8 @@ func start(ctx context.Context, t *leader.Term, env process.Env, options Options
 		return nil // it runs no upgrade, and its machine may have no way to each API server
 	}
 
-	heard := t.Heard
-	t.Heard = func(e events.Event) {
+	heard := t.OnStatus
+	t.OnStatus = func(e events.Event) {
 		heard(e)
 		if status, ok := e.Data.(*events.ClusterStatus); ok {
 			expose(status)
@@ -78,7 +78,7 @@ func start(ctx context.Context, t *leader.Term, env process.Env, options Options
 		return ctx.Err()
 	})
 	// A verdict rests on what the API servers say after it was asked for. Any node can forbid a hop, so that one rests on them all.
-	t.Before = func(e events.Event) {
+	t.BeforeEvent = func(e events.Event) {
 		if asked, ok := e.Data.(*events.VerdictRequested); ok {
 			if asked.Part == events.PartControlPlane {
 				if err := nodes.catchUp(ctx, prober.Kubelets); err != nil {

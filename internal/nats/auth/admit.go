@@ -30,7 +30,7 @@ const (
 // Identify returns the node whose agent holds a service-account token.
 type Identify func(ctx context.Context, token string) (node string, err error)
 
-type doorkeeper struct {
+type authenticator struct {
 	*Credentials
 	key      nkeys.KeyPair
 	identify Identify
@@ -45,7 +45,7 @@ func (c *Credentials) AdmitAgents(ctx context.Context, nc *nats.Conn, identify I
 	if err != nil {
 		return err
 	}
-	d := doorkeeper{c, key, identify}
+	d := authenticator{c, key, identify}
 	requests := make(chan *nats.Msg, 8192)
 	for _, subject := range []string{calloutSubject, ticketSubject} {
 		subscription, err := nc.ChanQueueSubscribe(subject, "doorkeepers", requests)
@@ -71,7 +71,7 @@ func (c *Credentials) AdmitAgents(ctx context.Context, nc *nats.Conn, identify I
 	}
 }
 
-func (d doorkeeper) answer(ctx context.Context, m *nats.Msg) error {
+func (d authenticator) answer(ctx context.Context, m *nats.Msg) error {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	if m.Subject == ticketSubject {
@@ -95,12 +95,12 @@ func (d doorkeeper) answer(ctx context.Context, m *nats.Msg) error {
 	return errors.Join(refusal, err)
 }
 
-func (d doorkeeper) admit(ctx context.Context, request *jwt.AuthorizationRequestClaims) (string, error) {
+func (d authenticator) admit(ctx context.Context, request *jwt.AuthorizationRequestClaims) (string, error) {
 	ticket, token, found := strings.Cut(request.ConnectOptions.Token, " ")
 	if !found {
 		return "", errors.New("it has neither a role's password nor an agent's token")
 	}
-	node := d.holderOf(ticket, time.Now())
+	node := d.ticketNode(ticket, time.Now())
 	if node == "" {
 		var err error
 		if node, err = d.identify(ctx, token); err != nil {
@@ -108,11 +108,11 @@ func (d doorkeeper) admit(ctx context.Context, request *jwt.AuthorizationRequest
 		}
 	}
 	user := jwt.NewUserClaims(request.UserNkey)
-	user.Name, user.Audience, user.Permissions, user.Expires = "agent "+node, account, agentRights(node), time.Now().Add(ticketLife).Unix()
+	user.Name, user.Audience, user.Permissions, user.Expires = "agent "+node, account, agentPermissions(node), time.Now().Add(ticketLife).Unix()
 	return user.Encode(d.key)
 }
 
-func (d doorkeeper) giveTicket(ctx context.Context, m *nats.Msg) error {
+func (d authenticator) giveTicket(ctx context.Context, m *nats.Msg) error {
 	node, err := d.identify(ctx, string(m.Data))
 	if err != nil {
 		return err
@@ -129,8 +129,8 @@ func (c *Credentials) ticket(node string, expires int64) string {
 	return claim + "/" + hex.EncodeToString(c.derive("ticket "+claim))
 }
 
-// holderOf returns the node that a ticket is good for, or "".
-func (c *Credentials) holderOf(ticket string, now time.Time) string {
+// ticketNode returns the node that a ticket is good for, or "".
+func (c *Credentials) ticketNode(ticket string, now time.Time) string {
 	node, rest, _ := strings.Cut(ticket, "/")
 	digits, _, _ := strings.Cut(rest, "/")
 	expires, err := strconv.ParseInt(digits, 10, 64)

@@ -94,12 +94,12 @@ func (s *site) connected(nc *nats.Conn, err error) *nats.Conn {
 	return nc
 }
 
-func (s *site) pass(node, token string) *auth.Pass {
+func (s *site) pass(node, token string) *auth.AgentLogin {
 	dir := filepath.Join(s.TempDir(), "agent")
 	s.must(errors.Join(s.all[auth.Agent].Save(dir), os.WriteFile(filepath.Join(dir, "token"), []byte(token+"\r\n"), 0o600)))
 	c, err := auth.Load(dir)
 	s.must(err)
-	return c.Pass(node)
+	return c.AgentLogin(node)
 }
 
 func TestNobodyGetsInWithoutCredentials(t *testing.T) {
@@ -235,7 +235,7 @@ func TestIncompleteCredentialsNameWhatIsMissing(t *testing.T) {
 	for want, try := range map[string]func() error{
 		"no password":                      func() error { _, err := all[auth.Operator].Options(); return err },
 		"no certificate in ca.crt":         func() error { _, err := all[auth.Viewer].Options(); return err },
-		"no token":                         func() error { _, err := all[auth.Agent].Pass("w-1").Options(); return err },
+		"no token":                         func() error { _, err := all[auth.Agent].AgentLogin("w-1").Options(); return err },
 		"no Ed25519 key":                   func() error { _, err := all[auth.Operator].SigningKey(); return err },
 		`are for "viewer": give those for`: func() error { return all[auth.Viewer].Require(auth.Services) },
 		"never overwritten":                func() error { return all[auth.Agent].Save(t.TempDir()) },

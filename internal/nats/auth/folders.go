@@ -38,7 +38,7 @@ func CompleteFolders(dir string) error {
 			}
 			continue
 		}
-		for file, name := range partOf(role) {
+		for file, name := range filesOf(role) {
 			path := filepath.Join(folder, file)
 			_, err := os.Stat(path)
 			// A run that was cut short may have made a password that the server's folder has yet to get.

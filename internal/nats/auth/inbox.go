@@ -51,9 +51,9 @@ type Message struct {
 	Header, Data   []byte
 }
 
-// Misdirects returns the subject outside its own inbox at which a client asks NATS to publish, if the message names one.
+// ForeignReply returns the subject outside its own inbox at which a client asks NATS to publish, if the message names one.
 // NATS applies no permission to such a subject, because it is the server that publishes there.
-func (c Client) Misdirects(m Message) (subject string, found bool) {
+func (c Client) ForeignReply(m Message) (subject string, found bool) {
 	if m.Reply != "" && !c.owns(m.Reply) {
 		return m.Reply, true
 	}
@@ -69,8 +69,8 @@ func (c Client) Misdirects(m Message) (subject string, found bool) {
 // WebhookConsumer is the durable consumer that keeps the orchestrator's place in the notices for the webhook.
 const WebhookConsumer = "webhook"
 
-// TakesNotices reports whether a user's message would read, acknowledge, change or delete the [WebhookConsumer].
-func (c Client) TakesNotices(m Message) bool {
+// TouchesWebhookConsumer reports whether a user's message would read, acknowledge, change or delete the [WebhookConsumer].
+func (c Client) TouchesWebhookConsumer(m Message) bool {
 	if role := c.Role(); role != Operator && role != Viewer {
 		return false
 	}

@@ -16,8 +16,8 @@ var keysOf = map[Role][]string{
 	Services:     {fileIssuer, fileSigningKey},
 }
 
-// partOf maps each of a role's files to its name in the keyring.
-func partOf(role Role) map[string]string {
+// filesOf maps each of a role's files to its name in the keyring.
+func filesOf(role Role) map[string]string {
 	part := map[string]string{fileCA: fileCA, fileServerName: fileServerName}
 	for _, name := range keysOf[role] {
 		part[name] = name
@@ -36,7 +36,7 @@ func partOf(role Role) map[string]string {
 // For returns a role's credentials.
 func (k Keyring) For(role Role) *Credentials {
 	c := &Credentials{Source: "memory", Files: map[string][]byte{fileUser: []byte(role)}}
-	for file, name := range partOf(role) {
+	for file, name := range filesOf(role) {
 		if !k.lacks(name) {
 			c.Files[file] = k[name]
 		}
@@ -48,7 +48,7 @@ func (k Keyring) For(role Role) *Credentials {
 func (k Keyring) Recover(role Role, files map[string][]byte) {
 	// With a NATS server of the user's own, the clients have its authority, and no server name.
 	hadAuthority := !k.lacks(fileCA)
-	for file, name := range partOf(role) {
+	for file, name := range filesOf(role) {
 		if k.lacks(name) && len(files[file]) > 0 && (name != fileServerName || !hadAuthority) {
 			k[name] = files[file]
 		}

@@ -32,7 +32,7 @@ var throttled = promauto.NewCounterVec(prometheus.CounterOpts{
 // FollowAgents is like Follow, for a stream that agents write to. It keeps one node from costing a service more
 // than its allowance: past that, only the latest message on each of the node's subjects is read, when its turn comes.
 func (b *Client) FollowAgents(ctx context.Context, s stream.Selection, handle events.Handler, caughtUp func()) error {
-	t := &throttle{allowances: map[string]*rate.Limiter{}, held: map[string][]stream.Message{}, read: func(m stream.Message) error {
+	t := &throttle{limiters: map[string]*rate.Limiter{}, held: map[string][]stream.Message{}, read: func(m stream.Message) error {
 		e, err := events.Decode(m.Subject, m.Data)
 		if err != nil {
 			stream.SetAside(b.JS, m, err)
@@ -56,8 +56,8 @@ func (b *Client) FollowAgents(ctx context.Context, s stream.Selection, handle ev
 type throttle struct {
 	read stream.Handler
 
-	mu         sync.Mutex
-	allowances map[string]*rate.Limiter
+	mu       sync.Mutex
+	limiters map[string]*rate.Limiter
 	// held is, by node, what waits for its allowance.
 	held map[string][]stream.Message
 }
@@ -84,10 +84,10 @@ func nodeOf(m stream.Message) string {
 
 func (t *throttle) allows(m stream.Message, at time.Time) bool {
 	node := nodeOf(m)
-	if t.allowances[node] == nil {
-		t.allowances[node] = rate.NewLimiter(messagesPerSecond, burst)
+	if t.limiters[node] == nil {
+		t.limiters[node] = rate.NewLimiter(messagesPerSecond, burst)
 	}
-	return node == "" || t.allowances[node].AllowN(at, 1+len(m.Data)/bytesPerMessage)
+	return node == "" || t.limiters[node].AllowN(at, 1+len(m.Data)/bytesPerMessage)
 }
 
 // hold has a message take the place in line of any earlier one on its subject.

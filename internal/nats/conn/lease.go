@@ -63,7 +63,7 @@ func (b *Client) Lead(ctx context.Context, service string) (*Term, error) {
 			t.until.Store(new(asked.Add(t.length)))
 			return t, nil
 		}
-		if stream.Outraced(err) {
+		if stream.IsConflict(err) {
 			err = Sleep(ctx, leasePoll)
 		}
 	}
@@ -85,7 +85,7 @@ func (t *Term) Keep(ctx context.Context) error {
 		if err == nil {
 			t.revision = revision
 			t.until.Store(new(asked.Add(t.length)))
-		} else if stream.Outraced(err) || !t.Leading() {
+		} else if stream.IsConflict(err) || !t.Leading() {
 			t.until.Store(new(time.Time{}))
 			return ErrDeposed
 		}

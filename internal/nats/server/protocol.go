@@ -66,10 +66,10 @@ func (s *Server) forward(to io.Writer, from io.Reader) error {
 
 // check returns the message that the server gets in place of a client's.
 func (s *Server) check(client auth.Client, m auth.Message) auth.Message {
-	if subject, found := client.Misdirects(m); found {
+	if subject, found := client.ForeignReply(m); found {
 		return auth.Message{Subject: fmt.Sprintf("%s%.200s", refusedPrefix, strings.Join(strings.Fields(subject), "_"))}
 	}
-	if client.TakesNotices(m) {
+	if client.TouchesWebhookConsumer(m) {
 		return auth.Message{Subject: "_REFUSED.not-your-consumer." + auth.WebhookConsumer}
 	}
 	if client.Role() == auth.Operator {

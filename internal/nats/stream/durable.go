@@ -28,7 +28,7 @@ func Durable(ctx context.Context, js jetstream.JetStream, name string, s Selecti
 		}
 		if _, err := deliver(msg, handle); err != nil {
 			// The delay lets this reader's open pull end first, or it would swallow the redelivery.
-			return errors.Join(err, msg.NakWithDelay(quiet))
+			return errors.Join(err, msg.NakWithDelay(idleTimeout))
 		}
 		if err := msg.Ack(); err != nil {
 			return err

@@ -11,8 +11,8 @@ import (
 // messages at once for the old message, and raises it only later for the new one. So a burst on one subject takes the
 // count to zero while other subjects are still unread, and the store itself has to be asked.
 
-// through reports, when the consumer counts nothing pending, whether the reader has had what the stream holds.
-func (r *reader) through(ctx context.Context) (bool, error) {
+// caughtUp reports, when the consumer counts nothing pending, whether the reader has had what the stream holds.
+func (r *reader) caughtUp(ctx context.Context) (bool, error) {
 	// A flood never lets the reader reach the end. A few rounds take in the subjects that were overwritten before their turn.
 	const rounds = 3
 	if r.ends++; r.ends > rounds {
@@ -36,7 +36,7 @@ func (r *reader) nothingLeft(ctx context.Context) (bool, error) {
 }
 
 func (r *reader) lastStored(ctx context.Context) (last uint64, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, askTime)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, err := r.js.Stream(ctx, r.rest.Stream)
 	if err != nil {

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// quiet is how long a reader that is catching up waits for a message before it asks whether any is
+	// idleTimeout is how long a reader that is catching up waits for a message before it asks whether any is
 	// left: those it counted on may have been overwritten. One that follows waits for longer.
-	quiet = 250 * time.Millisecond
-	// maxSilences is how often in a row it is told that more is on the way, before it starts afresh.
-	maxSilences = 3
-	// askTime bounds a request, since one that is lost with its connection is never answered.
-	askTime = 2 * time.Second
+	idleTimeout = 250 * time.Millisecond
+	// maxTimeouts is how often in a row it is told that more is on the way, before it starts afresh.
+	maxTimeouts = 3
+	// requestTimeout bounds a request, since one that is lost with its connection is never answered.
+	requestTimeout = 2 * time.Second
 )
 
 var errLost = errors.New("the consumer is lost")
@@ -85,7 +85,7 @@ func (r *reader) create(ctx context.Context, config jetstream.ConsumerConfig) (j
 	if r.js.Conn().ConnectedClusterName() == "" {
 		return r.js.CreateConsumer(ctx, r.rest.Stream, config)
 	}
-	attempt, cancel := context.WithTimeout(ctx, 3*quiet)
+	attempt, cancel := context.WithTimeout(ctx, 3*idleTimeout)
 	defer cancel()
 	consumer, err := r.js.CreateConsumer(attempt, r.rest.Stream, config)
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -97,7 +97,7 @@ func (r *reader) create(ctx context.Context, config jetstream.ConsumerConfig) (j
 }
 
 func (r *reader) stream(ctx context.Context) (*jetstream.StreamInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTime)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, err := r.js.Stream(ctx, r.rest.Stream)
 	if err != nil {
@@ -113,7 +113,7 @@ func (r *reader) close(ctx context.Context) {
 
 // discard frees a consumer at once, since a stream allows only so many. If it cannot, the server will.
 func (r *reader) discard(ctx context.Context, consumer jetstream.Consumer) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quiet)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), idleTimeout)
 	defer cancel()
 	_ = r.js.DeleteConsumer(ctx, r.rest.Stream, consumer.CachedInfo().Name)
 }
@@ -125,7 +125,7 @@ func (r *reader) read(ctx context.Context, handle Handler, follow bool) error {
 			return err
 		}
 		r.close(ctx)
-		if err := wait.PollUntilContextCancel(ctx, quiet, true, r.reopen); err != nil {
+		if err := wait.PollUntilContextCancel(ctx, idleTimeout, true, r.reopen); err != nil {
 			return err
 		}
 	}
@@ -143,22 +143,22 @@ func (r *reader) reopen(ctx context.Context) (done bool, _ error) {
 }
 
 func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error {
-	patience := quiet
+	patience := idleTimeout
 	if follow {
 		patience *= 4
 	} else if r.received == 0 && r.consumer.CachedInfo().NumPending == 0 {
-		if through, err := r.through(ctx); through || err != nil {
+		if through, err := r.caughtUp(ctx); through || err != nil {
 			return err
 		}
 	}
-	for silences := 0; silences < maxSilences; {
+	for silences := 0; silences < maxTimeouts; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		waiting, cancel := context.WithTimeout(ctx, patience)
 		msg, err := r.messages.Next(jetstream.NextContext(waiting))
 		if cancel(); err != nil && ctx.Err() == nil {
-			level, err := r.level(ctx, err)
+			level, err := r.idle(ctx, err)
 			if level && !follow {
 				level, err = r.nothingLeft(ctx)
 			}
@@ -180,7 +180,7 @@ func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error
 		}
 		r.received, r.everReceived, r.rest.Sequence, silences = r.received+1, true, meta.Sequence.Stream+1, 0
 		if meta.NumPending == 0 && !follow && r.rest.Sequence > r.end {
-			if through, err := r.through(ctx); through || err != nil {
+			if through, err := r.caughtUp(ctx); through || err != nil {
 				return err
 			}
 		}
@@ -188,12 +188,12 @@ func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error
 	return errLost
 }
 
-// level reports, after a wait for a message has failed, whether that is because the reader has had them all.
-func (r *reader) level(ctx context.Context, failure error) (bool, error) {
+// idle reports, after a wait for a message has failed, whether that is because the reader has had them all.
+func (r *reader) idle(ctx context.Context, failure error) (bool, error) {
 	if !errors.Is(failure, context.DeadlineExceeded) {
 		return false, errLost
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTime)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	info, err := r.consumer.Info(ctx)
 	if err != nil {

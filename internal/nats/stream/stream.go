@@ -81,8 +81,8 @@ func deliver(msg jetstream.Msg, handle Handler) (*jetstream.MsgMetadata, error) 
 	return meta, handle(Message{Stream: meta.Stream, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Subject: msg.Subject(), Header: msg.Headers(), Data: msg.Data()})
 }
 
-// Outraced reports whether a compare-and-set lost. A replicated stream has a code of its own for that.
-func Outraced(err error) bool {
+// IsConflict reports whether a compare-and-set lost. A replicated stream has a code of its own for that.
+func IsConflict(err error) bool {
 	var api *jetstream.APIError
 	return errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }

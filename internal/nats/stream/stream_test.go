@@ -210,7 +210,7 @@ func TestDurableRefusesANameThatReadsOtherSubjects(t *testing.T) {
 
 func TestALostRaceIsKnownByEitherCode(t *testing.T) {
 	for code, want := range map[jetstream.ErrorCode]bool{10071: true, 10164: true, jetstream.JSErrCodeStreamNotFound: false} {
-		if Outraced(fmt.Errorf("nats: %w", &jetstream.APIError{ErrorCode: code})) != want {
+		if IsConflict(fmt.Errorf("nats: %w", &jetstream.APIError{ErrorCode: code})) != want {
 			t.Errorf("code %d: want %t", code, want)
 		}
 	}

@@ -27,7 +27,7 @@ func Serve(ctx context.Context, program, address string, ready func() error) err
 	promauto.NewGauge(prometheus.GaugeOpts{
 		Name: "refit_build_info", Help: "1, with the program and its version.", ConstLabels: prometheus.Labels{"program": program, "version": buildinfo.Version()},
 	}).Set(1)
-	Flag("refit_ready", "1 while /readyz answers 200.", func() bool { return ready() == nil })
+	BoolGauge("refit_ready", "1 while /readyz answers 200.", func() bool { return ready() == nil })
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.Handler())
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
@@ -42,8 +42,8 @@ func Serve(ctx context.Context, program, address string, ready func() error) err
 	return nil
 }
 
-// Flag adds a metric that is 1 while something holds, and otherwise 0. Call it once for a name.
-func Flag(name, help string, holds func() bool) {
+// BoolGauge adds a metric that is 1 while something holds, and otherwise 0. Call it once for a name.
+func BoolGauge(name, help string, holds func() bool) {
 	promauto.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
 		if holds() {
 			return 1

@@ -57,47 +57,47 @@ type Engine struct {
 	lead  decision.Lead
 	// live is the cluster as it is now known. Each core has its own picture, which its journal can rebuild.
 	live     *cluster.State
-	pages    map[string]*pages
-	machines []*machine
+	pages    map[string]*podPages
+	machines []*stateMachine
 	// closed says, of each rollout that has a journal, whether that is over.
 	closed map[string]bool
 	cursor map[string]uint64
 }
 
-// machine is a core with its journal. The standing one has neither rollout nor journal.
-type machine struct {
+// stateMachine is a core with its journal. The standing one has neither rollout nor journal.
+type stateMachine struct {
 	rollout string
 	core    decision.Core
 	journal Journal
 	cursor  map[string]uint64
-	// current says that the core knows of this term, and may decide in it.
-	current bool
+	// synced says that the core knows of this term, and may decide in it.
+	synced bool
 	// ending says that its rollout has finished. It is closed once its core has nothing left to undo.
 	ending bool
 	// failed says that the service has given up on its rollout, and that its core decides nothing more.
 	failed bool
-	// next is what it has yet to be told.
-	next decision.Input
+	// pending is what it has yet to be told.
+	pending decision.Input
 }
 
 // New returns the engine for a term in some log. Call [Engine.Recover] first.
 func New(role decision.Role, ports Ports, log string, epoch uint64) *Engine {
 	return &Engine{
 		Role: role, ports: ports, lead: decision.Lead{Log: log, Epoch: epoch}, live: cluster.New(),
-		pages: map[string]*pages{}, closed: map[string]bool{}, cursor: map[string]uint64{},
+		pages: map[string]*podPages{}, closed: map[string]bool{}, cursor: map[string]uint64{},
 	}
 }
 
-func (e *Engine) newMachine(rollout string) *machine {
-	m := &machine{rollout: rollout, core: e.New(), cursor: maps.Clone(e.cursor)}
+func (e *Engine) newStateMachine(rollout string) *stateMachine {
+	m := &stateMachine{rollout: rollout, core: e.New(), cursor: maps.Clone(e.cursor)}
 	if rollout != "" {
 		m.journal = e.ports.Journal(rollout)
 	}
 	return m
 }
 
-func (e *Engine) machineOf(rollout string) *machine {
-	if at := slices.IndexFunc(e.machines, func(m *machine) bool { return m.rollout == rollout }); at >= 0 {
+func (e *Engine) find(rollout string) *stateMachine {
+	if at := slices.IndexFunc(e.machines, func(m *stateMachine) bool { return m.rollout == rollout }); at >= 0 {
 		return e.machines[at]
 	}
 	return nil
@@ -116,14 +116,14 @@ func (e *Engine) Wake() (first time.Time) {
 // Turn has the cores decide on some letters, and on their timers. Letters that came together are recorded together.
 func (e *Engine) Turn(ctx context.Context, letters []Item) error {
 	for _, l := range letters {
-		e.spread(e.read(l), nil)
+		e.broadcast(e.applyItem(l), nil)
 		e.refresh(l)
 		if l.Event != nil {
 			if err := e.route(ctx, *l.Event); err != nil {
 				return err
 			}
-		} else if m := e.machineOf(l.Rollout); l.Outcome != nil && m != nil {
-			m.next.Outcomes = append(m.next.Outcomes, *l.Outcome)
+		} else if m := e.find(l.Rollout); l.Outcome != nil && m != nil {
+			m.pending.Outcomes = append(m.pending.Outcomes, *l.Outcome)
 		}
 		if err := e.flush(ctx, batch); err != nil {
 			return err
@@ -131,23 +131,23 @@ func (e *Engine) Turn(ctx context.Context, letters []Item) error {
 	}
 	now, _ := e.ports.Stamp()
 	for _, m := range e.machines {
-		m.next.Timer = !m.core.Wake().IsZero() && !now.Before(m.core.Wake())
+		m.pending.Timer = !m.core.Wake().IsZero() && !now.Before(m.core.Wake())
 	}
-	return e.settle(ctx)
+	return e.flushAndClose(ctx)
 }
 
-// settle tells each machine all that waits for it, and closes those that are done.
-func (e *Engine) settle(ctx context.Context) error {
+// flushAndClose tells each machine all that waits for it, and closes those that are done.
+func (e *Engine) flushAndClose(ctx context.Context) error {
 	for {
 		if err := e.flush(ctx, 1); err != nil {
 			return err
 		}
-		at := slices.IndexFunc(e.machines, func(m *machine) bool {
+		at := slices.IndexFunc(e.machines, func(m *stateMachine) bool {
 			undoing, can := m.core.(interface{ Undoing() bool })
 			return m.ending && (!can || !undoing.Undoing())
 		})
 		if at < 0 {
-			return e.stand(ctx)
+			return e.startStanding(ctx)
 		}
 		if err := e.close(ctx, e.machines[at]); err != nil {
 			return err
@@ -158,24 +158,24 @@ func (e *Engine) settle(ctx context.Context) error {
 // flush steps each machine that has at least so much to be told.
 func (e *Engine) flush(ctx context.Context, least int) error {
 	for {
-		at := slices.IndexFunc(e.machines, func(m *machine) bool {
-			return m.next.Timer || len(m.next.Changes)+len(m.next.Events)+len(m.next.Outcomes) >= least
+		at := slices.IndexFunc(e.machines, func(m *stateMachine) bool {
+			return m.pending.Timer || len(m.pending.Changes)+len(m.pending.Events)+len(m.pending.Outcomes) >= least
 		})
 		if at < 0 {
 			return nil
 		}
-		if err := e.stepOn(ctx, e.machines[at]); err != nil {
+		if err := e.stepPending(ctx, e.machines[at]); err != nil {
 			return err
 		}
 	}
 }
 
-// stepOn tells a machine what is waiting for it: the changes first, since an event may rest on them.
-func (e *Engine) stepOn(ctx context.Context, m *machine) error {
-	in := m.next
-	if m.next = (decision.Input{}); len(in.Changes) > batch {
-		m.next, in = in, decision.Input{Changes: in.Changes[:batch:batch]}
-		m.next.Changes = m.next.Changes[batch:]
+// stepPending tells a machine what is waiting for it: the changes first, since an event may rest on them.
+func (e *Engine) stepPending(ctx context.Context, m *stateMachine) error {
+	in := m.pending
+	if m.pending = (decision.Input{}); len(in.Changes) > batch {
+		m.pending, in = in, decision.Input{Changes: in.Changes[:batch:batch]}
+		m.pending.Changes = m.pending.Changes[batch:]
 	}
 	for _, consumed := range in.Events {
 		// The last event stays ahead of the cursor, so that a crash before the journal is closed meets it again.
@@ -189,54 +189,54 @@ func (e *Engine) stepOn(ctx context.Context, m *machine) error {
 	return m.save(ctx)
 }
 
-// read takes in what a letter says of the cluster, and returns the changes that made a difference.
-func (e *Engine) read(l Item) []cluster.Change {
+// applyItem takes in what a letter says of the cluster, and returns the changes that made a difference.
+func (e *Engine) applyItem(l Item) []cluster.Change {
 	if l.Status != nil {
-		return e.absorb(e.changesOf(*l.Status))
+		return e.apply(e.changesOf(*l.Status))
 	}
-	return e.absorb(l.Changes)
+	return e.apply(l.Changes)
 }
 
 // refresh takes in the Node that a write has returned. A watch can be many seconds behind after an API server's restart,
 // and the next rollout must not start from an older picture than the last one ended with.
 func (e *Engine) refresh(l Item) {
 	if o := l.Outcome; o != nil && o.Fresh != nil && o.Fresh.Node != nil && e.live.Refresh(*o.Fresh) {
-		e.spread([]cluster.Change{*o.Fresh}, e.machineOf(l.Rollout))
+		e.broadcast([]cluster.Change{*o.Fresh}, e.find(l.Rollout))
 	}
 }
 
-// absorb applies changes to the live picture, and returns those that made a difference.
-func (e *Engine) absorb(changes []cluster.Change) (applied []cluster.Change) {
+// apply applies changes to the live picture, and returns those that made a difference.
+func (e *Engine) apply(changes []cluster.Change) (applied []cluster.Change) {
 	for _, change := range changes {
 		if !e.live.Apply(change) {
 			continue
 		}
 		applied = append(applied, change)
 		if change.Node != nil && change.Gone {
-			applied = append(applied, e.absorb(e.remains(change.Node.Name, change.Node.UID))...)
+			applied = append(applied, e.apply(e.forgetNode(change.Node.Name, change.Node.UID))...)
 		}
 	}
 	return applied
 }
 
-func (e *Engine) spread(changes []cluster.Change, except *machine) {
+func (e *Engine) broadcast(changes []cluster.Change, except *stateMachine) {
 	for _, m := range e.machines {
-		if m != except && m.current {
-			m.next.Changes = append(m.next.Changes, changes...)
+		if m != except && m.synced {
+			m.pending.Changes = append(m.pending.Changes, changes...)
 		}
 	}
 }
 
 func (e *Engine) route(ctx context.Context, event events.Event) error {
-	m := e.machineOf(event.Rollout)
+	m := e.find(event.Rollout)
 	if m == nil && e.Opens(event) && !e.closed[event.Rollout] {
-		m = e.newMachine(event.Rollout)
+		m = e.newStateMachine(event.Rollout)
 		m.cursor[event.Stream] = event.Sequence - 1
 		// The journal has no entry, but may have a stray message to append after.
 		if err := m.journal.Read(ctx, func(journal.Entry) error { return journal.ErrFenced }); err != nil {
 			return err
 		}
-		e.machines = append(slices.DeleteFunc(e.machines, func(standing *machine) bool { return standing.journal == nil }), m)
+		e.machines = append(slices.DeleteFunc(e.machines, func(standing *stateMachine) bool { return standing.journal == nil }), m)
 		if err := e.resync(ctx, m); err != nil {
 			return err
 		}
@@ -245,31 +245,31 @@ func (e *Engine) route(ctx context.Context, event events.Event) error {
 	if m == nil || m.ending || event.Sequence <= m.cursor[event.Stream] {
 		return nil
 	}
-	m.next.Events = append(m.next.Events, event)
+	m.pending.Events = append(m.pending.Events, event)
 	if _, m.ending = event.Data.(*events.RolloutFinished); m.ending {
-		return e.settle(ctx)
+		return e.flushAndClose(ctx)
 	}
 	return nil
 }
 
-func (e *Engine) close(ctx context.Context, m *machine) error {
-	e.machines, e.closed[m.rollout] = slices.DeleteFunc(e.machines, func(other *machine) bool { return other == m }), true
-	e.spread(e.absorb([]cluster.Change{{Peer: &cluster.Peer{ID: m.rollout}, Gone: true}}), nil)
+func (e *Engine) close(ctx context.Context, m *stateMachine) error {
+	e.machines, e.closed[m.rollout] = slices.DeleteFunc(e.machines, func(other *stateMachine) bool { return other == m }), true
+	e.broadcast(e.apply([]cluster.Change{{Peer: &cluster.Peer{ID: m.rollout}, Gone: true}}), nil)
 	return m.journal.Append(ctx, journal.Entry{Input: e.stamp(decision.Input{}), Closed: true})
 }
 
-func (e *Engine) stand(ctx context.Context) error {
+func (e *Engine) startStanding(ctx context.Context) error {
 	if !e.Standing || len(e.machines) > 0 {
 		return nil
 	}
-	e.machines = []*machine{e.newMachine("")}
+	e.machines = []*stateMachine{e.newStateMachine("")}
 	return e.resync(ctx, e.machines[0])
 }
 
 // resync begins a machine's term, and records how the cluster differs from what its core last saw: at first, all of it.
-func (e *Engine) resync(ctx context.Context, m *machine) error {
+func (e *Engine) resync(ctx context.Context, m *stateMachine) error {
 	lead := e.lead
-	lead.Rollout, m.current = m.rollout, true
+	lead.Rollout, m.synced = m.rollout, true
 	inputs := []decision.Input{{Lead: &lead}}
 	// The core decides nothing on these, so they can come in larger batches.
 	for some := range slices.Chunk(e.live.ChangesFrom(m.core.Cache()), 5*batch) {
@@ -289,13 +289,13 @@ func (e *Engine) stamp(in decision.Input) decision.Input {
 }
 
 // step records, and then acts.
-func (e *Engine) step(ctx context.Context, m *machine, in decision.Input) error {
+func (e *Engine) step(ctx context.Context, m *stateMachine, in decision.Input) error {
 	if m.failed {
 		return nil
 	}
 	in = e.stamp(in)
 	var out decision.Output
-	if err := contain(ctx, func() { out = m.core.Step(in) }); err != nil {
+	if err := catchPanic(ctx, func() { out = m.core.Step(in) }); err != nil {
 		return e.fail(ctx, m, err)
 	}
 	if in.Changes = out.Applied; in.OnlyChanges() && len(in.Changes) == 0 {
@@ -312,11 +312,11 @@ func (e *Engine) step(ctx context.Context, m *machine, in decision.Input) error 
 	if err := e.publish(ctx, m, out.Events); err != nil {
 		return err
 	}
-	e.spread(e.absorb(peerChange(m)), m)
+	e.broadcast(e.apply(peerChange(m)), m)
 	return nil
 }
 
-func (e *Engine) publish(ctx context.Context, m *machine, decided []events.Event) error {
+func (e *Engine) publish(ctx context.Context, m *stateMachine, decided []events.Event) error {
 	for _, event := range decided {
 		if err := e.ports.Publish(ctx, event); errors.Is(err, events.ErrTooLarge) {
 			return e.fail(ctx, m, err) // every later term would try the same event
@@ -332,7 +332,7 @@ func (e *Engine) publish(ctx context.Context, m *machine, decided []events.Event
 }
 
 // peerChange tells the other rollouts of an orchestrator where this one stands.
-func peerChange(m *machine) []cluster.Change {
+func peerChange(m *stateMachine) []cluster.Change {
 	rollout, ok := m.core.(interface{ Peer() *cluster.Peer })
 	if !ok {
 		return nil

@@ -14,8 +14,8 @@ import (
 
 // This file holds what happens when a service cannot go on with one rollout, however often it restarts.
 
-// contain returns a core's panic as an error, and logs its stack.
-func contain(ctx context.Context, call func()) (err error) {
+// catchPanic returns a core's panic as an error, and logs its stack.
+func catchPanic(ctx context.Context, call func()) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %.500v", cause)
@@ -28,7 +28,7 @@ func contain(ctx context.Context, call func()) (err error) {
 
 // fail ends a machine's rollout, and leaves the cluster as it is. The failure is recorded first, like any decision.
 // The standing machine has no rollout, so its failure ends the term.
-func (e *Engine) fail(ctx context.Context, m *machine, cause error) error {
+func (e *Engine) fail(ctx context.Context, m *stateMachine, cause error) error {
 	if m.journal == nil {
 		return cause
 	}
@@ -49,4 +49,4 @@ func (e *Engine) fail(ctx context.Context, m *machine, cause error) error {
 }
 
 // abandon gives a machine a core that knows nothing, and has it closed at the next turn.
-func (e *Engine) abandon(m *machine) { m.core, m.failed, m.ending = e.New(), true, true }
+func (e *Engine) abandon(m *stateMachine) { m.core, m.failed, m.ending = e.New(), true, true }

@@ -25,17 +25,17 @@ type Past struct {
 // which the letters must hold all. It returns the sequence after which to read each stream.
 func (e *Engine) Recover(ctx context.Context, letters []Item, past Past) (map[string]uint64, error) {
 	for _, l := range letters {
-		e.read(l)
+		e.applyItem(l)
 	}
 	for node, known := range maps.Clone(e.pages) {
 		if e.live.Nodes[node] == nil {
-			e.absorb(e.remains(node, known.nodeUID))
+			e.apply(e.forgetNode(node, known.nodeUID))
 		}
 	}
 	maps.Copy(e.closed, past.Closed)
 	for _, rollout := range slices.Sorted(maps.Keys(past.Closed)) {
 		if !past.Closed[rollout] {
-			if err := e.replay(ctx, e.newMachine(rollout)); err != nil {
+			if err := e.replay(ctx, e.newStateMachine(rollout)); err != nil {
 				return nil, err
 			}
 		}
@@ -46,10 +46,10 @@ func (e *Engine) Recover(ctx context.Context, letters []Item, past Past) (map[st
 			return nil, err
 		}
 	}
-	return maps.Clone(e.cursor), e.stand(ctx)
+	return maps.Clone(e.cursor), e.startStanding(ctx)
 }
 
-func (m *machine) save(ctx context.Context) error {
+func (m *stateMachine) save(ctx context.Context) error {
 	memory, err := json.Marshal(m.core)
 	if err == nil {
 		m.journal.Save(ctx, journal.Checkpoint{Cursor: maps.Clone(m.cursor), Memory: memory, Cache: m.core.Cache().Contents()})
@@ -57,7 +57,7 @@ func (m *machine) save(ctx context.Context) error {
 	return err
 }
 
-func (e *Engine) restore(m *machine, saved journal.Checkpoint) error {
+func (e *Engine) restore(m *stateMachine, saved journal.Checkpoint) error {
 	c := e.New()
 	if err := cmp.Or(json.Unmarshal(saved.Memory, c), c.Revive()); err != nil {
 		return err

@@ -23,7 +23,7 @@ type replayed struct {
 }
 
 // replay rebuilds a rollout's core from its journal.
-func (e *Engine) replay(ctx context.Context, m *machine) error {
+func (e *Engine) replay(ctx context.Context, m *stateMachine) error {
 	var r replayed
 	m.journal.Resume(ctx, func(saved journal.Checkpoint) error {
 		r.begun = true
@@ -56,12 +56,12 @@ func (e *Engine) replay(ctx context.Context, m *machine) error {
 			return err
 		}
 	}
-	e.absorb(peerChange(m))
+	e.apply(peerChange(m))
 	return nil
 }
 
 // replayEntry gives a core one entry, and reports whether its memory now differs from what the journal records.
-func (e *Engine) replayEntry(ctx context.Context, m *machine, entry journal.Entry, differs bool) bool {
+func (e *Engine) replayEntry(ctx context.Context, m *stateMachine, entry journal.Entry, differs bool) bool {
 	switch {
 	case entry.Failure != "":
 		e.abandon(m)
@@ -69,21 +69,21 @@ func (e *Engine) replayEntry(ctx context.Context, m *machine, entry journal.Entr
 		return entry.Cores != decision.Version || e.restore(m, journal.Checkpoint{Memory: entry.Adopted, Cache: m.core.Cache().Contents()}) != nil
 	case differs:
 		// A later entry may hold the memory that an earlier term has adopted, and that needs the world of its time.
-		_ = contain(ctx, func() { (&decision.Base{State: m.core.Cache()}).Begin(entry.Input) })
+		_ = catchPanic(ctx, func() { (&decision.Base{State: m.core.Cache()}).Begin(entry.Input) })
 	default:
 		var out decision.Output
-		return contain(ctx, func() { out = m.core.Step(entry.Input) }) != nil || !journal.Agree(out, entry.Output)
+		return catchPanic(ctx, func() { out = m.core.Step(entry.Input) }) != nil || !journal.Agree(out, entry.Output)
 	}
 	return differs
 }
 
 // adopt builds a core from what the journal says was decided, and records its memory so that later terms can start from there.
-func (e *Engine) adopt(ctx context.Context, m *machine) error {
+func (e *Engine) adopt(ctx context.Context, m *stateMachine) error {
 	zerolog.Ctx(ctx).Info().Str("rollout", m.rollout).Msg("this release would have decided otherwise, and goes on from the recorded decisions")
 	var panicked error
 	m.core = e.New()
 	err := e.ports.Journal(m.rollout).Read(ctx, func(entry journal.Entry) error {
-		panicked = contain(ctx, func() { m.core.Adopt(entry.Input, entry.Output) })
+		panicked = catchPanic(ctx, func() { m.core.Adopt(entry.Input, entry.Output) })
 		return panicked
 	})
 	if panicked != nil {

@@ -43,8 +43,8 @@ type Checkpoint struct {
 	Cache  []cluster.Change `json:"-"`
 }
 
-// heading is the first value of a stored checkpoint. The world's changes follow it.
-type heading struct {
+// checkpointHeader is the first value of a stored checkpoint. The world's changes follow it.
+type checkpointHeader struct {
 	Checkpoint
 	Writer         string
 	Sequence, Step uint64
@@ -59,7 +59,7 @@ func (j *Journal) Long() bool {
 
 // Save stores a checkpoint of the latest entry, in the background.
 func (j *Journal) Save(ctx context.Context, c Checkpoint) {
-	h := heading{c, writer(), j.last, j.step}
+	h := checkpointHeader{c, writer(), j.last, j.step}
 	j.unsaved, j.deciding = 0, 0
 	j.saving.Store(true)
 	go func() {
@@ -70,7 +70,7 @@ func (j *Journal) Save(ctx context.Context, c Checkpoint) {
 	}()
 }
 
-func (j *Journal) save(ctx context.Context, h heading) error {
+func (j *Journal) save(ctx context.Context, h checkpointHeader) error {
 	ctx, cancel := context.WithTimeout(ctx, checkpointTime)
 	defer cancel()
 	var packed bytes.Buffer
@@ -95,18 +95,18 @@ func (j *Journal) checkpointName() string { return strings.TrimPrefix(j.subject,
 
 // Prefetch begins to load the checkpoint that the next [Journal.Resume] will offer.
 func (j *Journal) Prefetch(ctx context.Context) {
-	fetch := sync.OnceValues(func() (heading, error) { return j.load(ctx) })
-	j.fetched = fetch
+	fetch := sync.OnceValues(func() (checkpointHeader, error) { return j.load(ctx) })
+	j.prefetched = fetch
 	go func() { _, _ = fetch() }()
 }
 
 // Resume offers the latest checkpoint, if there is one. If that is taken, reading goes on from after it.
 func (j *Journal) Resume(ctx context.Context, take func(Checkpoint) error) {
-	if j.fetched == nil {
+	if j.prefetched == nil {
 		j.Prefetch(ctx)
 	}
-	h, err := j.fetched()
-	if j.fetched = nil; err == nil && h.Writer == writer() {
+	h, err := j.prefetched()
+	if j.prefetched = nil; err == nil && h.Writer == writer() {
 		if err = take(h.Checkpoint); err == nil {
 			j.last, j.step = h.Sequence, h.Step
 		}
@@ -116,7 +116,7 @@ func (j *Journal) Resume(ctx context.Context, take func(Checkpoint) error) {
 	}
 }
 
-func (j *Journal) load(ctx context.Context) (h heading, _ error) {
+func (j *Journal) load(ctx context.Context) (h checkpointHeader, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, checkpointTime)
 	defer cancel()
 	asking, answered := context.WithTimeout(ctx, 2*time.Second)

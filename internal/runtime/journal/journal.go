@@ -68,10 +68,10 @@ type Journal struct {
 	// last is the stream sequence of the latest entry, and step its own number.
 	last, step uint64
 	// unsaved counts the bytes of the entries since the last checkpoint, and deciding the time from their inputs to their appending.
-	unsaved  int
-	deciding time.Duration
-	saving   atomic.Bool
-	fetched  func() (heading, error)
+	unsaved    int
+	deciding   time.Duration
+	saving     atomic.Bool
+	prefetched func() (checkpointHeader, error)
 }
 
 // Of returns a journal, which may be empty. Read it before appending to it.
@@ -166,7 +166,7 @@ func (j *Journal) Append(ctx context.Context, entry Entry) error {
 	}
 	for _, m := range split(j.subject, text) {
 		ack, err := j.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(j.last))
-		if stream.Outraced(err) {
+		if stream.IsConflict(err) {
 			return ErrFenced
 		}
 		if err != nil {

@@ -169,7 +169,7 @@ func TestACheckpointIsAShortcutThatMayBeRefused(t *testing.T) {
 		t.Error("an entry that took long to decide calls for no checkpoint")
 	}
 	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), Cache: []cluster.Change{{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}}}}
-	must(t, j.save(ctx, heading{saved, writer(), j.last, j.step}))
+	must(t, j.save(ctx, checkpointHeader{saved, writer(), j.last, j.step}))
 	must(t, j.Append(ctx, step("c")))
 	rest := func(answer error) string {
 		j = Of(js, "drain", "r-1")
@@ -185,7 +185,7 @@ func TestACheckpointIsAShortcutThatMayBeRefused(t *testing.T) {
 		t.Errorf("read %q with the checkpoint refused, and %q with it taken, up to step %d", refused, taken, j.step)
 	}
 	must(t, j.Append(ctx, step("d")))
-	must(t, j.save(ctx, heading{saved, "another release", j.last, j.step}))
+	must(t, j.save(ctx, checkpointHeader{saved, "another release", j.last, j.step}))
 	if got := rest(nil); got != "abcd" {
 		t.Errorf("read %q after another release's checkpoint", got)
 	}

@@ -35,7 +35,7 @@ func (l *leader) run(ctx context.Context) error {
 	leading.WithLabelValues(l.Name).Set(1)
 	defer leading.WithLabelValues(l.Name).Set(0)
 	for {
-		letters, oldest := l.inbox.take()
+		letters, oldest := l.queue.take()
 		if err := e.Turn(ctx, letters); err != nil {
 			return err
 		}
@@ -50,7 +50,7 @@ func (l *leader) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-due:
-		case <-l.inbox.ready:
+		case <-l.queue.ready:
 		}
 	}
 }
@@ -70,7 +70,7 @@ func (l *leader) takeOver(ctx context.Context, e *engine.Engine) error {
 	if err != nil {
 		return err
 	}
-	letters, _ := l.inbox.take()
+	letters, _ := l.queue.take()
 	cursors, err := e.Recover(ctx, letters, past)
 	if err != nil {
 		return err
@@ -116,11 +116,11 @@ func (l *leader) past(ctx context.Context, closed map[string]bool) (past engine.
 func (l *leader) followStatus(ctx context.Context) error {
 	caughtUp := make(chan struct{})
 	l.Group.Go(func() error {
-		return l.FollowAgents(ctx, stream.Selection{Stream: events.StreamStatus, Subjects: l.Reads}, func(e events.Event) error {
-			if l.Heard != nil {
-				l.Heard(e)
+		return l.FollowAgents(ctx, stream.Selection{Stream: events.StreamStatus, Subjects: l.StatusSubjects}, func(e events.Event) error {
+			if l.OnStatus != nil {
+				l.OnStatus(e)
 			}
-			l.inbox.add(engine.Item{Status: &e})
+			l.queue.add(engine.Item{Status: &e})
 			return nil
 		}, func() { close(caughtUp) })
 	})
@@ -129,18 +129,18 @@ func (l *leader) followStatus(ctx context.Context) error {
 		return ctx.Err()
 	case <-caughtUp:
 	}
-	if l.CaughtUp != nil {
-		l.CaughtUp()
+	if l.OnCaughtUp != nil {
+		l.OnCaughtUp()
 	}
 	return nil
 }
 
 func (l *leader) receive(e events.Event) error {
 	if l.Takes(e) {
-		if l.Before != nil {
-			l.Before(e)
+		if l.BeforeEvent != nil {
+			l.BeforeEvent(e)
 		}
-		l.inbox.add(engine.Item{Event: &e})
+		l.queue.add(engine.Item{Event: &e})
 	}
 	return nil
 }
@@ -161,7 +161,7 @@ func (l *leader) Publish(ctx context.Context, e events.Event) error {
 	decisions.WithLabelValues(l.Name, e.Type()).Inc()
 	if notice, worth := status.NoticeOf(e); worth && e.Node != "" {
 		l.Group.Go(func() error {
-			if err := l.kube.Announce(ctx, e, notice.Reason, notice.Text, notice.Kind != status.Routine); err != nil {
+			if err := l.kube.CreateNodeEvent(ctx, e, notice.Reason, notice.Text, notice.Kind != status.Routine); err != nil {
 				zerolog.Ctx(ctx).Debug().Err(err).Msg("no Kubernetes Event was made")
 			}
 			return nil
@@ -174,7 +174,7 @@ func (l *leader) Perform(ctx context.Context, rollout string, e decision.Effect)
 	l.Group.Go(func() error {
 		outcome := l.Service.Perform(ctx, e, l.lease.Leading)
 		effects.WithLabelValues(l.Name, e.Kind(), string(outcome.Answer)).Inc()
-		l.inbox.add(engine.Item{Outcome: &outcome, Rollout: rollout})
+		l.queue.add(engine.Item{Outcome: &outcome, Rollout: rollout})
 		return nil
 	})
 }

@@ -23,8 +23,8 @@ import (
 // Service is what sets one service apart from the others.
 type Service struct {
 	decision.Role
-	// Reads are the subjects of the status stream that it consumes.
-	Reads []string
+	// StatusSubjects are the subjects of the status stream that it consumes.
+	StatusSubjects []string
 	// Start begins a term's watches, and returns when they have listed everything.
 	Start func(context.Context, *Term) error
 	// Perform carries out one effect.
@@ -37,17 +37,17 @@ type Term struct {
 	// Group holds the term's goroutines. An error from one ends the term.
 	Group *errgroup.Group
 	// Before, if Start sets it, runs before an event reaches the core, to refresh what the answer will rest on.
-	Before func(events.Event)
+	BeforeEvent func(events.Event)
 	// Heard, if Start sets it, is told of each status event, and CaughtUp when the stored ones are through.
-	Heard    func(events.Event)
-	CaughtUp func()
+	OnStatus   func(events.Event)
+	OnCaughtUp func()
 
-	inbox *inbox
+	queue *queue
 	kube  *kube.Client
 }
 
 // Put hands changes to the cores.
-func (t *Term) Put(changes ...cluster.Change) { t.inbox.add(engine.Item{Changes: changes}) }
+func (t *Term) Put(changes ...cluster.Change) { t.queue.add(engine.Item{Changes: changes}) }
 
 // Run stands by, leads, and stands by again, until the context ends.
 func Run(ctx context.Context, env process.Env, s Service) {
@@ -81,7 +81,7 @@ func lead(ctx context.Context, env process.Env, s Service) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return lease.Keep(ctx) })
-	l := &leader{Service: s, Term: &Term{Client: b, Group: group, inbox: newInbox(), kube: env.Kube}, lease: lease}
+	l := &leader{Service: s, Term: &Term{Client: b, Group: group, queue: newQueue(), kube: env.Kube}, lease: lease}
 	group.Go(func() error { return l.run(ctx) })
 	return group.Wait()
 }

@@ -31,7 +31,7 @@ func TestAnAgentIsWhoItsTokenSays(t *testing.T) {
 		c.Must(errors.Join(credentials.Save(dir), os.WriteFile(filepath.Join(dir, "token"), []byte(token), 0o600)))
 		credentials, err = auth.Load(dir)
 		c.Must(err)
-		options, err := credentials.Pass(claimed).Options()
+		options, err := credentials.AgentLogin(claimed).Options()
 		c.Must(err)
 		return nats.Connect(c.NATS.URL(), append(options, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	}

@@ -77,7 +77,7 @@ func TestAnAgentThatFloodsOrTalksNonsenseHarmsNoOther(t *testing.T) {
 	c.Run(app)
 	credentials, err := auth.Load(c.AgentCredentials("w-3"))
 	c.Must(err)
-	options, err := credentials.Pass("w-3").Options()
+	options, err := credentials.AgentLogin("w-3").Options()
 	c.Must(err)
 	nc, err := nats.Connect(c.NATS.URL(), append(options, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	c.Must(err)

@@ -12,7 +12,7 @@ import (
 func TestAHopsVerdictWaitsForAWatchThatIsBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		told, listings := 0, 0
-		w := &watched{put: func(changes ...cluster.Change) { told += len(changes) }, kubelets: map[string]string{}}
+		w := &nodeWatch{put: func(changes ...cluster.Change) { told += len(changes) }, kubelets: map[string]string{}}
 		w.note(cluster.Change{Node: &cluster.Node{Name: "gone", Kubelet: "v1.34.3"}})
 		err := w.catchUp(t.Context(), func(context.Context) (map[string]string, error) {
 			switch listings++; listings {

@@ -14,21 +14,21 @@ import (
 	"github.com/refit-k8s/refit/services/skew/core"
 )
 
-// standIn reports for the nodes whose agents are absent or silent, and hands back when they speak.
-type standIn struct {
+// fallbackReporter reports for the nodes whose agents are absent or silent, and hands back when they speak.
+type fallbackReporter struct {
 	*status.Reporter
 	term    *leader.Term
 	client  *kube.Client
 	silence time.Duration
-	review  chan struct{}
-	// informed says that every pod is watched. That costs the most, so it waits for a node that needs it.
-	informed bool
+	wake    chan struct{}
+	// watchingPods says that every pod is watched. That costs the most, so it waits for a node that needs it.
+	watchingPods bool
 
 	mu    sync.Mutex
-	nodes map[string]*presence
+	nodes map[string]*agentState
 }
 
-type presence struct {
+type agentState struct {
 	exists, covered bool
 	// heard is when the node's agent last reported or answered, and zero if the latest report is not its own.
 	heard time.Time
@@ -36,39 +36,39 @@ type presence struct {
 	probe bool
 }
 
-func startStandIn(ctx context.Context, t *leader.Term, client *kube.Client, silence time.Duration) (*standIn, error) {
-	s := &standIn{term: t, client: client, silence: silence, review: make(chan struct{}, 1), nodes: map[string]*presence{}}
+func startFallbackReporter(ctx context.Context, t *leader.Term, client *kube.Client, silence time.Duration) (*fallbackReporter, error) {
+	s := &fallbackReporter{term: t, client: client, silence: silence, wake: make(chan struct{}, 1), nodes: map[string]*agentState{}}
 	s.Reporter = &status.Reporter{Log: t.Log, Source: core.Name, Noticed: func(node string, gone bool) {
-		s.change(node, func(p *presence) bool { p.exists = !gone; return true })
+		s.update(node, func(p *agentState) bool { p.exists = !gone; return true })
 	}}
-	t.Heard = s.heard
-	t.CaughtUp = func() {
+	t.OnStatus = s.onStatus
+	t.OnCaughtUp = func() {
 		t.Group.Go(func() error { return s.Run(ctx) })
 		t.Group.Go(func() error { return s.supervise(ctx) })
 	}
 	return s, s.WatchFleet(ctx, client)
 }
 
-func (s *standIn) change(node string, change func(*presence) (urgent bool)) {
+func (s *fallbackReporter) update(node string, change func(*agentState) (urgent bool)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.nodes[node] == nil {
-		s.nodes[node] = &presence{}
+		s.nodes[node] = &agentState{}
 	}
 	if change(s.nodes[node]) {
 		select {
-		case s.review <- struct{}{}:
+		case s.wake <- struct{}{}:
 		default:
 		}
 	}
 }
 
-func (s *standIn) heard(e events.Event) {
+func (s *fallbackReporter) onStatus(e events.Event) {
 	status, ok := e.Data.(*events.KubeletStatus)
 	if !ok {
 		return
 	}
-	s.change(e.Node, func(p *presence) bool {
+	s.update(e.Node, func(p *agentState) bool {
 		if status.Reporter != events.ReporterAgent {
 			p.heard = time.Time{}
 			return !p.covered
@@ -85,25 +85,25 @@ func (s *standIn) heard(e events.Event) {
 	})
 }
 
-func (s *standIn) supervise(ctx context.Context) error {
+func (s *fallbackReporter) supervise(ctx context.Context) error {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {
-		if err := s.settle(ctx); err != nil {
+		if err := s.reconcile(ctx); err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-tick.C:
-		case <-s.review:
+		case <-s.wake:
 		}
 	}
 }
 
-// settle covers each node whose agent is quiet and does not answer a ping. One that answers is probed, unless its own report stands.
-func (s *standIn) settle(ctx context.Context) error {
-	deleted, stale, probes := s.sort()
+// reconcile covers each node whose agent is quiet and does not answer a ping. One that answers is probed, unless its own report stands.
+func (s *fallbackReporter) reconcile(ctx context.Context) error {
+	deleted, stale, probes := s.classify()
 	for _, node := range deleted {
 		s.Cover(node, false)
 		if err := s.term.Forget(ctx, node); err != nil {
@@ -114,19 +114,19 @@ func (s *standIn) settle(ctx context.Context) error {
 	for _, node := range s.term.Silent(ctx, stale) {
 		silent[node] = true
 	}
-	if len(silent) > 0 && !s.informed {
+	if len(silent) > 0 && !s.watchingPods {
 		if err := s.WatchWorkloads(ctx, s.client); err != nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot yet report for the nodes whose agents are silent")
 		} else {
-			s.informed = true
+			s.watchingPods = true
 		}
 	}
 	for _, node := range stale {
-		s.change(node, func(p *presence) bool {
+		s.update(node, func(p *agentState) bool {
 			switch {
 			case !silent[node]:
 				p.probe, p.heard = p.probe || p.heard.IsZero(), time.Now()
-			case s.informed && time.Since(p.heard) > s.silence:
+			case s.watchingPods && time.Since(p.heard) > s.silence:
 				// An agent that is only frozen or cut off finds the probe when it is back, long before its next heartbeat.
 				p.covered, p.probe = true, !p.heard.IsZero()
 				s.Cover(node, true)
@@ -146,7 +146,7 @@ func (s *standIn) settle(ctx context.Context) error {
 	return nil
 }
 
-func (s *standIn) sort() (deleted, stale, probes []string) {
+func (s *fallbackReporter) classify() (deleted, stale, probes []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for node, p := range s.nodes {

@@ -14,13 +14,13 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-type right = authorizationv1.ResourceAttributes
+type permission = authorizationv1.ResourceAttributes
 
-func rights(group, resource, namespace string, verbs ...string) []right {
+func permissions(group, resource, namespace string, verbs ...string) []permission {
 	resource, sub, _ := strings.Cut(resource, "/")
-	all := make([]right, len(verbs))
+	all := make([]permission, len(verbs))
 	for at, verb := range verbs {
-		all[at] = right{Group: group, Resource: resource, Subresource: sub, Namespace: namespace, Verb: verb}
+		all[at] = permission{Group: group, Resource: resource, Subresource: sub, Namespace: namespace, Verb: verb}
 	}
 	return all
 }
@@ -28,30 +28,30 @@ func rights(group, resource, namespace string, verbs ...string) []right {
 // MayRun returns an error that lists every right that the client lacks for a rollout.
 func (c *Client) MayRun(ctx context.Context, spec events.Spec) error {
 	needed := slices.Concat(
-		rights("", "nodes", "", "get", "list", "watch", "patch"), rights("", "pods", "", "get", "list", "watch"),
-		rights("policy", "poddisruptionbudgets", "", "get", "list", "watch"),
+		permissions("", "nodes", "", "get", "list", "watch", "patch"), permissions("", "pods", "", "get", "list", "watch"),
+		permissions("policy", "poddisruptionbudgets", "", "get", "list", "watch"),
 	)
 	if spec.Drain.DisableEviction {
-		needed = append(needed, rights("", "pods", "", "delete")...)
+		needed = append(needed, permissions("", "pods", "", "delete")...)
 	} else {
-		needed = append(needed, rights("", "pods/eviction", "", "create")...)
+		needed = append(needed, permissions("", "pods/eviction", "", "create")...)
 	}
 	if spec.Drain.Surge {
-		needed = append(needed, rights("apps", "deployments", "", "get", "list", "watch", "patch")...)
+		needed = append(needed, permissions("apps", "deployments", "", "get", "list", "watch", "patch")...)
 		// Without these, a surge could not tell where it must decline.
-		needed = slices.Concat(needed, rights("autoscaling", "horizontalpodautoscalers", "", "list", "watch"),
-			rights("", "resourcequotas", "", "list", "watch"), rights("", "persistentvolumeclaims", "", "list", "watch"))
+		needed = slices.Concat(needed, permissions("autoscaling", "horizontalpodautoscalers", "", "list", "watch"),
+			permissions("", "resourcequotas", "", "list", "watch"), permissions("", "persistentvolumeclaims", "", "list", "watch"))
 	}
 	if spec.Kind != events.KindDrain {
-		needed = append(needed, rights("coordination.k8s.io", "leases", corev1.NamespaceNodeLease, "list", "watch")...)
+		needed = append(needed, permissions("coordination.k8s.io", "leases", corev1.NamespaceNodeLease, "list", "watch")...)
 	}
 	if !spec.NoLock {
 		// A role may grant the first two by name. It cannot so grant a creation.
-		lock := rights("coordination.k8s.io", "leases", metav1.NamespaceSystem, "get", "update", "create")
+		lock := permissions("coordination.k8s.io", "leases", metav1.NamespaceSystem, "get", "update", "create")
 		lock[0].Name, lock[1].Name = lockName, lockName
 		needed = append(needed, lock...)
 	}
-	missing, err := c.lacks(ctx, needed)
+	missing, err := c.missingPermissions(ctx, needed)
 	if err != nil || len(missing) == 0 {
 		return err
 	}
@@ -62,8 +62,8 @@ func (c *Client) MayRun(ctx context.Context, spec events.Spec) error {
 	return fmt.Errorf("nothing was changed, because you lack the rights to %s: %s", strings.Join(missing, ", "), fix)
 }
 
-func (c *Client) lacks(ctx context.Context, needed []right) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *Client) missingPermissions(ctx context.Context, needed []permission) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	missing := make([]string, len(needed))
 	var group errgroup.Group

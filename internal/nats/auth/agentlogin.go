@@ -13,22 +13,22 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// Pass is how one node's agent gets in.
-type Pass struct {
+// AgentLogin is how one node's agent gets in.
+type AgentLogin struct {
 	credentials *Credentials
 	node        string
 	ticket      atomic.Pointer[string]
 }
 
-// Pass returns the pass of a node's agent. The credentials must be from [Load], since their token is read again each time.
-func (c *Credentials) Pass(node string) *Pass {
-	p := &Pass{credentials: c, node: node}
+// AgentLogin returns the pass of a node's agent. The credentials must be from [Load], since their token is read again each time.
+func (c *Credentials) AgentLogin(node string) *AgentLogin {
+	p := &AgentLogin{credentials: c, node: node}
 	p.ticket.Store(new("-"))
 	return p
 }
 
 // Options connects over TLS, as the node's agent.
-func (p *Pass) Options() ([]nats.Option, error) {
+func (p *AgentLogin) Options() ([]nats.Option, error) {
 	secure, err := p.credentials.secure()
 	return []nats.Option{
 		secure, nats.CustomInboxPrefix(agentInbox(p.node)), nats.Timeout(reviewTimeout + 2*time.Second),
@@ -36,13 +36,13 @@ func (p *Pass) Options() ([]nats.Option, error) {
 	}, cmp.Or(err, p.credentials.need(fileToken))
 }
 
-func (p *Pass) token() string {
+func (p *AgentLogin) token() string {
 	text, _ := os.ReadFile(filepath.Join(p.credentials.Source, fileToken)) // without one the server refuses, and says so
 	return strings.TrimSpace(string(text))
 }
 
 // Renew gets a fresh ticket.
-func (p *Pass) Renew(ctx context.Context, nc *nats.Conn) error {
+func (p *AgentLogin) Renew(ctx context.Context, nc *nats.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout+time.Second)
 	defer cancel()
 	answer, err := nc.RequestWithContext(ctx, ticketSubject, []byte(p.token()))
@@ -53,7 +53,7 @@ func (p *Pass) Renew(ctx context.Context, nc *nats.Conn) error {
 }
 
 // Keep renews the ticket until the context ends.
-func (p *Pass) Keep(ctx context.Context, nc *nats.Conn) {
+func (p *AgentLogin) Keep(ctx context.Context, nc *nats.Conn) {
 	for wait := time.Duration(0); ; {
 		select {
 		case <-ctx.Done():

@@ -5,8 +5,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// pages are what a node has reported of its pods.
-type pages struct {
+// podPages are what a node has reported of its pods.
+type podPages struct {
 	nodeUID string
 	count   int
 	seen    map[int]bool
@@ -30,15 +30,15 @@ func (e *Engine) changesOf(status events.Event) []cluster.Change {
 		}
 		return []cluster.Change{{Status: data}, {APIServers: &cluster.APIServers{Instances: data.APIServers}}}
 	case *events.PodStatus:
-		return e.page(status.Node, data)
+		return e.podPageChanges(status.Node, data)
 	}
 	return nil
 }
 
-func (e *Engine) page(node string, page *events.PodStatus) (changes []cluster.Change) {
+func (e *Engine) podPageChanges(node string, page *events.PodStatus) (changes []cluster.Change) {
 	known := e.pages[node]
 	if known == nil || known.count != page.Pages || known.nodeUID != page.NodeUID {
-		known = &pages{nodeUID: page.NodeUID, count: page.Pages, seen: map[int]bool{}}
+		known = &podPages{nodeUID: page.NodeUID, count: page.Pages, seen: map[int]bool{}}
 		e.pages[node] = known
 	}
 	listed := make(map[string]bool, len(page.Pods))
@@ -57,9 +57,9 @@ func (e *Engine) page(node string, page *events.PodStatus) (changes []cluster.Ch
 	return changes
 }
 
-// remains returns the changes that clear away what was reported of a node that no longer exists.
+// forgetNode returns the changes that clear away what was reported of a node that no longer exists.
 // A new node of its name may have reported before the watch has told of the old one's end.
-func (e *Engine) remains(node, uid string) (changes []cluster.Change) {
+func (e *Engine) forgetNode(node, uid string) (changes []cluster.Change) {
 	if r := e.live.Reports[node]; r != nil && r.NodeUID == uid {
 		changes = append(changes, cluster.Change{Report: &cluster.Report{Node: node}, Gone: true})
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-// Announce makes a Kubernetes Event on a node, once however often it is asked to for the same event of the log.
-func (c *Client) Announce(ctx context.Context, e events.Event, reason, text string, warning bool) error {
+// CreateNodeEvent makes a Kubernetes Event on a node, once however often it is asked to for the same event of the log.
+func (c *Client) CreateNodeEvent(ctx context.Context, e events.Event, reason, text string, warning bool) error {
 	// It outlives its context by a moment, or an embedded run would exit without its last one.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()

@@ -12,7 +12,7 @@ import (
 
 // OwnedNodes returns the nodes and the Deployments that bear a mark of Refit's.
 func (c *Client) OwnedNodes(ctx context.Context) (marked []cluster.Change, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err = pager.New(c.listWatch(Nodes).ListWithContext).EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
 		if change := cluster.Trim(object); change.Node.Managed.Owned() {

@@ -22,28 +22,28 @@ var passwordRoles = []Role{Skew, Drain, Orchestrator, Operator, Viewer}
 
 func passwordOf(role Role) string { return string(role) + ".password" }
 
-// reading is what it takes to replay and follow the streams, and to see who leads.
-var reading = []string{
+// readSubjects is what it takes to replay and follow the streams, and to see who leads.
+var readSubjects = []string{
 	"$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.DIRECT.GET.>",
 	"$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.INFO.*.*", "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*", "$JS.ACK.>", "$JS.FC.>",
 }
 
-// asking is what an operator may say. Results are those of the programs that run on the operator's machine.
-var asking = []string{
+// requestSubjects is what an operator may say. Results are those of the programs that run on the operator's machine.
+var requestSubjects = []string{
 	"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*", "refit.result.*.*", "refit.ping.*", voucherSubject,
 }
 
-// directing is what the skew and drain services have no need to say: requests, and the orchestrator's own record.
-var directing = []string{
+// orchestratorSubjects is what the skew and drain services have no need to say: requests, and the orchestrator's own record.
+var orchestratorSubjects = []string{
 	"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*", "refit.journal.orchestrator.*",
 }
 
-// admitting is what only the skew service may hear. It holds the agents' tokens.
-var admitting = []string{calloutSubject, ticketSubject, voucherSubject}
+// authSubjects is what only the skew service may hear. It holds the agents' tokens.
+var authSubjects = []string{calloutSubject, ticketSubject, voucherSubject}
 
 func agentInbox(node string) string { return agentsInbox + "." + events.NodeToken(node) }
 
-func agentRights(node string) jwt.Permissions {
+func agentPermissions(node string) jwt.Permissions {
 	token := events.NodeToken(node)
 	commands := "refit.command." + token + ".*"
 	says := []string{
@@ -79,22 +79,22 @@ func (c *Credentials) issuer() (nkeys.KeyPair, error) {
 func (c *Credentials) RoutePassword() string { return hex.EncodeToString(c.derive("routes")) }
 
 type natsUser struct {
-	User        Role        `json:"user"`
-	Password    string      `json:"password"`
-	Permissions *natsRights `json:"permissions,omitempty"`
+	User        Role             `json:"user"`
+	Password    string           `json:"password"`
+	Permissions *natsPermissions `json:"permissions,omitempty"`
 }
 
-type natsRights struct {
+type natsPermissions struct {
 	Publish   jwt.Permission `json:"publish"`
 	Subscribe jwt.Permission `json:"subscribe"`
 }
 
-func allowed(publish, subscribe []string) *natsRights {
-	return &natsRights{jwt.Permission{Allow: publish}, jwt.Permission{Allow: subscribe}}
+func allowed(publish, subscribe []string) *natsPermissions {
+	return &natsPermissions{jwt.Permission{Allow: publish}, jwt.Permission{Allow: subscribe}}
 }
 
-func allBut(publish, subscribe []string) *natsRights {
-	return &natsRights{jwt.Permission{Allow: []string{">"}, Deny: publish}, jwt.Permission{Allow: []string{">"}, Deny: subscribe}}
+func allBut(publish, subscribe []string) *natsPermissions {
+	return &natsPermissions{jwt.Permission{Allow: []string{">"}, Deny: publish}, jwt.Permission{Allow: []string{">"}, Deny: subscribe}}
 }
 
 type natsAccount struct {
@@ -121,12 +121,12 @@ func (c *Credentials) ServerConfig() (string, error) {
 		return "", err
 	}
 	hears := []string{"refit.>", viewersInbox + ".>"}
-	rights := map[Role]*natsRights{
-		Operator:     allowed(slices.Concat(reading, asking), append(hears, operatorsInbox+".>")),
-		Viewer:       allowed(reading, hears),
-		Skew:         allBut(directing, nil),
-		Drain:        allBut(directing, admitting),
-		Orchestrator: allBut(nil, admitting),
+	rights := map[Role]*natsPermissions{
+		Operator:     allowed(slices.Concat(readSubjects, requestSubjects), append(hears, operatorsInbox+".>")),
+		Viewer:       allowed(readSubjects, hears),
+		Skew:         allBut(orchestratorSubjects, nil),
+		Drain:        allBut(orchestratorSubjects, authSubjects),
+		Orchestrator: allBut(nil, authSubjects),
 	}
 	refit := natsAccount{JetStream: "enabled"}
 	users := c.users()
