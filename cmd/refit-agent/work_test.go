@@ -87,7 +87,7 @@ func TestARefusedCommandHasNoEffect(t *testing.T) {
 		{"it expired", func(c *events.Command, _ *cluster.Managed) { c.Expires = time.Time{} }},
 		{"an earlier node", func(c *events.Command, _ *cluster.Managed) { c.NodeUID = "uid-0" }},
 		{"another log", func(c *events.Command, hold *cluster.Managed) { c.Log, hold.Owner.Log = "lost", "lost" }},
-		{"marked by that of epoch 6", func(_ *events.Command, hold *cluster.Managed) { hold.Owner.Epoch = 6 }},
+		{"owned by that of epoch 6", func(_ *events.Command, hold *cluster.Managed) { hold.Owner.Epoch = 6 }},
 		{"does not name it", func(_ *events.Command, hold *cluster.Managed) { hold.Owner.Command = "other" }},
 		{"does not name it", func(_ *events.Command, hold *cluster.Managed) { hold.Owner = cluster.Ownership{} }},
 		{"no longer cordoned", func(_ *events.Command, hold *cluster.Managed) { hold.Cordoned = false }},

@@ -95,7 +95,7 @@ func (a *app) dryRun(ctx context.Context, client *kube.Client, order *rollout.Or
 				continue
 			}
 			// A pod that its budget holds is explained already.
-			if result.Leaving = append(result.Leaving, p.Key()); !ask || !order.Rules.GateOf(s, p).Open {
+			if result.Leaving = append(result.Leaving, p.Key()); !ask || !order.Rules.CheckPDBs(s, p).Allowed {
 				continue
 			}
 			if err := client.TryRemoving(ctx, p, order.Rules.DisableEviction); err != nil {

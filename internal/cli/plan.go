@@ -37,7 +37,7 @@ func (a *app) plan() *cobra.Command {
 					return err
 				}
 			}
-			plan, err := plan.Rehearse(state, spec, s.Assume)
+			plan, err := plan.Simulate(state, spec, s.Assume)
 			if err != nil {
 				return usage(err)
 			}

@@ -34,7 +34,7 @@ func (a *app) rehearse(ctx context.Context, spec events.Spec, assume plan.Times)
 	if err != nil {
 		return err
 	}
-	plan, err := plan.Rehearse(state, spec, assume)
+	plan, err := plan.Simulate(state, spec, assume)
 	if err != nil {
 		return usage(err)
 	}

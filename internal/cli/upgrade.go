@@ -98,7 +98,7 @@ func (a *app) runUpgrade(ctx context.Context, u *upgrade, spec events.Spec) erro
 	if err := s.runnable(ctx, order, state); err != nil {
 		return err
 	}
-	plan, err := plan.Rehearse(state, spec, u.Assume)
+	plan, err := plan.Simulate(state, spec, u.Assume)
 	if err != nil {
 		return usage(err)
 	}

@@ -62,7 +62,7 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 	must(err)
 	must(s.awaitAgents(ctx, order, state))
 	must(s.findVersions(ctx, order, state, upgradable(order, state)))
-	plan, err := plan.Rehearse(state, spec, plan.Times{})
+	plan, err := plan.Simulate(state, spec, plan.Times{})
 	must(err)
 	spec = savedPlan{Spec: spec, Plan: plan}.pinned()
 	if !plan.Feasible || spec.Target != "1.34.4" || !slices.Equal(spec.Via, []string{"1.33.4", "1.34.4"}) {

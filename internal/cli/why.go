@@ -154,14 +154,14 @@ func (w *whyResult) addOwn(s *cluster.State, n *status.Node, options events.Drai
 	var held *cluster.Pod
 	for _, o := range rules.Obstacles(s, n.Name, time.Now(), nil) {
 		// Only the drain knows whether a surge, an operator or a webhook has failed to move a pod.
-		hopeful := slices.Contains(o.Chain, eviction.SurgeLink) || o.Reason == "BudgetManaged" || o.Reason == "EvictionWebhook"
+		hopeful := o.Surging || o.Reason == "BudgetManaged" || o.Reason == "EvictionWebhook"
 		if at := slices.IndexFunc(n.Findings, func(f events.Finding) bool { return f.Object == o.Object }); at >= 0 && hopeful {
 			if o.Finding = n.Findings[at]; o.Reason == "EvictionRefused" {
 				continue // it is listed below
 			}
 		}
 		if w.Findings = append(w.Findings, o.Finding); held == nil && o.Severity == events.Blocker {
-			held = o.Held
+			held = o.Pod
 		}
 	}
 	// Only the drain's own requests reveal these.

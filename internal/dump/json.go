@@ -33,7 +33,7 @@ func splitJSON(text []byte) ([]document, error) {
 		switch {
 		case c == '{':
 			documents = append(documents, s.document(0))
-		case c == '#' || isChatter(firstLine(text[s.at:])):
+		case c == '#' || isTerminalNoise(firstLine(text[s.at:])):
 			s.at += len(firstLine(text[s.at:]))
 		case c == '[':
 			documents = append(documents, s.documents(0)...)

@@ -12,9 +12,9 @@ import (
 const wideColumns = 10
 
 var (
-	errNoTable   = errors.New("found no nodes, since it is neither YAML, JSON nor a table of nodes: give the output of `kubectl get nodes`")
-	lineEnds     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	versionStump = regexp.MustCompile(`^v(\d+\.?\d*\.?)?$|^v\d.*[+.-]$`)
+	errNoTable       = errors.New("found no nodes, since it is neither YAML, JSON nor a table of nodes: give the output of `kubectl get nodes`")
+	lineEnds         = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	truncatedVersion = regexp.MustCompile(`^v(\d+\.?\d*\.?)?$|^v\d.*[+.-]$`)
 )
 
 // table reads the output of `kubectl get nodes`, line by line.
@@ -52,12 +52,12 @@ func (t *table) read(line string, number int, rest string) error {
 	case isHeader(cells):
 		t.headed, t.wide = true, hasCell(cells, "INTERNAL-IP")
 	case isRow:
-		if r.stopsShort(t.wide, strings.HasSuffix(line, "\n")) && strings.TrimSpace(rest) == "" {
+		if r.truncated(t.wide, strings.HasSuffix(line, "\n")) && strings.TrimSpace(rest) == "" {
 			return cutOff(fmt.Sprintf("in its last row, on line %d", number))
 		}
 		t.wide = len(cells) >= wideColumns
 		t.objects = append(t.objects, r.object())
-	case !t.headed && len(t.objects) == 0, isChatter([]byte(line)):
+	case !t.headed && len(t.objects) == 0, isTerminalNoise([]byte(line)):
 	case len(cells) <= 2 && nodeName.MatchString(cells[0]) && strings.TrimSpace(rest) == "":
 		return cutOff(fmt.Sprintf("in its last row, on line %d", number))
 	default:
@@ -81,8 +81,8 @@ func hasCell(cells []string, text string) bool {
 	return slices.ContainsFunc(cells, func(cell string) bool { return strings.EqualFold(cell, text) })
 }
 
-// stopsShort reports whether a last row was cut. One that only lacks its version, and ends its line, was not.
-func (r *row) stopsShort(wide, endsLine bool) bool {
+// truncated reports whether a last row was cut. One that only lacks its version, and ends its line, was not.
+func (r *row) truncated(wide, endsLine bool) bool {
 	switch {
 	case !r.hasAge && r.version == "":
 		return true
@@ -91,5 +91,5 @@ func (r *row) stopsShort(wide, endsLine bool) bool {
 	case wide:
 		return len(r.cells) < wideColumns-1 || r.version != "" && len(r.cells) < wideColumns
 	}
-	return r.version == "" || r.version == r.cells[len(r.cells)-1] && versionStump.MatchString(r.version)
+	return r.version == "" || r.version == r.cells[len(r.cells)-1] && truncatedVersion.MatchString(r.version)
 }

@@ -16,7 +16,7 @@ func leanYAML(text []byte) []byte {
 	levels := []yamlLevel{{parent: -1, column: -1, without: bulk}}
 	for line := range bytes.Lines(text) {
 		column := keyColumn(line)
-		if isFiller(line[column:]) {
+		if isBlankOrComment(line[column:]) {
 			if levels[len(levels)-1].without != nil {
 				out = append(out, line...)
 			}
@@ -34,7 +34,7 @@ func leanYAML(text []byte) []byte {
 		}
 		key := keyOf(line[column:])
 		inner, listed := level.without[string(key)]
-		if listed && column == level.column && (inner == nil || isFiller(line[column+len(key)+1:])) {
+		if listed && column == level.column && (inner == nil || isBlankOrComment(line[column+len(key)+1:])) {
 			levels = append(levels, yamlLevel{parent: column, column: -1, without: inner})
 			out = appendKey(out, line, column, len(key), inner == nil)
 		} else {

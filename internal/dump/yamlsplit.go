@@ -42,12 +42,12 @@ func splitYAML(text []byte) []yamlDocument {
 }
 
 func (s *yamlSplitter) visit(line []byte, at, number int) {
-	if s.keys != nil && line[0] == ' ' || isFiller(line) {
+	if s.keys != nil && line[0] == ' ' || isBlankOrComment(line) {
 		return
 	}
 	key := keyOf(line)
 	marker := bytes.HasPrefix(line, []byte("---")) || bytes.HasPrefix(line, []byte("...")) || line[0] == '%'
-	if marker || !isEntry(line) && (key == nil || s.keys == nil) && isChatter(line) {
+	if marker || !isEntry(line) && (key == nil || s.keys == nil) && isTerminalNoise(line) {
 		s.end(at)
 		return
 	}
@@ -93,7 +93,7 @@ func (p *yamlDocument) pieces() (rest []byte, items [][]byte) {
 	at, start, indent := 0, 0, -1
 	for line := range bytes.Lines(block) {
 		switch depth := indentOf(line); {
-		case indent >= 0 && depth > indent || isFiller(line):
+		case indent >= 0 && depth > indent || isBlankOrComment(line):
 		case !isEntry(line[depth:]) || depth < indent:
 			return p.text, nil
 		case indent < 0:
@@ -117,8 +117,8 @@ func indentOf(line []byte) int {
 	return depth
 }
 
-// isFiller reports whether a line is blank or a comment.
-func isFiller(line []byte) bool {
+// isBlankOrComment reports whether a line is blank or a comment.
+func isBlankOrComment(line []byte) bool {
 	line = bytes.TrimSpace(line)
 	return len(line) == 0 || line[0] == '#'
 }

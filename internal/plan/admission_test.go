@@ -8,7 +8,7 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-func four() *world { return newWorld("w-1", "w-2", "w-3", "w-4") }
+func four() *fixture { return newFixture("w-1", "w-2", "w-3", "w-4") }
 
 func (a *app) only(nodes ...string) *app {
 	for _, node := range nodes {
@@ -22,26 +22,26 @@ func TestNodesWithNothingInCommonGoTogether(t *testing.T) {
 }
 
 func TestControlPlaneGoesFirstAndAlone(t *testing.T) {
-	newWorld("a-1", "a-2", "cp-1", "cp-2", "cp-3").plan(t, atOnce("5")).finds().goes("cp-1 | cp-2 | cp-3 | a-1 a-2")
+	newFixture("a-1", "a-2", "cp-1", "cp-2", "cp-3").plan(t, atOnce("5")).finds().goes("cp-1 | cp-2 | cp-3 | a-1 a-2")
 }
 
 func TestNodesThatWouldWedgeABudgetNeverGoTogether(t *testing.T) {
 	w := four()
-	w.statefulSet("db", "w-1", "w-2").local("w-1", "w-2").budget("maxUnavailable", "1")
+	w.statefulSet("db", "w-1", "w-2").local("w-1", "w-2").withPDB("maxUnavailable", "1")
 	w.plan(t, atOnce("4")).blockers().goes("w-1 w-3 w-4 | w-2")
 }
 
 func TestNodesThatAreEachOthersOnlyRefugeNeverGoTogether(t *testing.T) {
 	w := four()
-	w.deployment("left", "w-1", "w-1").only("w-1", "w-2").budget("maxUnavailable", "1")
-	w.deployment("right", "w-2", "w-2").only("w-1", "w-2").budget("maxUnavailable", "1")
+	w.deployment("left", "w-1", "w-1").only("w-1", "w-2").withPDB("maxUnavailable", "1")
+	w.deployment("right", "w-2", "w-2").only("w-1", "w-2").withPDB("maxUnavailable", "1")
 	w.plan(t, atOnce("4")).finds().goes("w-1 w-3 w-4 | w-2")
 }
 
 func TestReplicasThatAreFailingLeaveABudgetLessSlack(t *testing.T) {
-	w := newWorld("w-1", "w-2", "spare")
+	w := newFixture("w-1", "w-2", "spare")
 	for name, node := range map[string]string{"left": "w-1", "right": "w-2"} {
-		w.deployment(name, node, node, "spare", "spare").only("w-1", "w-2").unready(2).unready(3).budget("maxUnavailable", "3")
+		w.deployment(name, node, node, "spare", "spare").only("w-1", "w-2").unready(2).unready(3).withPDB("maxUnavailable", "3")
 	}
 	w.plan(t, atOnce("2"), exclude("spare")).finds().goes("w-1 | w-2")
 }
@@ -57,15 +57,15 @@ func TestReplacementThatMovesOnLeavesItsZoneFree(t *testing.T) {
 	for _, n := range w.nodes {
 		n.Labels[corev1.LabelTopologyZone] = "a"
 	}
-	w.deployment("web", "w-1").apart().budget("maxUnavailable", "1").pods[0].Spec.Affinity.PodAntiAffinity.
+	w.deployment("web", "w-1").apart().withPDB("maxUnavailable", "1").pods[0].Spec.Affinity.PodAntiAffinity.
 		RequiredDuringSchedulingIgnoredDuringExecution[0].TopologyKey = corev1.LabelTopologyZone
 	w.plan(t, atOnce("2")).finds().goes("w-1 w-2 | w-3")
 }
 
 func TestNodeThatWouldQueueForABudgetYieldsToOneThatWouldNot(t *testing.T) {
-	w := newWorld("w-1", "w-2", "w-3", "w-4", "spare")
-	w.deployment("web", "w-1", "w-2").budget("maxUnavailable", "1")
-	w.deployment("api", "w-3", "w-4").budget("maxUnavailable", "1")
+	w := newFixture("w-1", "w-2", "w-3", "w-4", "spare")
+	w.deployment("web", "w-1", "w-2").withPDB("maxUnavailable", "1")
+	w.deployment("api", "w-3", "w-4").withPDB("maxUnavailable", "1")
 	w.plan(t, atOnce("2"), exclude("spare")).finds().goes("w-1 w-3 | w-2 w-4")
 }
 

@@ -15,16 +15,16 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// largeWorld has three control-plane nodes, three zones, and 30 pods a node: two of DaemonSets, and the rest
+// largeFixture has three control-plane nodes, three zones, and 30 pods a node: two of DaemonSets, and the rest
 // in workloads of 2 to 40. Half of those have a budget, and a tenth each anti-affinity, a spread, a selector or local or zonal volumes.
-func largeWorld(size int) *world {
+func largeFixture(size int) *fixture {
 	names := make([]string, size)
 	for at := range names {
 		if names[at] = fmt.Sprintf("w-%05d", at); at < 3 {
 			names[at] = fmt.Sprint("cp-", at)
 		}
 	}
-	w, random := newWorld(names...), rand.New(rand.NewPCG(1, 2))
+	w, random := newFixture(names...), rand.New(rand.NewPCG(1, 2))
 	w.changes = nil
 	for at, name := range names {
 		n := w.nodes[name]
@@ -48,7 +48,7 @@ func largeWorld(size int) *world {
 		})
 		constrain(a, at%10)
 		if at/10%2 == 0 {
-			a.budget("maxUnavailable", []string{"1", "25%"}[min(replicas/10, 1)])
+			a.withPDB("maxUnavailable", []string{"1", "25%"}[min(replicas/10, 1)])
 		}
 	}
 	return w
@@ -79,7 +79,7 @@ func constrain(a *app, kind int) {
 	}
 }
 
-func (w *world) state() *cluster.State {
+func (w *fixture) state() *cluster.State {
 	s := cluster.New()
 	for _, object := range w.objects {
 		s.Apply(cluster.Trim(object))
@@ -90,8 +90,8 @@ func (w *world) state() *cluster.State {
 	return s
 }
 
-// flesh gives pods the bulk that real ones have in a dump.
-func (w *world) flesh() {
+// addBulk gives pods the bulk that real ones have in a dump.
+func (w *fixture) addBulk() {
 	probe := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt32(8080), Scheme: "HTTP"}}, PeriodSeconds: 10}
 	for _, object := range w.objects {
 		p, ok := object.(*corev1.Pod)
@@ -118,8 +118,8 @@ func (w *world) flesh() {
 	}
 }
 
-// wholly requires a plan that takes every node to the target, so that no benchmark times a rehearsal that gave up.
-func (f forecast) wholly(nodes int) {
+// coversAll requires a plan that takes every node to the target, so that no benchmark times a rehearsal that gave up.
+func (f forecast) coversAll(nodes int) {
 	planned := 0
 	for _, w := range f.Waves {
 		planned += len(w.Nodes)
@@ -134,17 +134,17 @@ func BenchmarkPlan(b *testing.B) {
 	for _, limit := range []string{"1", "10%"} {
 		b.Run("max-unavailable="+limit, func(b *testing.B) {
 			const rounds = 3
-			small := largeWorld(500).state()
+			small := largeFixture(500).state()
 			runtime.GC()
 			began := time.Now()
 			for range rounds {
-				rehearse(b, small, atOnce(limit)).wholly(500)
+				simulate(b, small, atOnce(limit)).coversAll(500)
 			}
 			tenth := time.Since(began) / rounds
-			large := largeWorld(5000).state()
+			large := largeFixture(5000).state()
 			runtime.GC()
 			for b.Loop() {
-				rehearse(b, large, atOnce(limit)).wholly(5000)
+				simulate(b, large, atOnce(limit)).coversAll(5000)
 			}
 			var memory runtime.MemStats
 			runtime.ReadMemStats(&memory)
@@ -156,12 +156,12 @@ func BenchmarkPlan(b *testing.B) {
 }
 
 func BenchmarkPlanFromDump(b *testing.B) {
-	w := largeWorld(500)
-	w.flesh()
+	w := largeFixture(500)
+	w.addBulk()
 	text := w.dump(b)
 	w.objects = nil
 	for b.Loop() {
-		rehearse(b, w.read(b, text)).wholly(500)
+		simulate(b, w.read(b, text)).coversAll(500)
 	}
 	b.ReportMetric(float64(len(text))/(1<<20), "dump-MiB")
 }

@@ -14,21 +14,21 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-func workers() *world { return newWorld("w-1", "w-2", "w-3") }
+func workers() *fixture { return newFixture("w-1", "w-2", "w-3") }
 
 func exclude(nodes ...string) setting { return func(s *events.Spec) { s.Exclude = nodes } }
 func to(version string) setting       { return func(s *events.Spec) { s.Target = version } }
 
 func TestHealthyClusterHasNoFinding(t *testing.T) {
 	w := workers()
-	w.deployment("web", "w-1", "w-1", "w-2").needs("1Gi").budget("minAvailable", "2")
+	w.deployment("web", "w-1", "w-1", "w-2").needs("1Gi").withPDB("minAvailable", "2")
 	w.plan(t).finds().goes("w-1 | w-2 | w-3")
 }
 
 func TestBudgetThatNeverAllowsBlocks(t *testing.T) {
 	for field, amount := range map[string]string{"maxUnavailable": "0", "minAvailable": "2"} {
 		w := workers()
-		web := w.deployment("web", "w-1", "w-2").budget(field, amount)
+		web := w.deployment("web", "w-1", "w-2").withPDB(field, amount)
 		w.plan(t).finds("blocker BudgetNeverAllows shop/web").goes("w-1 | w-2 | w-3").says(field+": "+amount, `patch pdb web --type=merge -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'`)
 		web.pdb.Spec.MinAvailable, web.pdb.Spec.MaxUnavailable = nil, new(intstr.FromInt32(1))
 		w.plan(t).finds()
@@ -37,37 +37,37 @@ func TestBudgetThatNeverAllowsBlocks(t *testing.T) {
 
 func TestSurgeOpensABudgetOnlyWhereAnotherReplicaHelps(t *testing.T) {
 	w := workers()
-	w.deployment("web", "w-1").budget("minAvailable", "1")
+	w.deployment("web", "w-1").withPDB("minAvailable", "1")
 	w.plan(t).finds("blocker BudgetNeverAllows shop/web").says("--surge")
 	if f := w.plan(t, surge).finds(); len(f.Downtime) > 0 {
 		t.Errorf("with a surge, %v is down", f.Downtime)
 	}
-	w.deployment("api", "w-1").budget("maxUnavailable", "0")
+	w.deployment("api", "w-1").withPDB("maxUnavailable", "0")
 	w.plan(t, surge).finds("blocker BudgetNeverAllows shop/api").says("no surge: with one more replica maxUnavailable: 0 would still allow nothing")
 }
 
 func TestSurgeWithNoRoomBlocks(t *testing.T) {
-	w := newWorld("w-1", "w-2")
-	w.deployment("web", "w-1").needs("5Gi").budget("minAvailable", "1")
+	w := newFixture("w-1", "w-2")
+	w.deployment("web", "w-1").needs("5Gi").withPDB("minAvailable", "1")
 	w.nodes["w-2"].Status.Allocatable = memory("4Gi")
 	w.plan(t, surge).finds("blocker NoRoomForReplacement shop/web-0").says("Insufficient memory")
 }
 
 func TestBudgetOverJobsNamesWhyItCannotCount(t *testing.T) {
 	w := workers()
-	w.app("shop", "report", "Job", "w-1").budget("maxUnavailable", "1")
+	w.app("shop", "report", "Job", "w-1").withPDB("maxUnavailable", "1")
 	w.plan(t).finds("blocker BudgetNeverAllows shop/report").says("cannot compute its status", "whole number as minAvailable")
 }
 
 func TestBudgetThatAnOperatorOpensIsAWarning(t *testing.T) {
 	w := workers()
-	w.statefulSet("pg", "w-1").budget("minAvailable", "1").pdb.Labels = map[string]string{"cnpg.io/cluster": "pg"}
+	w.statefulSet("pg", "w-1").withPDB("minAvailable", "1").pdb.Labels = map[string]string{"cnpg.io/cluster": "pg"}
 	w.plan(t).finds("warning BudgetManaged shop/pg").goes("w-1 | w-2 | w-3")
 }
 
 func TestPodsThatAreNotReadyHoldTheirOwnBudgetShut(t *testing.T) {
 	w := workers()
-	web := w.deployment("web", "w-1", "w-2").unready(0).unready(1).budget("minAvailable", "1")
+	web := w.deployment("web", "w-1", "w-2").unready(0).unready(1).withPDB("minAvailable", "1")
 	w.plan(t).finds("blocker BudgetExhausted shop/web").says("unhealthyPodEvictionPolicy")
 	web.pdb.Spec.UnhealthyPodEvictionPolicy = new(policyv1.AlwaysAllow)
 	w.plan(t).finds()
@@ -75,18 +75,18 @@ func TestPodsThatAreNotReadyHoldTheirOwnBudgetShut(t *testing.T) {
 
 func TestTwoBudgetsOnOnePodBlock(t *testing.T) {
 	w := workers()
-	web := w.deployment("web", "w-2").budget("maxUnavailable", "1")
-	web.budget("maxUnavailable", "1").pdb.Name = "all"
+	web := w.deployment("web", "w-2").withPDB("maxUnavailable", "1")
+	web.withPDB("maxUnavailable", "1").pdb.Name = "all"
 	w.plan(t).finds("blocker BudgetOverlap shop/web-0").says("shop/all and shop/web", "Delete all but one")
 }
 
 func TestNoRoomBlocksOnlyWhereABudgetThenStopsTheDrain(t *testing.T) {
-	w := newWorld("w-1", "w-2")
+	w := newFixture("w-1", "w-2")
 	w.nodes["w-2"].Status.Allocatable = memory("2Gi")
 	big := w.deployment("big", "w-1", "w-1").needs("3Gi")
 	w.plan(t).finds("warning NoRoomForReplacement shop/big-0", "warning NoRoomForReplacement shop/big-1").says("down until a node returns")
-	big.budget("maxUnavailable", "1")
-	w.plan(t).finds("blocker NoRoomForReplacement shop/big-0", "warning NoRoomForReplacement shop/big-1").says("Budget shop/big then stops the drain of w-1", "or add a node")
+	big.withPDB("maxUnavailable", "1")
+	w.plan(t).finds("blocker NoRoomForReplacement shop/big-0", "warning NoRoomForReplacement shop/big-1").says("PDB shop/big then stops the drain of w-1", "or add a node")
 	w.node("w-3")
 	w.plan(t).finds()
 }
@@ -119,7 +119,7 @@ func TestPodThatComesStraightBackBlocks(t *testing.T) {
 
 func TestTerminatingPodBlocksOnlyIfAFinalizerHoldsIt(t *testing.T) {
 	w := workers()
-	leaving := w.statefulSet("db", "w-1", "w-2", "w-3").budget("maxUnavailable", "1").pods[1]
+	leaving := w.statefulSet("db", "w-1", "w-2", "w-3").withPDB("maxUnavailable", "1").pods[1]
 	leaving.DeletionTimestamp = &metav1.Time{Time: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
 	w.plan(t).finds()
 	w = workers()
@@ -138,7 +138,7 @@ func TestOrderedStatefulSetRecreatesNothingBehindAPodThatIsNotReady(t *testing.T
 
 func TestOrderedStatefulSetWaitsBehindAPodThatIsTiedToTheNode(t *testing.T) {
 	w := workers()
-	db := w.statefulSet("db", "w-1", "w-1", "w-1").local("w-1").budget("maxUnavailable", "2")
+	db := w.statefulSet("db", "w-1", "w-1", "w-1").local("w-1").withPDB("maxUnavailable", "2")
 	w.plan(t).finds("warning NoRoomForReplacement shop/db-0")
 	db.set.Spec.PodManagementPolicy = ""
 	w.plan(t).finds("blocker NoRoomForReplacement shop/db-0").says("move its volume")
@@ -147,7 +147,7 @@ func TestOrderedStatefulSetWaitsBehindAPodThatIsTiedToTheNode(t *testing.T) {
 // One small pod on the wrong node leaves no hole for the large ones that come later.
 func TestOutcomeThatRestsOnTheSchedulersChoiceIsAWarning(t *testing.T) {
 	w := workers()
-	w.deployment("big", "w-1", "w-1").needs("3Gi").budget("minAvailable", "1").each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"disk": "fast"} })
+	w.deployment("big", "w-1", "w-1").needs("3Gi").withPDB("minAvailable", "1").each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"disk": "fast"} })
 	w.deployment("any", "w-1").needs("2Gi")
 	w.nodes["w-1"].Labels["disk"], w.nodes["w-2"].Labels["disk"] = "fast", "fast"
 	w.nodes["w-2"].Status.Allocatable, w.nodes["w-3"].Status.Allocatable = memory("4Gi"), memory("4Gi")
@@ -157,10 +157,10 @@ func TestOutcomeThatRestsOnTheSchedulersChoiceIsAWarning(t *testing.T) {
 }
 
 func TestPreemptionIsABlockerOnlyIfItBreaksABudget(t *testing.T) {
-	w := newWorld("w-1", "w-2")
+	w := newFixture("w-1", "w-2")
 	w.deployment("web", "w-1").needs("6Gi").each(func(s *corev1.PodSpec) { s.Priority = new(int32(100)) })
-	batch := w.deployment("batch", "w-2").needs("6Gi").budget("minAvailable", "1")
-	w.plan(t, exclude("w-2")).finds("blocker Preempted shop/batch-0").says("break budget shop/batch")
+	batch := w.deployment("batch", "w-2").needs("6Gi").withPDB("minAvailable", "1")
+	w.plan(t, exclude("w-2")).finds("blocker Preempted shop/batch-0").says("break PDB shop/batch")
 	drain := events.Spec{Kind: events.KindDrain, Nodes: []string{"w-1"}, Drain: events.DrainOptions{IgnoreDaemonSets: true}}
 	if found, err := Preemptions(w.read(t, w.dump(t)), drain); err != nil || len(found) != 1 || !isBlocker(found[0]) {
 		t.Errorf("a plain drain has %+v, %v", found, err)
@@ -173,7 +173,7 @@ func TestPreemptionIsABlockerOnlyIfItBreaksABudget(t *testing.T) {
 }
 
 func TestRemovedAPIBlocksTheHopThatRemovesIt(t *testing.T) {
-	w := newWorld("cp-1", "cp-2", "cp-3")
+	w := newFixture("cp-1", "cp-2", "cp-3")
 	w.serves(old)
 	w.plan(t).finds("warning RemovedAPIsNotChecked")
 	w.changes = append(w.changes, cluster.Change{Deprecations: &cluster.Deprecations{APIs: []cluster.DeprecatedAPI{
@@ -191,7 +191,7 @@ func TestNodeThatIsNotReadyBlocksUntilLeftOut(t *testing.T) {
 }
 
 func TestCordonedNodeCountsAgainstEveryLimit(t *testing.T) {
-	w := newWorld("w-1", "w-2", "w-3", "w-4")
+	w := newFixture("w-1", "w-2", "w-3", "w-4")
 	w.nodes["w-2"].Spec.Unschedulable = true
 	w.plan(t).finds("blocker NodeCordoned w-2").says("kubectl uncordon w-2")
 	w.plan(t, atOnce("2")).finds("warning NodeCordoned w-2").goes("w-1 w-2 | w-3 | w-4")
@@ -201,8 +201,8 @@ func TestCordonedNodeCountsAgainstEveryLimit(t *testing.T) {
 }
 
 func TestQuorumAtRisk(t *testing.T) {
-	newWorld("cp-1", "w-1").plan(t).finds("warning QuorumAtRisk cp-1").says("the API is down")
-	w := newWorld("cp-1", "cp-2", "cp-3")
+	newFixture("cp-1", "w-1").plan(t).finds("warning QuorumAtRisk cp-1").says("the API is down")
+	w := newFixture("cp-1", "cp-2", "cp-3")
 	for _, p := range w.app("kube-system", "etcd", "Node", "cp-1", "cp-2", "cp-3").unready(1).pods {
 		p.Labels["component"], p.Annotations = "etcd", map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
 	}
@@ -215,7 +215,7 @@ func TestVersionsThatForbidTheRouteBlock(t *testing.T) {
 	w.nodes["w-2"].Status.NodeInfo.KubeletVersion = "unknown"
 	w.plan(t).finds("blocker VersionUnknown w-2").says("delete the node")
 
-	w = newWorld("cp-1", "cp-2", "cp-3", "w-1")
+	w = newFixture("cp-1", "cp-2", "cp-3", "w-1")
 	w.serves(old)
 	w.nodes["w-1"].Status.NodeInfo.KubeletVersion = "v1.30.3"
 	w.plan(t, exclude("w-1")).finds("blocker SkewViolation w-1").says("stop at 1.33")
@@ -223,13 +223,13 @@ func TestVersionsThatForbidTheRouteBlock(t *testing.T) {
 }
 
 func TestAllBlockersAreFoundAtOnceAndGroupedByCause(t *testing.T) {
-	w := newWorld("w-1", "w-2", "w-3", "w-4")
-	w.deployment("web", "w-1").budget("maxUnavailable", "0")
+	w := newFixture("w-1", "w-2", "w-3", "w-4")
+	w.deployment("web", "w-1").withPDB("maxUnavailable", "0")
 	w.app("shop", "debug", "", "w-1")
-	w.statefulSet("db", "w-2", "w-2").local("w-2", "w-2").budget("maxUnavailable", "1")
-	w.deployment("api", "w-3").budget("minAvailable", "100%")
-	w.deployment("queue", "w-3", "w-4").unready(1).budget("maxUnavailable", "1")
-	w.deployment("mail", "w-4").budget("maxUnavailable", "1").budget("maxUnavailable", "1").pdb.Name = "second"
+	w.statefulSet("db", "w-2", "w-2").local("w-2", "w-2").withPDB("maxUnavailable", "1")
+	w.deployment("api", "w-3").withPDB("minAvailable", "100%")
+	w.deployment("queue", "w-3", "w-4").unready(1).withPDB("maxUnavailable", "1")
+	w.deployment("mail", "w-4").withPDB("maxUnavailable", "1").withPDB("maxUnavailable", "1").pdb.Name = "second"
 	w.plan(t).goes("w-1 | w-2 | w-3 | w-4").finds(
 		"blocker BudgetExhausted shop/queue", "blocker BudgetNeverAllows shop/api", "blocker BudgetNeverAllows shop/web", "blocker BudgetOverlap shop/mail-0",
 		"blocker NoRoomForReplacement shop/db-0", "blocker UnmanagedPod shop/debug-0", "warning NoRoomForReplacement shop/db-1")
@@ -238,7 +238,7 @@ func TestAllBlockersAreFoundAtOnceAndGroupedByCause(t *testing.T) {
 func TestOrderedStatefulSetCreatesTheRestOnceItsPendingPodFindsRoom(t *testing.T) {
 	w := workers()
 	w.deployment("hog", "w-1").needs("5Gi")
-	db := w.statefulSet("db", "w-2", "").needs("4Gi").local("w-2", "w-1").budget("maxUnavailable", "1")
+	db := w.statefulSet("db", "w-2", "").needs("4Gi").local("w-2", "w-1").withPDB("maxUnavailable", "1")
 	db.set.Spec.PodManagementPolicy, db.set.Spec.Replicas = "", new(int32(3))
 	w.claim("data-db-2", "w-1")
 	w.plan(t, exclude("w-3")).blockers()

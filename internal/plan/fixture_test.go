@@ -26,31 +26,31 @@ const (
 	target = "1.34.3"
 )
 
-// world is a cluster as API objects. Its API server runs the target, and its kubelets the old version.
-type world struct {
+// fixture is a cluster as API objects. Its API server runs the target, and its kubelets the old version.
+type fixture struct {
 	objects []runtime.Object
 	nodes   map[string]*corev1.Node
 	// changes are what only a live cluster shows.
 	changes []cluster.Change
 }
 
-// newWorld has nodes of 8 GiB.
-func newWorld(nodes ...string) *world {
-	w := &world{nodes: map[string]*corev1.Node{}}
+// newFixture has nodes of 8 GiB.
+func newFixture(nodes ...string) *fixture {
+	w := &fixture{nodes: map[string]*corev1.Node{}}
 	for _, name := range nodes {
 		w.node(name)
 	}
 	w.app("kube-system", "proxy", "DaemonSet", nodes...)
-	w.app("default", "idle", "Deployment").budget("maxUnavailable", "1") // so that the dump has every kind that a plan asks for
+	w.app("default", "idle", "Deployment").withPDB("maxUnavailable", "1") // so that the dump has every kind that a plan asks for
 	w.serves(target)
 	return w
 }
 
-func (w *world) serves(version string) {
+func (w *fixture) serves(version string) {
 	w.changes = append(w.changes, cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: version}}}})
 }
 
-func add[T runtime.Object](w *world, object T) T {
+func add[T runtime.Object](w *fixture, object T) T {
 	w.objects = append(w.objects, object)
 	return object
 }
@@ -63,7 +63,7 @@ func memory(amount string) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(amount)}
 }
 
-func (w *world) node(name string) *corev1.Node {
+func (w *fixture) node(name string) *corev1.Node {
 	w.nodes[name] = add(w, &corev1.Node{
 		TypeMeta: kind("v1", "Node"), ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 		Status: corev1.NodeStatus{
@@ -79,24 +79,24 @@ func (w *world) node(name string) *corev1.Node {
 
 // app is a controller and its pods, which are named NAME-0 and up.
 type app struct {
-	*world
+	*fixture
 	meta metav1.ObjectMeta
 	pods []*corev1.Pod
 	pdb  *policyv1.PodDisruptionBudget
 	set  *appsv1.StatefulSet
 }
 
-func (w *world) deployment(name string, nodes ...string) *app {
+func (w *fixture) deployment(name string, nodes ...string) *app {
 	return w.app("shop", name, "Deployment", nodes...)
 }
 
-func (w *world) statefulSet(name string, nodes ...string) *app {
+func (w *fixture) statefulSet(name string, nodes ...string) *app {
 	return w.app("shop", name, "StatefulSet", nodes...)
 }
 
 // app puts a Ready pod on each node, or for "" a Pending one. With no kind, the pods have no controller.
-func (w *world) app(namespace, name, ownerKind string, nodes ...string) *app {
-	a := &app{world: w, meta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+func (w *fixture) app(namespace, name, ownerKind string, nodes ...string) *app {
+	a := &app{fixture: w, meta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 	owner, replicas := metav1.OwnerReference{Kind: ownerKind, Name: name, Controller: new(true)}, new(int32(len(nodes)))
 	switch meta := kind("apps/v1", ownerKind); ownerKind {
 	case "Deployment":
@@ -154,9 +154,9 @@ func (a *app) apart() *app {
 	})
 }
 
-// budget leaves the status out, for the reader of the dump to compute.
-func (a *app) budget(field, amount string) *app {
-	a.pdb = add(a.world, &policyv1.PodDisruptionBudget{TypeMeta: kind("policy/v1", "PodDisruptionBudget"), ObjectMeta: a.meta})
+// withPDB leaves the status out, for the reader of the dump to compute.
+func (a *app) withPDB(field, amount string) *app {
+	a.pdb = add(a.fixture, &policyv1.PodDisruptionBudget{TypeMeta: kind("policy/v1", "PodDisruptionBudget"), ObjectMeta: a.meta})
 	if a.pdb.Spec.Selector = a.selector(); field == "minAvailable" {
 		a.pdb.Spec.MinAvailable = new(intstr.Parse(amount))
 	} else {
@@ -177,7 +177,7 @@ func (a *app) unready(replica int) *app {
 }
 
 // claim binds a claim to a volume that only one node can reach, or with "" any.
-func (w *world) claim(name, node string) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func (w *fixture) claim(name, node string) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	v := add(w, &corev1.PersistentVolume{TypeMeta: kind("v1", "PersistentVolume"), ObjectMeta: metav1.ObjectMeta{Name: "pv-" + name}})
 	if node != "" {
 		v.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
@@ -206,7 +206,7 @@ func (a *app) local(nodes ...string) *app {
 }
 
 // dump returns what kubectl get -o json would print.
-func (w *world) dump(t testing.TB) []byte {
+func (w *fixture) dump(t testing.TB) []byte {
 	text, err := json.MarshalIndent(struct {
 		metav1.TypeMeta
 		Items []runtime.Object `json:"items"`
@@ -217,7 +217,7 @@ func (w *world) dump(t testing.TB) []byte {
 	return text
 }
 
-func (w *world) read(t testing.TB, text []byte) *cluster.State {
+func (w *fixture) read(t testing.TB, text []byte) *cluster.State {
 	d, err := dump.Read([]string{"-"}, bytes.NewReader(text))
 	if err != nil {
 		t.Fatal(err)
@@ -233,13 +233,13 @@ type setting func(*events.Spec)
 func atOnce(nodes string) setting { return func(s *events.Spec) { s.MaxUnavailable = nodes } }
 func surge(s *events.Spec)        { s.Drain.Surge = true }
 
-func rehearse(t testing.TB, s *cluster.State, settings ...setting) forecast {
+func simulate(t testing.TB, s *cluster.State, settings ...setting) forecast {
 	t.Helper()
 	spec := events.Spec{Kind: events.KindUpgrade, Target: target, Drain: events.DrainOptions{IgnoreDaemonSets: true}}
 	for _, set := range settings {
 		set(&spec)
 	}
-	plan, err := Rehearse(s, spec, Times{})
+	plan, err := Simulate(s, spec, Times{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -247,9 +247,9 @@ func rehearse(t testing.TB, s *cluster.State, settings ...setting) forecast {
 }
 
 // plan rehearses an upgrade from the world's dump.
-func (w *world) plan(t testing.TB, settings ...setting) forecast {
+func (w *fixture) plan(t testing.TB, settings ...setting) forecast {
 	t.Helper()
-	return rehearse(t, w.read(t, w.dump(t)), settings...)
+	return simulate(t, w.read(t, w.dump(t)), settings...)
 }
 
 type forecast struct {

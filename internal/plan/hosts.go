@@ -20,7 +20,7 @@ func (r *run) perform(e decision.Effect) decision.Outcome {
 		n.Managed = e.PatchNode.To
 		r.apply(cluster.Change{Node: &n})
 		if reopened {
-			r.reopen(n.Name)
+			r.uncordoned(n.Name)
 		}
 	case e.Scale != nil:
 		r.scale(e.Scale)

@@ -27,10 +27,10 @@ func inspect(s *cluster.State, order *rollout.Order, outline rollout.Outline) []
 		return findings
 	}
 	if !s.Sees("Pod") || !s.Sees("PodDisruptionBudget") {
-		findings = append(findings, warning("NotModelled", "budgets", "The input has no pods or no budgets, so what would hold up a drain may be missing from this plan.",
+		findings = append(findings, warning("NotModelled", "budgets", "The input has no pods or no PDBs, so what would hold up a drain may be missing from this plan.",
 			"If the cluster has any, add them: kubectl get nodes,pods,pdb,deploy,sts,ds,pvc,pv -A -o json"))
 	}
-	return slices.Concat(findings, inspectNodes(s, order, outline, touched), inspectLimits(s, order), inspectEtcd(s, touched), inspectOwn(s, outline.Drained), inspectUpgraders(s), inspectAutoscalers(s), skew.RemovedAPIs(s, outline.Target))
+	return slices.Concat(findings, inspectNodes(s, order, outline, touched), inspectLimits(s, order), inspectEtcd(s, touched), inspectRefitPods(s, outline.Drained), inspectUpgraders(s), inspectAutoscalers(s), skew.RemovedAPIs(s, outline.Target))
 }
 
 func warning(reason, object, message, fix string) events.Finding {
@@ -85,7 +85,7 @@ func inspectEtcd(s *cluster.State, touched map[string]bool) (findings []events.F
 	return findings
 }
 
-func inspectOwn(s *cluster.State, drained []string) (findings []events.Finding) {
+func inspectRefitPods(s *cluster.State, drained []string) (findings []events.Finding) {
 	for _, node := range drained {
 		if own := s.ImmovableOn(node); len(own) > 0 {
 			f := warning("RefitStays", node, fmt.Sprintf("Refit's own %s cannot leave %s, and stays through its drain. If the node reboots, the rollout waits for it.", skew.List(own), node),

@@ -15,8 +15,8 @@ func reboots(nodes ...string) setting {
 
 func TestAMaintenanceIsRehearsedOnItsOwnNodes(t *testing.T) {
 	w := workers()
-	w.deployment("ledger", "w-1").budget("maxUnavailable", "0")
-	w.deployment("web", "w-2", "w-3").budget("maxUnavailable", "1")
+	w.deployment("ledger", "w-1").withPDB("maxUnavailable", "0")
+	w.deployment("web", "w-2", "w-3").withPDB("maxUnavailable", "1")
 	if f := w.plan(t, reboots("w-2", "w-3")).finds(); len(f.Waves) != 2 {
 		t.Errorf("the waves are %v", f.Waves)
 	}
@@ -32,7 +32,7 @@ func TestAMaintenanceIsNotBlockedByTheNodeThatItRepairsOrByAPool(t *testing.T) {
 	down.Ready = false
 	s.Apply(cluster.Change{Node: &down})
 	s.Apply(cluster.Change{Pool: &events.Pool{Name: "all", Selector: "!none", Paused: true}})
-	if f := rehearse(t, s, reboots("w-1")); !f.Feasible || len(f.Waves) != 1 {
+	if f := simulate(t, s, reboots("w-1")); !f.Feasible || len(f.Waves) != 1 {
 		t.Errorf("got the waves %v, and %+v", f.Waves, f.Findings)
 	}
 }

@@ -14,9 +14,9 @@ func model(s *cluster.State, mend bool) []cluster.Change {
 	changes := make([]cluster.Change, 0, len(s.Pods)+3*len(s.Nodes)+len(s.PDBs)+len(s.Workloads)+len(s.Claims)+len(s.Volumes))
 	changes = append(changes, cluster.Change{Platform: &cluster.Platform{Unseen: s.Platform.Unseen, Policy: new(skew.PolicyFor(s, nil))}},
 		cluster.Change{APIServers: modelServers(s, skew.SurveyNodes(s))})
-	pods := podStore{pods: make([]cluster.Pod, 0, len(s.Pods)), words: map[string]string{}}
+	pods := podStore{pods: make([]cluster.Pod, 0, len(s.Pods)), strings: map[string]string{}}
 	kubeadm := skew.KubeadmNodes(s)
-	for c := range s.Objects() {
+	for _, c := range s.Contents() {
 		switch {
 		case c.Node != nil:
 			changes = append(changes, modelNode(s, c.Node, kubeadm[c.Node.Name], mend)...)
@@ -25,7 +25,8 @@ func model(s *cluster.State, mend bool) []cluster.Change {
 		case c.Pod != nil:
 			p := pods.copyOf(c.Pod, s.GroupOf(c.Pod))
 			changes = append(changes, cluster.Change{Pod: p})
-		default:
+		case c.PDB != nil, c.Workload != nil, c.Scaler != nil, c.Quota != nil, c.Claim != nil, c.Volume != nil,
+			c.Admission != nil, c.Pool != nil:
 			changes = append(changes, c)
 		}
 	}
@@ -34,8 +35,8 @@ func model(s *cluster.State, mend bool) []cluster.Change {
 
 // podStore makes copies that lie together and share what they can. A large play spends most of its time waiting for memory.
 type podStore struct {
-	pods  []cluster.Pod
-	words map[string]string
+	pods    []cluster.Pod
+	strings map[string]string
 }
 
 func (s *podStore) copyOf(real *cluster.Pod, g *cluster.Group) *cluster.Pod {
@@ -43,10 +44,10 @@ func (s *podStore) copyOf(real *cluster.Pod, g *cluster.Group) *cluster.Pod {
 	p := &s.pods[len(s.pods)-1]
 	p.Labels, p.Name, p.UID = g.Labels, strings.Clone(p.Name), strings.Clone(p.UID)
 	for _, word := range [...]*string{&p.Namespace, &p.Node, &p.OwnerKind, &p.OwnerName, &p.Phase} {
-		shared, known := s.words[*word]
+		shared, known := s.strings[*word]
 		if !known {
 			shared = strings.Clone(*word)
-			s.words[shared] = shared
+			s.strings[shared] = shared
 		}
 		*word = shared
 	}

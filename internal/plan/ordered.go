@@ -12,20 +12,20 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// lines is the controller of StatefulSets that start their pods in order: it replaces a pod only while all those before it are Ready.
-type lines struct {
-	// absent holds each set's pods that are terminating or await their replacement, in order.
-	absent map[cluster.Owner][]absentee
-	// stirred are the sets in which something has changed.
-	stirred []cluster.Owner
+// orderedSets is the controller of StatefulSets that start their pods in order: it replaces a pod only while all those before it are Ready.
+type orderedSets struct {
+	// missing holds each set's pods that are terminating or await their replacement, in order.
+	missing map[cluster.Owner][]missingPod
+	// changed are the sets in which something has changed.
+	changed []cluster.Owner
 }
 
-type absentee struct {
+type missingPod struct {
 	pod  *cluster.Pod
 	gone bool
 }
 
-func newLines() lines { return lines{absent: map[cluster.Owner][]absentee{}} }
+func newOrderedSets() orderedSets { return orderedSets{missing: map[cluster.Owner][]missingPod{}} }
 
 // byOrdinal orders the pods of one set, whose names differ only in the number at the end.
 func byOrdinal(a, b *cluster.Pod) int {
@@ -40,11 +40,11 @@ func (r *run) ordered(p *cluster.Pod) bool {
 	return w != nil && w.Ordered
 }
 
-// adoptUnborn lines up the pods that a set has yet to create, as copies of its last.
-func (r *run) adoptUnborn() {
+// queueUncreated lines up the pods that a set has yet to create, as copies of its last.
+func (r *run) queueUncreated() {
 	for _, w := range r.state.Workloads {
 		owner := cluster.Owner{Kind: w.Kind, Namespace: w.Namespace, Name: w.Name}
-		if !w.Ordered || r.state.Missing(owner) == 0 || len(r.state.FamilyOf(owner).Unready) == 0 {
+		if !w.Ordered || r.state.Missing(owner) == 0 || len(r.state.OwnedBy(owner).Unready) == 0 {
 			continue
 		}
 		pods := r.podsOf(w)
@@ -60,31 +60,31 @@ func (r *run) adoptUnborn() {
 				}
 				p.Claims = append(p.Claims, claim)
 			}
-			r.list(absentee{pod: &p, gone: true})
+			r.enqueue(missingPod{pod: &p, gone: true})
 		}
 	}
-	r.stirred = nil // they wait for a change, and a map has given their order
+	r.changed = nil // they wait for a change, and a map has given their order
 }
 
-func (l *lines) list(a absentee) {
+func (l *orderedSets) enqueue(a missingPod) {
 	owner := cluster.OwnerNamed(a.pod)
-	if at, listed := slices.BinarySearchFunc(l.absent[owner], a, func(a, b absentee) int { return byOrdinal(a.pod, b.pod) }); listed {
-		l.absent[owner][at] = a
+	if at, listed := slices.BinarySearchFunc(l.missing[owner], a, func(a, b missingPod) int { return byOrdinal(a.pod, b.pod) }); listed {
+		l.missing[owner][at] = a
 	} else {
-		l.absent[owner] = slices.Insert(l.absent[owner], at, a)
+		l.missing[owner] = slices.Insert(l.missing[owner], at, a)
 	}
-	l.stirred = append(l.stirred, owner)
+	l.changed = append(l.changed, owner)
 }
 
-func (l *lines) stir(p *cluster.Pod) {
-	if p.OwnerKind == "StatefulSet" && len(l.absent[cluster.OwnerNamed(p)]) > 0 {
-		l.stirred = append(l.stirred, cluster.OwnerNamed(p))
+func (l *orderedSets) touch(p *cluster.Pod) {
+	if p.OwnerKind == "StatefulSet" && len(l.missing[cluster.OwnerNamed(p)]) > 0 {
+		l.changed = append(l.changed, cluster.OwnerNamed(p))
 	}
 }
 
-// holder returns a pod that is not Ready and comes before p, or nil.
-func (r *run) holder(p *cluster.Pod) *cluster.Pod {
-	for _, other := range r.state.FamilyOf(cluster.OwnerNamed(p)).Unready {
+// unreadyPredecessor returns a pod that is not Ready and comes before p, or nil.
+func (r *run) unreadyPredecessor(p *cluster.Pod) *cluster.Pod {
+	for _, other := range r.state.OwnedBy(cluster.OwnerNamed(p)).Unready {
 		if byOrdinal(other, p) < 0 {
 			return other
 		}
@@ -92,32 +92,32 @@ func (r *run) holder(p *cluster.Pod) *cluster.Pod {
 	return nil
 }
 
-// advanceLines replaces at most one pod of each set, as that pod then holds the rest.
-func (r *run) advanceLines() {
-	for at, owner := range r.stirred {
-		if line := r.absent[owner]; len(line) > 0 && line[0].gone && r.holder(line[0].pod) == nil && !slices.Contains(r.stirred[:at], owner) {
+// recreateInOrder replaces at most one pod of each set, as that pod then holds the rest.
+func (r *run) recreateInOrder() {
+	for at, owner := range r.changed {
+		if line := r.missing[owner]; len(line) > 0 && line[0].gone && r.unreadyPredecessor(line[0].pod) == nil && !slices.Contains(r.changed[:at], owner) {
 			r.recreate(owner)
 		}
 	}
-	r.stirred = r.stirred[:0]
+	r.changed = r.changed[:0]
 }
 
 func (r *run) recreate(owner cluster.Owner) {
-	p := r.absent[owner][0].pod
-	if r.absent[owner] = r.absent[owner][1:]; len(r.absent[owner]) == 0 {
-		delete(r.absent, owner)
+	p := r.missing[owner][0].pod
+	if r.missing[owner] = r.missing[owner][1:]; len(r.missing[owner]) == 0 {
+		delete(r.missing, owner)
 	}
-	r.fresh = append(r.fresh, &unplaced{pod: r.create(p), from: p.Node})
+	r.created = append(r.created, &pendingPod{pod: r.create(p), from: p.Node})
 }
 
-// clearLines records the pods that are never replaced, replaces them, and reports whether there were any.
-func (r *run) clearLines() (cleared bool) {
-	for _, owner := range slices.SortedFunc(maps.Keys(r.absent), func(a, b cluster.Owner) int {
+// unblockOrderedSets records the pods that are never replaced, replaces them, and reports whether there were any.
+func (r *run) unblockOrderedSets() (cleared bool) {
+	for _, owner := range slices.SortedFunc(maps.Keys(r.missing), func(a, b cluster.Owner) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
-		p := r.absent[owner][0].pod
-		if holder := r.holder(p); holder != nil && p.Node != "" {
-			r.stop(workloadOf(p), events.Finding{
+		p := r.missing[owner][0].pod
+		if holder := r.unreadyPredecessor(p); holder != nil && p.Node != "" {
+			r.block(workloadOf(p), events.Finding{
 				Severity: events.Blocker, Reason: "ReplacementHeld", Node: p.Node, Object: p.Key(),
 				Message: fmt.Sprintf("Once evicted, %s is not recreated: its StatefulSet starts pods in order, and %s is not Ready.", p.Key(), holder.Key()),
 				Fix:     fmt.Sprintf("Make that pod Ready first: kubectl -n %s describe pod %s", holder.Namespace, holder.Name),

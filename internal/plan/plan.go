@@ -35,8 +35,8 @@ type Plan struct {
 	// Estimate follows from Assumed. It leaves out downloads, pauses, gates and windows.
 	Estimate events.Duration `json:"estimate"`
 	Assumed  Times           `json:"assumed"`
-	// Rehearsals is how many placements were played.
-	Rehearsals int `json:"rehearsals"`
+	// Runs is how many placements were played.
+	Runs int `json:"rehearsals"`
 	// APIServerVersionFrom says where that version came from, and Unseen which kinds the plan had to do without.
 	APIServerVersionFrom string   `json:"apiServerVersionFrom"`
 	Unseen               []string `json:"unseen,omitempty"`
@@ -69,8 +69,8 @@ func (t Times) orDefault() Times {
 	return Times{or(t.PodStart, 20*time.Second), or(t.PodStop, 10*time.Second), or(t.ControlPlane, 3*time.Minute), or(t.Kubelet, time.Minute)}
 }
 
-// Rehearse forecasts an upgrade or a maintenance. It fails only if the spec is wrong in itself, or names what the cluster does not have.
-func Rehearse(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
+// Simulate forecasts an upgrade or a maintenance. It fails only if the spec is wrong in itself, or names what the cluster does not have.
+func Simulate(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 	order, err := rollout.Check(spec)
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func Rehearse(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 	}
 	inspected := inspect(s, order, outline)
 	findings := slices.Concat(outline.Blockers, outline.Refusals, inspected)
-	if played := playable(order.Spec, outline); played != nil {
+	if played := simulationSpec(order.Spec, outline); played != nil {
 		// Nodes that are out of service slow the play as they would the rollout, unless they would stop it.
 		mend := slices.ContainsFunc(inspected, func(f events.Finding) bool { return isBlocker(f) && f.Node != "" })
 		if mend {
@@ -96,9 +96,9 @@ func Rehearse(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 		}
 		// The orchestrator itself refuses maintenance in a paused pool, which is no blocker to be accepted.
 		start := slices.DeleteFunc(model(s, mend), func(c cluster.Change) bool { return c.Pool != nil && spec.Kind == events.KindMaintain })
-		runs := play(start, len(s.Pods), *played, plan.Assumed)
+		runs := simulateAll(start, len(s.Pods), *played, plan.Assumed)
 		runs[0].report(plan)
-		plan.Rehearsals, findings = len(runs), append(findings, weigh(runs)...)
+		plan.Runs, findings = len(runs), append(findings, mergeRuns(runs)...)
 	}
 	for at, f := range findings {
 		// To repair a node that is down is a usual reason for maintenance.
@@ -106,22 +106,22 @@ func Rehearse(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 			findings[at].Severity, findings[at].Fix = events.Warning, "It must be Ready after the work, or it stays cordoned."
 		}
 	}
-	plan.Findings = tidy(findings)
+	plan.Findings = sortFindings(findings)
 	plan.Feasible = !slices.ContainsFunc(plan.Findings, isBlocker)
 	return plan, nil
 }
 
 // Preemptions returns the findings about the pods that the scheduler would preempt for those that a rollout evicts.
 func Preemptions(s *cluster.State, spec events.Spec) ([]events.Finding, error) {
-	plan, err := Rehearse(s, spec, Times{})
+	plan, err := Simulate(s, spec, Times{})
 	if err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(plan.Findings, func(f events.Finding) bool { return f.Reason != "Preempted" }), nil
 }
 
-// playable returns the spec to rehearse: as far as the route is legal, with nothing that waits for a person or a clock.
-func playable(spec events.Spec, outline rollout.Outline) *events.Spec {
+// simulationSpec returns the spec to rehearse: as far as the route is legal, with nothing that waits for a person or a clock.
+func simulationSpec(spec events.Spec, outline rollout.Outline) *events.Spec {
 	if len(outline.Steps) == 0 {
 		return nil
 	}
@@ -160,8 +160,8 @@ func playable(spec events.Spec, outline rollout.Outline) *events.Spec {
 
 func isBlocker(f events.Finding) bool { return f.Severity == events.Blocker }
 
-// tidy puts blockers first, groups by cause, and keeps one finding per cause and object.
-func tidy(findings []events.Finding) []events.Finding {
+// sortFindings puts blockers first, groups by cause, and keeps one finding per cause and object.
+func sortFindings(findings []events.Finding) []events.Finding {
 	slices.SortStableFunc(findings, func(a, b events.Finding) int {
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Object, b.Object))
 	})

@@ -14,7 +14,7 @@ import (
 )
 
 func TestControlPlaneTakesEveryMinorAndKubeletsMoveOnce(t *testing.T) {
-	w := newWorld("cp-1", "w-1")
+	w := newFixture("cp-1", "w-1")
 	w.serves(old)
 	f := w.plan(t, to("1.35.1"), func(s *events.Spec) { s.Via = []string{"1.34.3"} })
 	want := []Wave{
@@ -30,7 +30,7 @@ func TestDowntimeListsWorkloadsLeftWithNoReadyPod(t *testing.T) {
 	w := workers()
 	w.statefulSet("single", "w-1")
 	w.deployment("together", "w-2", "w-2")
-	w.deployment("guarded", "w-2", "w-2").budget("minAvailable", "1")
+	w.deployment("guarded", "w-2", "w-2").withPDB("minAvailable", "1")
 	w.deployment("apart", "w-1", "w-2").apart()
 	w.app("shop", "report", "Job", "w-3")
 	if got, want := w.plan(t).finds().Downtime, []string{"Deployment shop/together", "StatefulSet shop/single"}; !slices.Equal(got, want) {
@@ -39,9 +39,9 @@ func TestDowntimeListsWorkloadsLeftWithNoReadyPod(t *testing.T) {
 }
 
 func TestEstimateAndSlowestBudgetFollowFromTheAssumedTimes(t *testing.T) {
-	w := newWorld("w-1", "w-2")
-	w.deployment("quick", "w-1", "w-1").budget("maxUnavailable", "1")
-	w.deployment("slow", "w-1", "w-1", "w-1", "w-1").budget("maxUnavailable", "1")
+	w := newFixture("w-1", "w-2")
+	w.deployment("quick", "w-1", "w-1").withPDB("maxUnavailable", "1")
+	w.deployment("slow", "w-1", "w-1", "w-1", "w-1").withPDB("maxUnavailable", "1")
 	f := w.plan(t).finds()
 	// On each node, the last pod of slow waits for three replacements to start, and stops; then the kubelet is upgraded.
 	const wait, node = 3 * 20 * time.Second, 3*20*time.Second + 10*time.Second + time.Minute
@@ -55,14 +55,14 @@ func TestEstimateAndSlowestBudgetFollowFromTheAssumedTimes(t *testing.T) {
 }
 
 func TestSameInputGivesTheSamePlanInAnyOrder(t *testing.T) {
-	w, random := newWorld("w-1", "w-2", "w-3", "w-4", "w-5"), rand.New(rand.NewPCG(1, 1))
+	w, random := newFixture("w-1", "w-2", "w-3", "w-4", "w-5"), rand.New(rand.NewPCG(1, 1))
 	for at := range 8 {
 		node := func(replica int) string { return fmt.Sprint("w-", 1+(at+replica*replica)%5) }
-		a := w.app("shop", fmt.Sprint("app", at), []string{"Deployment", "StatefulSet"}[at%2], node(0), node(1), node(4)).needs("1500Mi").budget("maxUnavailable", "1")
+		a := w.app("shop", fmt.Sprint("app", at), []string{"Deployment", "StatefulSet"}[at%2], node(0), node(1), node(4)).needs("1500Mi").withPDB("maxUnavailable", "1")
 		a.each(func(s *corev1.PodSpec) { s.Priority = new(int32(at % 3)) })
 	}
 	first := w.plan(t, atOnce("2"))
-	if len(first.Findings) == 0 || first.Rehearsals < 2 {
+	if len(first.Findings) == 0 || first.Runs < 2 {
 		t.Fatalf("the cluster is too easy to show anything: %+v", first.Plan)
 	}
 	for range 2 {
@@ -74,11 +74,11 @@ func TestSameInputGivesTheSamePlanInAnyOrder(t *testing.T) {
 }
 
 func TestLargeClusterIsPlannedToTheEndAndLeftAsItWas(t *testing.T) {
-	w := largeWorld(150)
+	w := largeFixture(150)
 	s := w.state()
-	first := rehearse(t, s, atOnce("10%"))
-	first.wholly(150)
-	if !reflect.DeepEqual(s.Pods, w.state().Pods) || !reflect.DeepEqual(rehearse(t, s, atOnce("10%")).Plan, first.Plan) {
+	first := simulate(t, s, atOnce("10%"))
+	first.coversAll(150)
+	if !reflect.DeepEqual(s.Pods, w.state().Pods) || !reflect.DeepEqual(simulate(t, s, atOnce("10%")).Plan, first.Plan) {
 		t.Error("a rehearsal changed the pods, or a second gave another plan")
 	}
 }

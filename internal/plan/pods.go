@@ -13,42 +13,42 @@ import (
 // pods is the controllers, the scheduler and the kubelets. A replacement keeps
 // the name of the pod that it replaces, so that every finding names a pod that exists.
 type pods struct {
-	// fresh pods have yet to be tried. waiting ones have found no node, and are tried again when retry is set.
-	fresh, waiting []*unplaced
-	retry          bool
-	// sickly holds, by UID, the replacements that will fare no better than the pods before them, and those pods.
-	sickly map[string]*cluster.Pod
-	lines
+	// created pods have yet to be tried. waiting ones have found no node, and are tried again when retry is set.
+	created, unschedulable []*pendingPod
+	retry                  bool
+	// neverReady holds, by UID, the replacements that will fare no better than the pods before them, and those pods.
+	neverReady map[string]*cluster.Pod
+	orderedSets
 	// guards wait, by node, for it to be uncordoned.
 	guards map[string][]*cluster.Pod
 }
 
-type unplaced struct {
+type pendingPod struct {
 	pod *cluster.Pod
 	// from is the node whose drain displaced it. It is empty for a pod that was Pending anyway.
 	from string
-	// social says that the arrival of another pod may give it a place.
-	social bool
+	// dependsOnPods says that the arrival of another pod may give it a place.
+	dependsOnPods bool
 }
 
 func newPods() pods {
-	return pods{sickly: map[string]*cluster.Pod{}, lines: newLines(), guards: map[string][]*cluster.Pod{}}
+	return pods{neverReady: map[string]*cluster.Pod{}, orderedSets: newOrderedSets(), guards: map[string][]*cluster.Pod{}}
 }
 
 // adoptPods takes on the pods that are on their way up or out. One that the scheduler cannot
 // place, although the model could, is held by something that the model lacks, and stays Pending.
 func (r *run) adoptPods() {
-	r.adoptUnborn()
+	r.queueUncreated()
 	for _, p := range r.state.PodsOn("") {
-		if !cluster.Finished(p) && !cluster.Terminating(p) && (p.Trouble == "" || r.room.Find(p, scheduler.Choice{}).Node == "") {
-			r.fresh = append(r.fresh, &unplaced{pod: p})
+		if !cluster.Finished(p) && !cluster.Terminating(p) && (p.Trouble == "" || r.capacity.Find(p, scheduler.Choice{}).Node == "") {
+			r.created = append(r.created, &pendingPod{pod: p})
 		}
 	}
 	for _, node := range r.state.NodeNames() {
 		for _, p := range r.state.PodsOn(node) {
 			switch {
 			case cluster.Terminating(p) && len(p.Finalizers) == 0:
-				r.end(p, r.awaitsName(p))
+				r.end(p, r.awaitsReplacement(p))
 			case p.Phase == "Pending" && p.Trouble == "":
 				r.start(p)
 			}
@@ -71,7 +71,7 @@ func (r *run) change(p *cluster.Pod, gone bool) {
 		}
 	}
 	r.apply(cluster.Change{Pod: p, Gone: gone})
-	r.stir(p)
+	r.touch(p)
 }
 
 func (r *run) recount(old *cluster.PDB, healthy, expected int) {
@@ -104,7 +104,7 @@ func (r *run) terminate(p *cluster.Pod) {
 // end has a terminating pod go. It is given the pod as it was before, of which any replacement is a copy.
 func (r *run) end(p *cluster.Pod, replace bool) {
 	if replace && r.ordered(p) {
-		r.list(absentee{pod: p})
+		r.enqueue(missingPod{pod: p})
 	}
 	r.after(r.times.PodStop, func() {
 		if r.retry = true; r.state.Pods[p.UID] != nil {
@@ -116,8 +116,8 @@ func (r *run) end(p *cluster.Pod, replace bool) {
 	})
 }
 
-// awaitsName reports whether a pod that was terminating before the rollout has a replacement to come.
-func (r *run) awaitsName(p *cluster.Pod) bool {
+// awaitsReplacement reports whether a pod that was terminating before the rollout has a replacement to come.
+func (r *run) awaitsReplacement(p *cluster.Pod) bool {
 	return p.OwnerKind == "StatefulSet" && r.state.Missing(cluster.OwnerNamed(p)) > 0
 }
 
@@ -125,9 +125,9 @@ func (r *run) replace(p *cluster.Pod) {
 	switch {
 	case cluster.Finished(p), p.OwnerKind == "DaemonSet":
 	case r.ordered(p):
-		r.list(absentee{pod: p, gone: true})
+		r.enqueue(missingPod{pod: p, gone: true})
 	case p.OwnerKind != "":
-		r.fresh = append(r.fresh, &unplaced{pod: r.create(p), from: p.Node})
+		r.created = append(r.created, &pendingPod{pod: r.create(p), from: p.Node})
 	case r.drain.Rules().IsGuard(p):
 		r.guards[p.Node] = append(r.guards[p.Node], p)
 	}
@@ -137,15 +137,15 @@ func (r *run) replace(p *cluster.Pod) {
 func (r *run) create(like *cluster.Pod) *cluster.Pod {
 	p := *like
 	p.UID, p.Node, p.Phase, p.Ready, p.Trouble, p.Deleted, p.Finalizers = r.newID(), "", "Pending", false, "", time.Time{}, nil
-	if sick := r.sickly[like.UID]; sick != nil {
-		r.sickly[p.UID] = sick
+	if sick := r.neverReady[like.UID]; sick != nil {
+		r.neverReady[p.UID] = sick
 	} else if !like.Ready && like.Node != "" && !cluster.Terminating(like) && (like.Phase == "Running" || like.Trouble != "") {
-		r.sickly[p.UID] = like
+		r.neverReady[p.UID] = like
 	}
 	return &p
 }
 
-func (r *run) reopen(node string) {
+func (r *run) uncordoned(node string) {
 	for _, guard := range r.guards[node] {
 		r.bind(r.create(guard), node)
 	}
@@ -154,16 +154,16 @@ func (r *run) reopen(node string) {
 }
 
 func (r *run) schedule() {
-	for r.advanceLines(); len(r.fresh) > 0 || (r.retry && len(r.waiting) > 0); r.advanceLines() {
-		var queue []*unplaced
+	for r.recreateInOrder(); len(r.created) > 0 || (r.retry && len(r.unschedulable) > 0); r.recreateInOrder() {
+		var queue []*pendingPod
 		if r.retry {
-			queue, r.waiting = slices.DeleteFunc(r.waiting, func(u *unplaced) bool { return r.state.Pods[u.pod.UID] == nil }), nil
+			queue, r.unschedulable = slices.DeleteFunc(r.unschedulable, func(u *pendingPod) bool { return r.state.Pods[u.pod.UID] == nil }), nil
 		}
 		// Pods that wait are tried by priority. New ones reach the scheduler one by one, in no fixed order.
 		r.shuffle(queue)
-		slices.SortStableFunc(queue, func(a, b *unplaced) int { return cmp.Compare(b.pod.Priority, a.pod.Priority) })
-		r.shuffle(r.fresh)
-		queue, r.fresh, r.retry = append(queue, r.fresh...), nil, false
+		slices.SortStableFunc(queue, func(a, b *pendingPod) int { return cmp.Compare(b.pod.Priority, a.pod.Priority) })
+		r.shuffle(r.created)
+		queue, r.created, r.retry = append(queue, r.created...), nil, false
 		for _, u := range queue {
 			r.place(u)
 		}
@@ -171,12 +171,12 @@ func (r *run) schedule() {
 	r.retry = false
 }
 
-func (r *run) shuffle(queue []*unplaced) {
+func (r *run) shuffle(queue []*pendingPod) {
 	r.choice.Rand.Shuffle(len(queue), func(i, j int) { queue[i], queue[j] = queue[j], queue[i] })
 }
 
-func (r *run) place(u *unplaced) {
-	found := r.room.Find(u.pod, r.choice)
+func (r *run) place(u *pendingPod) {
+	found := r.capacity.Find(u.pod, r.choice)
 	if u.from != "" {
 		r.noteUnmodelled(u.pod, u.from, found.Unmodelled...)
 	}
@@ -186,8 +186,8 @@ func (r *run) place(u *unplaced) {
 			stuck.Trouble, u.pod = found.Why, &stuck
 			r.change(u.pod, false)
 		}
-		shape := r.state.ShapeOf(u.pod)
-		u.social, r.waiting = len(shape.Spread)+len(shape.Affinity) > 0, append(r.waiting, u)
+		shape := r.state.ConstraintsOf(u.pod)
+		u.dependsOnPods, r.unschedulable = len(shape.Spread)+len(shape.Affinity) > 0, append(r.unschedulable, u)
 		return
 	}
 	for _, victim := range found.Victims {
@@ -201,7 +201,7 @@ func (r *run) place(u *unplaced) {
 	r.bind(u.pod, found.Node)
 	r.noteAttachments(u, found.Node)
 	// It may have evened a spread that held another back, or be the company that another needs.
-	r.retry = r.retry || slices.ContainsFunc(r.waiting, func(other *unplaced) bool { return other.social && other.pod.Namespace == u.pod.Namespace })
+	r.retry = r.retry || slices.ContainsFunc(r.unschedulable, func(other *pendingPod) bool { return other.dependsOnPods && other.pod.Namespace == u.pod.Namespace })
 }
 
 func (r *run) bind(p *cluster.Pod, node string) {
@@ -220,7 +220,7 @@ func (r *run) start(p *cluster.Pod) {
 		}
 		started := *p
 		started.Phase, started.Ready = "Running", true
-		if sick := r.sickly[p.UID]; sick != nil {
+		if sick := r.neverReady[p.UID]; sick != nil {
 			started.Phase, started.Ready, started.Trouble = sick.Phase, false, sick.Trouble
 		}
 		r.change(&started, false)
@@ -244,7 +244,7 @@ func (r *run) scale(e *decision.SetScale) {
 		r.recount(b, 0, by)
 	}
 	if by > 0 {
-		r.fresh = append(r.fresh, &unplaced{pod: r.create(least), from: least.Node})
+		r.created = append(r.created, &pendingPod{pod: r.create(least), from: least.Node})
 	} else if len(replicas) > e.To.Replicas {
 		r.change(least, true)
 		r.retry = true

@@ -12,11 +12,11 @@ import (
 
 // record is what a run has shown.
 type record struct {
-	// ordinary says that pods went where the scheduler is likely to put them.
-	ordinary bool
-	took     time.Duration
-	// stops are what held the rollout up, and warnings what it went past.
-	stops    []stop
+	// typical says that pods went where the scheduler is likely to put them.
+	typical bool
+	took    time.Duration
+	// blockers are what held the rollout up, and warnings what it went past.
+	blockers []blocker
 	warnings []events.Finding
 	waves    []Wave
 	// waveOpen says that no node of the last wave has returned yet, so that another may still join it.
@@ -34,7 +34,7 @@ type record struct {
 // draining is when a drain began, and under which budget its latest eviction was sent.
 type draining struct {
 	began, last time.Time
-	budget      string
+	pdb         string
 }
 
 func newRecord() record {
@@ -63,13 +63,13 @@ func (r *run) note(e events.Event) {
 	case *events.DrainRequested:
 		r.draining[e.Node] = &draining{began: r.now}
 	case *events.DrainFinished:
-		if d := r.draining[e.Node]; d.budget != "" {
-			r.waited[d.budget] += d.last.Sub(d.began)
+		if d := r.draining[e.Node]; d.pdb != "" {
+			r.waited[d.pdb] += d.last.Sub(d.began)
 		}
 		delete(r.draining, e.Node)
 	case *events.RolloutFinished:
 		if data.Outcome != events.Succeeded && data.Outcome != events.Partial {
-			r.stop("", events.Finding{Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal ended early: " + data.Reason, Fix: "Remove that cause."})
+			r.block("", events.Finding{Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal ended early: " + data.Reason, Fix: "Remove that cause."})
 		}
 	}
 }
@@ -84,9 +84,9 @@ func (r *run) notePhase(node string, changed *events.NodeChanged) {
 		last.Nodes = append(last.Nodes, node)
 	case events.PhaseVerifying:
 		// What has found no place by now is down until a node returns.
-		for _, u := range r.waiting {
+		for _, u := range r.unschedulable {
 			if u.from == node && r.state.Pods[u.pod.UID] != nil {
-				r.warnings = append(r.warnings, r.noRoom(u, "That replica is down until a node returns."))
+				r.warnings = append(r.warnings, r.noCapacityFinding(u, "That replica is down until a node returns."))
 			}
 		}
 	case events.PhaseRecovering:
@@ -96,19 +96,19 @@ func (r *run) notePhase(node string, changed *events.NodeChanged) {
 
 func (r *run) noteEviction(p *cluster.Pod, budget string) {
 	if d := r.draining[p.Node]; d != nil && budget != "" && r.now.After(d.began) {
-		d.last, d.budget = r.now, p.Namespace+"/"+budget
+		d.last, d.pdb = r.now, p.Namespace+"/"+budget
 	}
 }
 
 func (r *run) noteDowntime(p *cluster.Pod) {
 	owner := cluster.OwnerNamed(p)
-	if f := r.state.FamilyOf(owner); p.Ready && p.OwnerKind != "" && p.OwnerKind != "Job" && f.Live == len(f.Unready) {
+	if f := r.state.OwnedBy(owner); p.Ready && p.OwnerKind != "" && p.OwnerKind != "Job" && f.Live == len(f.Unready) {
 		r.downtime[owner] = true
 	}
 }
 
 // notePreemption is called before the victim goes. It is a blocker if a drain causes it, and the victim's budget allows no disruption.
-func (r *run) notePreemption(victim *cluster.Pod, by *unplaced) {
+func (r *run) notePreemption(victim *cluster.Pod, by *pendingPod) {
 	if cluster.Terminating(victim) {
 		return
 	}
@@ -118,8 +118,8 @@ func (r *run) notePreemption(victim *cluster.Pod, by *unplaced) {
 	budgets := r.state.PDBsOf(victim)
 	if at := slices.IndexFunc(budgets, func(b *cluster.PDB) bool { return b.Allowed <= 0 }); at >= 0 && by.from != "" && victim.Ready {
 		f.Severity = events.Blocker
-		f.Message += fmt.Sprintf(" That would break budget %s (%s), which preemption does not honour.", budgets[at].Key(), budgets[at].Terms())
-		r.stop(workloadOf(victim), f)
+		f.Message += fmt.Sprintf(" That would break PDB %s (%s), which preemption does not honour.", budgets[at].Key(), budgets[at].Terms())
+		r.block(workloadOf(victim), f)
 		return
 	}
 	r.warnings = append(r.warnings, f)

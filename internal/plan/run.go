@@ -18,11 +18,11 @@ var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // run is one play of a rollout, on a virtual clock. The cores borrow its state.
 type run struct {
-	spec   events.Spec
-	times  Times
-	state  *cluster.State
-	room   *scheduler.Capacity
-	choice scheduler.Choice
+	spec     events.Spec
+	times    Times
+	state    *cluster.State
+	capacity *scheduler.Capacity
+	choice   scheduler.Choice
 
 	now      time.Time
 	agenda   simclock.Queue
@@ -30,32 +30,32 @@ type run struct {
 	finished bool
 
 	drain        *drain.Core
-	drains       player
-	orchestrator player
+	drains       hostedCore
+	orchestrator hostedCore
 
 	pods
 	record
 }
 
-// player is a core, and what it has yet to be told.
-type player struct {
+// hostedCore is a core, and what it has yet to be told.
+type hostedCore struct {
 	decision.Core
 	next decision.Input
 }
 
 func newRun(start []cluster.Change, spec events.Spec, times Times, choice scheduler.Choice) *run {
 	r := &run{spec: spec, times: times, state: cluster.New(start...), now: epoch, choice: choice, pods: newPods(), record: newRecord()}
-	r.room, r.drain = scheduler.New(r.state), drain.New(r.state)
+	r.capacity, r.drain = scheduler.New(r.state), drain.New(r.state)
 	orchestrator := rollout.New(r.state)
-	orchestrator.Capacity, r.drain.Terse = r.room, true
+	orchestrator.Capacity, r.drain.ForPlan = r.capacity, true
 	opening := decision.Input{Lead: &decision.Lead{Rollout: "rehearsal", Log: "rehearsal", Epoch: 1}, Synced: true}
-	r.drains, r.orchestrator = player{r.drain, opening}, player{orchestrator, opening}
+	r.drains, r.orchestrator = hostedCore{r.drain, opening}, hostedCore{orchestrator, opening}
 	return r
 }
 
-func (r *run) play() {
+func (r *run) simulate() {
 	r.adoptPods()
-	r.surveyAttachments()
+	r.countAttachments()
 	r.send("", "", &events.RolloutRequested{Spec: r.spec, Expires: r.now})
 	for !r.finished {
 		r.schedule()
@@ -75,7 +75,7 @@ func (r *run) newID() string {
 }
 
 // turn lets a core decide, and reports whether it had anything to decide on.
-func (r *run) turn(p *player) bool {
+func (r *run) turn(p *hostedCore) bool {
 	in := p.next
 	wake := p.Wake()
 	if in.Timer = !wake.IsZero() && !wake.After(r.now); in.OnlyChanges() && len(in.Changes) == 0 {
@@ -113,8 +113,8 @@ func (r *run) send(node, cause string, data events.Payload) {
 // apply changes the cluster. The cores read the state itself, so one change is enough to make them look.
 func (r *run) apply(c cluster.Change) {
 	r.state.Apply(c)
-	r.room.Invalidate(c)
-	for _, p := range []*player{&r.drains, &r.orchestrator} {
+	r.capacity.Invalidate(c)
+	for _, p := range []*hostedCore{&r.drains, &r.orchestrator} {
 		if len(p.next.Changes) == 0 {
 			p.next.Changes = []cluster.Change{c}
 		}

@@ -10,13 +10,13 @@ import (
 
 // hosted has three control-plane nodes that also take workloads, three workers, and a
 // hosted control plane whose etcd has a replica on each of the given nodes.
-func hosted(etcd ...string) (*world, *app) {
-	w := newWorld("cp-1", "cp-2", "cp-3", "w-1", "w-2", "w-3")
+func hosted(etcd ...string) (*fixture, *app) {
+	w := newFixture("cp-1", "cp-2", "cp-3", "w-1", "w-2", "w-3")
 	for _, name := range []string{"w-1", "w-2", "w-3"} {
 		w.nodes[name].Labels["pool"] = "worker"
 	}
-	w.deployment("kube-apiserver", "w-1", "w-2", "cp-1").needs("512Mi").budget("maxUnavailable", "1")
-	return w, w.statefulSet("etcd", etcd...).budget("maxUnavailable", "1").each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"pool": "worker"} })
+	w.deployment("kube-apiserver", "w-1", "w-2", "cp-1").needs("512Mi").withPDB("maxUnavailable", "1")
+	return w, w.statefulSet("etcd", etcd...).withPDB("maxUnavailable", "1").each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"pool": "worker"} })
 }
 
 // blockers leaves out the warnings of downtime that come with a tight cluster.
@@ -37,7 +37,7 @@ func TestSiblingPendingForMemoryExhaustsTheBudget(t *testing.T) {
 	etcd.needs("5Gi").unschedulable(2, "0/6 nodes are available: 3 Insufficient memory. preemption: not helpful")
 	w.nodes["w-3"].Status.Allocatable = memory("4Gi")
 	w.plan(t).blockers("blocker BudgetExhausted shop/etcd").
-		says("shop/etcd-0 must leave w-1", "budget shop/etcd (maxUnavailable: 1) allows none", "shop/etcd-2 is Pending: 0/6 nodes are available: 3 Insufficient memory", "or add a node")
+		says("shop/etcd-0 must leave w-1", "PDB shop/etcd (maxUnavailable: 1) allows none", "shop/etcd-2 is Pending: 0/6 nodes are available: 3 Insufficient memory", "or add a node")
 
 	w, etcd = hosted("w-1", "w-2", "")
 	etcd.needs("5Gi")

@@ -19,11 +19,11 @@ func (r *run) unblock() bool {
 	moved := false
 	for _, node := range slices.Sorted(maps.Keys(r.draining)) {
 		for _, o := range r.drain.Obstacles(node) {
-			moved = r.clear(o) || moved
+			moved = r.clearObstacle(o) || moved
 		}
 	}
 	if moved = moved || r.clearRecoveries(); !moved {
-		r.stop("", events.Finding{
+		r.block("", events.Finding{
 			Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal stopped, waiting for this: " + r.waitingFor,
 			Fix: "Remove that cause. What comes after it was not rehearsed.",
 		})
@@ -34,31 +34,31 @@ func (r *run) unblock() bool {
 // clearRecoveries deals with the pods that a node which has come back waits for in vain, and reports whether there were any.
 // They are those that it displaced or, failing any, those that were preempted for them.
 func (r *run) clearRecoveries() bool {
-	displaced := slices.DeleteFunc(slices.Clone(r.waiting), func(u *unplaced) bool { return u.from == "" || r.state.Pods[u.pod.UID] == nil })
-	awaited := slices.DeleteFunc(slices.Clone(displaced), func(u *unplaced) bool { return r.phases[u.from] != events.PhaseRecovering })
-	if len(awaited) == 0 && r.clearLines() {
+	displaced := slices.DeleteFunc(slices.Clone(r.unschedulable), func(u *pendingPod) bool { return u.from == "" || r.state.Pods[u.pod.UID] == nil })
+	awaited := slices.DeleteFunc(slices.Clone(displaced), func(u *pendingPod) bool { return r.phases[u.from] != events.PhaseRecovering })
+	if len(awaited) == 0 && r.unblockOrderedSets() {
 		return true
 	}
 	if len(awaited) == 0 {
 		awaited = displaced
 	}
 	for _, u := range awaited {
-		r.wedge(u, fmt.Sprintf("Even with %s back, the rollout would wait for it in vain.", u.from), nil)
+		r.blockOnCapacity(u, fmt.Sprintf("Even with %s back, the rollout would wait for it in vain.", u.from), nil)
 	}
 	return len(awaited) > 0
 }
 
-// clear deals with one obstacle, and reports whether it could.
-func (r *run) clear(o eviction.Obstacle) bool {
+// clearObstacle deals with one obstacle, and reports whether it could.
+func (r *run) clearObstacle(o eviction.Obstacle) bool {
 	b := r.state.PDBs[o.Object]
 	under := func(p *cluster.Pod) bool { return b != nil && slices.Contains(r.state.PDBsOf(p), b) }
-	if at := slices.IndexFunc(r.waiting, func(u *unplaced) bool { return u.from != "" && under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
-		r.wedge(r.waiting[at], fmt.Sprintf("Budget %s then stops the drain of %s.", b.Key(), o.Node), o.Chain)
+	if at := slices.IndexFunc(r.unschedulable, func(u *pendingPod) bool { return u.from != "" && under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
+		r.blockOnCapacity(r.unschedulable[at], fmt.Sprintf("PDB %s then stops the drain of %s.", b.Key(), o.Node), o.Chain)
 		return true
 	}
-	if at := slices.IndexFunc(r.waiting, func(u *unplaced) bool { return under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
-		r.stop(workloadOf(r.waiting[at].pod), o.Finding)
-		r.accommodate(r.waiting[at])
+	if at := slices.IndexFunc(r.unschedulable, func(u *pendingPod) bool { return under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
+		r.block(workloadOf(r.unschedulable[at].pod), o.Finding)
+		r.placeElsewhere(r.unschedulable[at])
 		return true
 	}
 	held := slices.DeleteFunc(slices.Clone(r.state.PodsOn(o.Node)), func(p *cluster.Pod) bool {
@@ -71,7 +71,7 @@ func (r *run) clear(o eviction.Obstacle) bool {
 	case !isBlocker(o.Finding):
 		r.warnings = append(r.warnings, o.Finding)
 	case len(held) > 0:
-		r.stop(workloadOf(held[0]), o.Finding)
+		r.block(workloadOf(held[0]), o.Finding)
 	}
 	for _, p := range held {
 		r.change(p, true)
@@ -79,7 +79,7 @@ func (r *run) clear(o eviction.Obstacle) bool {
 		case o.Reason == "PodReturns":
 			r.bind(r.create(p), elsewhere)
 		case (o.Reason == "PodAwaited" || o.Reason == "DoNotDisrupt") && p.OwnerKind == "Job":
-		case !cluster.Terminating(p) || r.awaitsName(p):
+		case !cluster.Terminating(p) || r.awaitsReplacement(p):
 			r.replace(p)
 		}
 	}
@@ -87,23 +87,23 @@ func (r *run) clear(o eviction.Obstacle) bool {
 	return len(held) > 0
 }
 
-// wedge records that a replacement with no place stops the rollout, and gives it one off the model's nodes.
-func (r *run) wedge(u *unplaced, consequence string, chain []string) {
-	f := r.noRoom(u, consequence)
+// blockOnCapacity records that a replacement with no place stops the rollout, and gives it one off the model's nodes.
+func (r *run) blockOnCapacity(u *pendingPod, consequence string, chain []string) {
+	f := r.noCapacityFinding(u, consequence)
 	f.Severity, f.Chain = events.Blocker, chain
-	r.stop(workloadOf(u.pod), f)
-	r.accommodate(u)
+	r.block(workloadOf(u.pod), f)
+	r.placeElsewhere(u)
 }
 
-func (r *run) accommodate(u *unplaced) {
-	r.waiting = slices.DeleteFunc(r.waiting, func(other *unplaced) bool { return other == u })
+func (r *run) placeElsewhere(u *pendingPod) {
+	r.unschedulable = slices.DeleteFunc(r.unschedulable, func(other *pendingPod) bool { return other == u })
 	r.bind(u.pod, elsewhere)
 }
 
-func (r *run) noRoom(u *unplaced, consequence string) events.Finding {
+func (r *run) noCapacityFinding(u *pendingPod, consequence string) events.Finding {
 	return events.Finding{
 		Severity: events.Warning, Reason: "NoRoomForReplacement", Node: u.from, Object: u.pod.Key(),
 		Message: fmt.Sprintf("With %s drained, the replacement of %s fits nowhere (%s). %s", u.from, u.pod.Key(), u.pod.Trouble, consequence),
-		Fix:     eviction.CapacityFix(u.pod, u.pod.Trouble),
+		Fix:     eviction.CapacityFix(u.pod),
 	}
 }

@@ -60,7 +60,7 @@ func (r *run) attachedTo(node string) (counts map[string]int) {
 	return counts
 }
 
-func (r *run) surveyAttachments() {
+func (r *run) countAttachments() {
 	for _, node := range r.state.NodeNames() {
 		for driver, count := range r.attachedTo(node) {
 			r.attached[driver] = max(r.attached[driver], count)
@@ -69,7 +69,7 @@ func (r *run) surveyAttachments() {
 }
 
 // noteAttachments warns, once for each CSI driver, when a node gets more of its volumes than any has shown that it can take.
-func (r *run) noteAttachments(u *unplaced, node string) {
+func (r *run) noteAttachments(u *pendingPod, node string) {
 	if len(u.pod.Claims) == 0 || u.from == "" {
 		return
 	}

@@ -50,7 +50,7 @@ func TestClaimThatWasNotSeenIsNotModelled(t *testing.T) {
 
 func TestEphemeralVolumeNeitherTiesAReplacementNorForbidsASurge(t *testing.T) {
 	w := workers()
-	w.deployment("build", "w-1").budget("minAvailable", "1").each(func(s *corev1.PodSpec) {
+	w.deployment("build", "w-1").withPDB("minAvailable", "1").each(func(s *corev1.PodSpec) {
 		s.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
 	})
 	w.claim("build-0-scratch", "w-1")
@@ -67,8 +67,8 @@ func TestReadWriteOnceClaimThatPodsShareIsNotModelled(t *testing.T) {
 }
 
 func TestReplacementWaitsForAReadWriteOncePodClaim(t *testing.T) {
-	w := newWorld("w-1", "w-2")
-	w.deployment("db", "w-1").mounts(0, "data").budget("maxUnavailable", "1")
+	w := newFixture("w-1", "w-2")
+	w.deployment("db", "w-1").mounts(0, "data").withPDB("maxUnavailable", "1")
 	w.deployment("other", "w-1").pods[0].Labels["app"] = "db"
 	claim, _ := w.claim("data", "")
 	before := w.plan(t, exclude("w-2")).finds()
@@ -80,7 +80,7 @@ func TestReplacementWaitsForAReadWriteOncePodClaim(t *testing.T) {
 
 func TestAttachLimitsAreNotModelledWhereANodeGetsMoreVolumesThanAnyHas(t *testing.T) {
 	for each, want := range map[int][]string{2: nil, 4: {"warning NotModelled shop/db-0"}} {
-		w := newWorld("w-1", "w-2")
+		w := newFixture("w-1", "w-2")
 		db := w.statefulSet("db", append([]string{"w-1"}, slices.Repeat([]string{"w-2"}, each)...)...)
 		for at, p := range db.pods {
 			claim, volume := w.claim("data-"+p.Name, "")

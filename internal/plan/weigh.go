@@ -12,23 +12,23 @@ import (
 )
 
 const (
-	// effort is how many pods the runs move in all. A larger cluster gets fewer runs: they cost more, and one pod's luck matters less.
-	effort              = 30_000
+	// podsPerPlan is how many pods the runs move in all. A larger cluster gets fewer runs: they cost more, and one pod's luck matters less.
+	podsPerPlan         = 30_000
 	fewestRuns, maxRuns = 2, 96
 )
 
-// play runs several placements side by side. The second is the unlucky one.
-func play(start []cluster.Change, pods int, spec events.Spec, times Times) []*record {
-	records := make([]*record, min(max(effort/max(pods, 1), fewestRuns), maxRuns))
+// simulateAll runs several placements side by side. The second is the unlucky one.
+func simulateAll(start []cluster.Change, pods int, spec events.Spec, times Times) []*record {
+	records := make([]*record, min(max(podsPerPlan/max(pods, 1), fewestRuns), maxRuns))
 	var playing sync.WaitGroup
 	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
 	for at := range records {
 		cores <- struct{}{}
 		playing.Go(func() {
-			choice := scheduler.Choice{Rand: rand.New(rand.NewPCG(uint64(at), 0)), Unlucky: at == 1, Wayward: at%2 == 1}
+			choice := scheduler.Choice{Rand: rand.New(rand.NewPCG(uint64(at), 0)), WorstCase: at == 1, Noisy: at%2 == 1}
 			r := newRun(start, spec, vary(times, at), choice)
-			r.play()
-			r.took, r.ordinary = r.now.Sub(epoch), !choice.Unlucky
+			r.simulate()
+			r.took, r.typical = r.now.Sub(epoch), !choice.WorstCase
 			records[at] = new(r.record)
 			<-cores
 		})
@@ -45,14 +45,14 @@ func vary(t Times, run int) Times {
 	return t
 }
 
-// stop is a blocker that a run has met. Which replica meets it is down to chance, so runs are compared by workload.
-type stop struct {
+// blocker is a blocker that a run has met. Which replica meets it is down to chance, so runs are compared by workload.
+type blocker struct {
 	workload string
 	events.Finding
 }
 
-func (r *record) stop(workload string, f events.Finding) {
-	r.stops = append(r.stops, stop{workload, f})
+func (r *record) block(workload string, f events.Finding) {
+	r.blockers = append(r.blockers, blocker{workload, f})
 }
 
 func workloadOf(p *cluster.Pod) string {
@@ -62,28 +62,28 @@ func workloadOf(p *cluster.Pod) string {
 	return p.OwnerKind + " " + p.Namespace + "/" + p.OwnerName
 }
 
-// weigh turns the runs' stops into findings. A workload that stops nine ordinary runs in ten is a blocker. So are the other stops
+// mergeRuns turns the runs' stops into findings. A workload that stops nine ordinary runs in ten is a blocker. So are the other stops
 // of such a run if as many have others, as when room is short for one pod or another. The rest is down to the scheduler.
-func weigh(runs []*record) []events.Finding {
-	always := func(met func(stop) bool) bool {
+func mergeRuns(runs []*record) []events.Finding {
+	always := func(met func(blocker) bool) bool {
 		ordinary, spared := 0, 0
 		for _, r := range runs {
-			if r.ordinary {
-				if ordinary++; !slices.ContainsFunc(r.stops, met) {
+			if r.typical {
+				if ordinary++; !slices.ContainsFunc(r.blockers, met) {
 					spared++
 				}
 			}
 		}
 		return 10*spared <= ordinary
 	}
-	witness := runs[max(0, slices.IndexFunc(runs, func(r *record) bool { return r.ordinary && len(r.stops) > 0 }))]
+	witness := runs[max(0, slices.IndexFunc(runs, func(r *record) bool { return r.typical && len(r.blockers) > 0 }))]
 	certain := map[string]bool{}
-	for _, s := range witness.stops {
-		certain[s.workload] = certain[s.workload] || always(func(other stop) bool { return other.workload == s.workload })
+	for _, s := range witness.blockers {
+		certain[s.workload] = certain[s.workload] || always(func(other blocker) bool { return other.workload == s.workload })
 	}
-	oneOrAnother := always(func(s stop) bool { return !certain[s.workload] })
+	oneOrAnother := always(func(s blocker) bool { return !certain[s.workload] })
 	findings, said := slices.Clone(runs[0].warnings), map[string]bool{}
-	for _, s := range witness.stops {
+	for _, s := range witness.blockers {
 		if certain[s.workload] || oneOrAnother {
 			findings, said[s.workload] = append(findings, s.Finding), true
 		}
@@ -92,7 +92,7 @@ func weigh(runs []*record) []events.Finding {
 		return findings // what else might go wrong depends on how these are mended
 	}
 	for _, r := range runs {
-		for _, s := range r.stops {
+		for _, s := range r.blockers {
 			if !said[s.workload] {
 				s.Severity, s.Reason, s.Message = events.Warning, "PlacementDependent", "If the scheduler chooses badly: "+s.Message
 				findings, said[s.workload] = append(findings, s.Finding), true

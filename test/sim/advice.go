@@ -18,8 +18,8 @@ var printedCommand = regexp.MustCompile(`refit (retry|release|skip|resume)( --po
 // advice is a printed command that has been typed.
 type advice struct {
 	text string
-	// news is how many events its rollout had had by then.
-	news int
+	// changes is how many events its rollout had had by then.
+	changes int
 }
 
 // follow types one of the commands in a text, and reports whether it has any.
@@ -40,35 +40,35 @@ func (s *sim) follow(r *followed, text string) bool {
 		r = s.open()[holder]
 		fallthrough
 	case verb != events.VerbRelease:
-		r.advised[s.instruct(r, verb, object)] = advice{command[0], r.news}
+		r.advised[s.instruct(r, verb, object)] = advice{command[0], r.changes}
 	default:
-		if released := s.release(object); released != nil && !s.stormy() {
+		if released := s.release(object); released != nil && !s.faultsActive() {
 			released.advised[""] = advice{text: command[0]}
 		}
 	}
 	return true
 }
 
-// judgeAnswer objects to the refusal of a printed command, unless the rollout has moved on since it was printed.
-func (s *sim) judgeAnswer(r *followed, e events.Event) {
+// checkAnswer objects to the refusal of a printed command, unless the rollout has moved on since it was printed.
+func (s *sim) checkAnswer(r *followed, e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.InstructionAnswered:
 		typed, is := r.advised[e.Cause]
-		if is && !data.Accepted && typed.news == r.news && s.now.Sub(s.calm) > patience/2 {
+		if is && !data.Accepted && typed.changes == r.changes && s.now.Sub(s.faultsEnd) > maxSilence/2 {
 			s.problem("%s printed %q, and refuses it: %s", r.ID, typed.text, data.Reason)
 		}
-		r.news++
+		r.changes++
 	case *events.RolloutFinished:
-		if typed, is := r.advised[""]; is && r.Step == nil && s.now.Sub(s.calm) > patience/2 {
+		if typed, is := r.advised[""]; is && r.Step == nil && s.now.Sub(s.faultsEnd) > maxSilence/2 {
 			s.problem("Refit printed %q, and refuses it: %s", typed.text, data.Reason)
 		}
 	case *events.NodeChanged, *events.RolloutPaused, *events.RolloutResumed:
-		r.news++
+		r.changes++
 	}
 }
 
-// unstick does what a rollout at rest says, and reports whether it says anything. The same advice must not come back with nothing changed.
-func (s *sim) unstick(r *followed) bool {
+// followAdvice does what a rollout at rest says, and reports whether it says anything. The same advice must not come back with nothing changed.
+func (s *sim) followAdvice(r *followed) bool {
 	text := r.Waiting.Message
 	for _, n := range r.Nodes {
 		if n.Phase == events.PhaseFailed && n.Fix == "" {
@@ -77,10 +77,10 @@ func (s *sim) unstick(r *followed) bool {
 			text = n.Reason + " " + n.Fix
 		}
 	}
-	if text == r.stuckOn && s.operator.moves == r.stuckAt {
+	if text == r.stuckOn && s.user.progress == r.stuckAt {
 		s.problem("%s says %q, and doing that changes nothing", r.ID, text)
 	}
-	r.stuckOn, r.stuckAt = text, s.operator.moves
+	r.stuckOn, r.stuckAt = text, s.user.progress
 	if s.follow(r, text) {
 		return true
 	}
@@ -94,8 +94,8 @@ func (s *sim) unstick(r *followed) bool {
 func (s *sim) uncordonOwn() (lifted bool) {
 	for _, name := range s.truth.NodeNames() {
 		if hold := s.truth.Nodes[name].Managed; hold.Cordoned && !hold.Owned() {
-			s.meddle(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
-			lifted, s.operator.moves = true, s.operator.moves+1
+			s.editAsOutsider(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
+			lifted, s.user.progress = true, s.user.progress+1
 		}
 	}
 	return lifted
@@ -104,12 +104,12 @@ func (s *sim) uncordonOwn() (lifted bool) {
 // release asks for a rollout that verifies and uncordons nodes.
 func (s *sim) release(nodes ...string) *followed {
 	for _, name := range nodes {
-		s.operator.released[s.hosts[name]] = true
+		s.user.released[s.hosts[name]] = true
 	}
 	r := s.request(events.Spec{Kind: events.KindRelease, Nodes: nodes, VerifyTimeout: events.Duration(2 * time.Minute)})
 	for _, name := range nodes {
 		if r != nil {
-			r.deedsOn(name).released = true
+			r.factsOf(name).released = true
 		}
 	}
 	return r

@@ -15,16 +15,16 @@ import (
 // agent is the shell around the agent's real core. Its entries outlast its process and a reboot.
 type agent struct {
 	entries []*entry
-	obeyed  command.Leader
+	leader  command.Leader
 	// alive says that its process runs and is connected, and deaths counts the times that it has not.
 	alive  bool
 	deaths int
-	// covered says that the skew service reports in its place.
-	covered bool
+	// standIn says that the skew service reports in its place.
+	standIn bool
 	// reporting says that a report is on the agenda. The last two are what was last reported.
 	reporting  bool
-	saidStatus events.KubeletStatus
-	saidPods   []*cluster.Pod
+	lastStatus events.KubeletStatus
+	lastPods   []*cluster.Pod
 	// works counts the programs that it has started.
 	works int
 	// stalled is when it next reads a command, and overtaken one that will reach it only after a change of leader.
@@ -34,7 +34,7 @@ type agent struct {
 
 type entry struct {
 	command.Entry
-	order    events.Event
+	event    events.Event
 	reported bool
 }
 
@@ -46,7 +46,7 @@ func (s *sim) killAgent(h *host, d time.Duration) {
 	death := h.deaths
 	s.after(25*time.Second, func() {
 		if !h.alive {
-			h.covered = true
+			h.standIn = true
 			s.report(h.name)
 		}
 	})
@@ -66,7 +66,7 @@ func (s *sim) restartAgent(h *host) {
 		s.killAgent(h, 3*time.Second)
 		return
 	}
-	h.alive, h.covered, h.saidStatus, h.saidPods = true, false, events.KubeletStatus{}, nil
+	h.alive, h.standIn, h.lastStatus, h.lastPods = true, false, events.KubeletStatus{}, nil
 	seen := map[events.CommandKind]bool{events.CommandConfirmEmpty: true}
 	for _, e := range slices.Backward(s.stored[events.StreamLog]) {
 		if cmd, is := e.Data.(*events.Command); is && e.Node == h.name && cmd.Kind.ForAgent() && !seen[cmd.Kind] {
@@ -94,7 +94,7 @@ func (s *sim) report(node string) {
 	}
 	h.reporting = true
 	s.after(s.upTo(100*time.Millisecond), func() {
-		if h.reporting = false; !s.exists(h) || (!h.alive && !h.covered) {
+		if h.reporting = false; !s.exists(h) || (!h.alive && !h.standIn) {
 			return
 		}
 		if !s.natsUp() {
@@ -102,17 +102,17 @@ func (s *sim) report(node string) {
 			return
 		}
 		status, pods := s.statusOf(h), s.truth.PodsOn(node)
-		if h.saidPods == nil || !slices.Equal(pods, h.saidPods) {
+		if h.lastPods == nil || !slices.Equal(pods, h.lastPods) {
 			page := &events.PodStatus{NodeUID: h.uid, Reporter: status.Reporter, Pages: 1}
 			for _, p := range pods {
 				page.Pods = append(page.Pods, *p)
 			}
-			h.saidPods = append([]*cluster.Pod{}, pods...)
-			_ = s.say(h, events.Event{}, page)
+			h.lastPods = append([]*cluster.Pod{}, pods...)
+			_ = s.publishAsAgent(h, events.Event{}, page)
 		}
-		if !reflect.DeepEqual(status, h.saidStatus) {
-			h.saidStatus = status
-			_ = s.say(h, events.Event{}, &status)
+		if !reflect.DeepEqual(status, h.lastStatus) {
+			h.lastStatus = status
+			_ = s.publishAsAgent(h, events.Event{}, &status)
 		}
 	})
 }
@@ -142,12 +142,12 @@ func (s *sim) statusOf(h *host) events.KubeletStatus {
 	return status
 }
 
-func (s *sim) say(h *host, to events.Event, data events.Payload) error {
+func (s *sim) publishAsAgent(h *host, to events.Event, data events.Payload) error {
 	return s.publish(events.Event{ID: s.newID(), Source: "agent", Time: s.now.Add(h.offset), Node: h.name, Rollout: to.Rollout, Cause: to.ID, Data: data})
 }
 
-// hand gives a command to whatever agent has its node's name now.
-func (s *sim) hand(e events.Event) {
+// deliverCommand gives a command to whatever agent has its node's name now.
+func (s *sim) deliverCommand(e events.Event) {
 	if h := s.hosts[e.Node]; h.alive {
 		s.take(h, e)
 		s.serve(h)
@@ -159,20 +159,20 @@ func (s *sim) take(h *host, e events.Event) {
 	if cmd.Kind == events.CommandConfirmEmpty {
 		result := command.Result(cmd, events.CommandSucceeded, "", s.now.Add(h.offset))
 		if result.Pods = s.uidsOn(h.name); s.apiUp() {
-			_ = s.say(h, e, result)
+			_ = s.publishAsAgent(h, e, result)
 		}
 		return
 	}
 	known := h.entry(cmd.ID)
 	if known == nil {
-		known = &entry{Entry: command.Entry{Command: cmd}, order: e}
+		known = &entry{Entry: command.Entry{Command: cmd}, event: e}
 		h.entries = append(h.entries, known)
 	} else if command.Replaces(known.Entry, cmd) {
-		known.Command, known.order = cmd, e
+		known.Command, known.event = cmd, e
 	}
 	known.reported = false
 	s.report(h.name)
-	_ = s.say(h, e, &events.CommandProgress{Command: cmd.ID})
+	_ = s.publishAsAgent(h, e, &events.CommandProgress{Command: cmd.ID})
 }
 
 // serve takes the oldest unreported command as far as it can go now.
@@ -185,12 +185,12 @@ func (s *sim) serve(h *host) {
 	switch step, result := e.Next(h.boot, now); {
 	case step == command.Wait:
 	case step == command.Report:
-		if e.Result = result; s.say(h, e.order, result) != nil {
+		if e.Result = result; s.publishAsAgent(h, e.event, result) != nil {
 			s.killAgent(h, time.Second)
 			return
 		}
-		if s.stormy() && s.oneIn(20) {
-			s.harm("an agent dies just after its result")
+		if s.faultsActive() && s.oneIn(20) {
+			s.countFault("an agent dies just after its result")
 			s.killAgent(h, s.upTo(time.Minute))
 			return
 		}
@@ -201,7 +201,7 @@ func (s *sim) serve(h *host) {
 		s.after(time.Second, func() { s.serve(h) })
 	default:
 		var err error
-		if h.obeyed, err = command.Permit(e.Command, s.log, s.truth.Nodes[h.name], h.obeyed, now); err != nil {
+		if h.leader, err = command.Permit(e.Command, s.log, s.truth.Nodes[h.name], h.leader, now); err != nil {
 			e.Result = command.Result(e.Command, events.CommandRefused, err.Error(), now)
 			s.serve(h)
 		} else {
@@ -221,16 +221,16 @@ func (s *sim) startWork(h *host, e *entry) {
 		s.problem("%s runs command %s, which is for an earlier node of its name", h.name, e.Command.ID)
 	}
 	again := func(old *entry) bool {
-		return old != e && old.Started && old.Command.Action == "patch" && old.order.Rollout == e.order.Rollout
+		return old != e && old.Started && old.Command.Action == "patch" && old.event.Rollout == e.event.Rollout
 	}
-	if e.Command.Action == "patch" && slices.ContainsFunc(h.entries, again) && !s.operator.retried[e.order.Rollout] {
+	if e.Command.Action == "patch" && slices.ContainsFunc(h.entries, again) && !s.user.retried[e.event.Rollout] {
 		s.problem("%s does its action a second time, which nobody asked for", h.name)
 	}
 	s.trace("%s begins %s %s", h.name, e.Command.Kind, e.Command.ID)
 	s.fact(began)
 	s.work(h, e.Command, func(status events.CommandStatus) {
 		e.Running, e.Result = false, command.Result(e.Command, status, "", s.now.Add(h.offset))
-		s.noteWork(e.order, status)
+		s.noteWork(e.event, status)
 		s.fact(invariant.Ended{Node: h.name, Command: e.Command.ID, Status: status, Finished: e.Result.Finished})
 		s.serve(h)
 	})

@@ -13,20 +13,20 @@ import (
 type api struct {
 	truth    *cluster.State
 	revision uint64
-	// down is when the API server next answers, and throttled when it stops refusing some requests.
-	down, throttled time.Time
+	// apiDownUntil is when the API server next answers, and throttled when it stops refusing some requests.
+	apiDownUntil, throttledUntil time.Time
 	// slots is how many pods fit on a node.
 	slots                        int
 	managed, combined, rollsBack bool
 	// running says that the cluster is built, so that pods take time to start.
 	running bool
-	// stranded names a workload whose new pods find no node.
-	stranded string
+	// unschedulable names a workload whose new pods find no node.
+	unschedulable string
 	// asked holds the pods whose eviction a webhook has heard.
 	asked map[string]bool
 }
 
-func (s *sim) apiUp() bool { return !s.now.Before(s.down) }
+func (s *sim) apiUp() bool { return !s.now.Before(s.apiDownUntil) }
 
 // write changes the truth, and tells the watches.
 func (s *sim) write(c cluster.Change) {
@@ -36,7 +36,7 @@ func (s *sim) write(c cluster.Change) {
 	case c.Node != nil:
 		c.Node.Revision, channel = s.revision, watchNodes
 	case c.PDB != nil:
-		c.PDB.Revision, channel = s.revision, watchBudgets
+		c.PDB.Revision, channel = s.revision, watchPDBs
 	case c.Workload != nil:
 		c.Workload.Revision = s.revision
 	}
@@ -70,7 +70,7 @@ func (s *sim) perform(e decision.Effect) decision.Outcome {
 	switch {
 	case !s.apiUp():
 		return decision.Outcome{Answer: decision.Errored, Message: "connection refused"}
-	case s.now.Before(s.throttled) && s.oneIn(2):
+	case s.now.Before(s.throttledUntil) && s.oneIn(2):
 		return decision.Outcome{Answer: decision.Errored, Message: "too many requests", RetryAfter: events.Duration(time.Second)}
 	case e.PatchNode != nil:
 		return s.setHold(e.PatchNode)
@@ -96,7 +96,7 @@ func (s *sim) setHold(e *decision.PatchNode) decision.Outcome {
 	case n.Managed != e.From:
 		return decision.Outcome{Answer: decision.Outdated, Fresh: &cluster.Change{Node: n}}
 	}
-	s.ambushHold(e)
+	s.faultsOnNodePatch(e)
 	s.trace("%s is written: %+v", e.Node, e.To)
 	from, to := e.From.Owner.Rollout, e.To.Owner.Rollout
 	if to != "" && to != from {
@@ -107,7 +107,7 @@ func (s *sim) setHold(e *decision.PatchNode) decision.Outcome {
 		s.fact(invariant.Dropped{Rollout: from, Node: e.Node})
 	}
 	s.editNode(e.Node, func(n *cluster.Node) { n.Managed = e.To })
-	s.beat(s.hosts[e.Node])
+	s.renewLease(s.hosts[e.Node])
 	return decision.Outcome{Answer: decision.Done, Fresh: &cluster.Change{Node: s.truth.Nodes[e.Node]}}
 }
 
@@ -149,9 +149,9 @@ func (s *sim) apiServers() cluster.Change {
 		servers.Instances = []events.APIServerInstance{{Version: "v" + releases[1]}}
 	}
 	for _, name := range s.truth.NodeNames() {
-		if h := s.hosts[name]; h.plane != "" && h.serving && h.up {
-			servers.Instances = append(servers.Instances, events.APIServerInstance{Node: name, Version: "v" + h.plane})
-		} else if h.plane != "" {
+		if h := s.hosts[name]; h.apiServer != "" && h.serving && h.up {
+			servers.Instances = append(servers.Instances, events.APIServerInstance{Node: name, Version: "v" + h.apiServer})
+		} else if h.apiServer != "" {
 			servers.Instances = append(servers.Instances, events.APIServerInstance{Node: name})
 		}
 	}

@@ -35,13 +35,13 @@ func (s *sim) callWebhook(p *cluster.Pod) {
 	})
 }
 
-// judgeTimeout objects to a drain that ran out of time, with nothing else amiss, and never asked for a pod that would have moved.
-func (s *sim) judgeTimeout(node string, end *events.DrainFinished) {
+// checkTimeout objects to a drain that ran out of time, with nothing else amiss, and never asked for a pod that would have moved.
+func (s *sim) checkTimeout(node string, end *events.DrainFinished) {
 	unasked := func(p *cluster.Pod) bool {
 		return p.OwnerName == machines && !s.asked[p.UID] && !cluster.Terminating(p)
 	}
 	blames := func(f events.Finding) bool { return f.Object == namespace+"/"+machines }
-	if end.Outcome == events.TimedOut && s.now.Sub(s.harmed) > aftermath && slices.ContainsFunc(end.Findings, blames) &&
+	if end.Outcome == events.TimedOut && s.now.Sub(s.lastHarm) > harmLasts && slices.ContainsFunc(end.Findings, blames) &&
 		slices.ContainsFunc(s.truth.PodsOn(node), unasked) {
 		s.problem("the drain of %s timed out, and never asked for the eviction that a webhook was waiting for", node)
 	}
@@ -60,6 +60,6 @@ func (s *sim) claimPod(node string) {
 	for _, own := range s.truth.PodsOn(liar.name) {
 		page.Pods = append(page.Pods, *own)
 	}
-	_ = s.say(liar, events.Event{}, page) // a lie that is lost does no harm
+	_ = s.publishAsAgent(liar, events.Event{}, page) // a lie that is lost does no harm
 	s.bind(p, node)
 }

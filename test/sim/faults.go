@@ -15,16 +15,16 @@ import (
 
 type fault struct {
 	name   string
-	strike func(*sim)
+	inject func(*sim)
 }
 
 // faults are struck at random times, and on cue. Others strike on the way, wherever the code asks whether it is stormy.
 var faults = []fault{
-	{"a service is about to die", func(s *sim) { s.withLeader(func(l *leader) { l.fuse, l.stall = 1+s.rand.IntN(12), 0 }) }},
+	{"a service is about to die", func(s *sim) { s.withLeader(func(l *leader) { l.callsUntilFault, l.freezeFor = 1+s.rand.IntN(12), 0 }) }},
 	{"a service is killed", func(s *sim) { s.withLeader(func(l *leader) { l.ended(errCrash) }) }},
 	{"a service is about to freeze", func(s *sim) {
 		s.withLeader(func(l *leader) {
-			l.fuse, l.stall = 1+s.rand.IntN(12), 4*time.Second+s.upTo(pick(s, 10*time.Second, 4*time.Minute))
+			l.callsUntilFault, l.freezeFor = 1+s.rand.IntN(12), 4*time.Second+s.upTo(pick(s, 10*time.Second, 4*time.Minute))
 		})
 	}},
 	{"two processes both believe that they lead", func(s *sim) {
@@ -40,7 +40,7 @@ var faults = []fault{
 	}},
 	{"events are stored again, past the deduplication window", (*sim).redeliver},
 	{"NATS is away", func(s *sim) {
-		s.away = later(s.away, s.now.Add(s.upTo(time.Minute)))
+		s.natsDownUntil = later(s.natsDownUntil, s.now.Add(s.upTo(time.Minute)))
 		s.dropClients()
 	}},
 	{"NATS loses its data", func(s *sim) {
@@ -48,8 +48,8 @@ var faults = []fault{
 			s.loseLog()
 		}
 	}},
-	{"the API server is down", func(s *sim) { s.down = later(s.down, s.now.Add(s.upTo(time.Minute))) }},
-	{"the API server throttles, and loses answers", func(s *sim) { s.throttled = s.now.Add(s.upTo(time.Minute)) }},
+	{"the API server is down", func(s *sim) { s.apiDownUntil = later(s.apiDownUntil, s.now.Add(s.upTo(time.Minute))) }},
+	{"the API server throttles, and loses answers", func(s *sim) { s.throttledUntil = s.now.Add(s.upTo(time.Minute)) }},
 	{"an agent is killed, or cut off", func(s *sim) { s.killAgent(s.anyHost(), s.upTo(pick(s, 10*time.Second, 5*time.Minute))) }},
 	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},
 	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},
@@ -66,19 +66,19 @@ var faults = []fault{
 	}},
 	{"someone pauses or resumes a pool", func(s *sim) { s.setPool(pick(s, "pool-a", "pool-b"), !s.oneIn(3)) }},
 	{"someone cordons a node", func(s *sim) { s.editNode(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = true }) }},
-	{"someone uncordons a node", func(s *sim) { s.meddle(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = false }) }},
+	{"someone uncordons a node", func(s *sim) { s.editAsOutsider(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = false }) }},
 	{"someone uncordons a node for a moment", func(s *sim) {
 		name := s.anyHost().name
-		s.meddle(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
+		s.editAsOutsider(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
 		s.after(s.upTo(10*time.Second), func() { s.editNode(name, func(n *cluster.Node) { n.Managed.Cordoned = true }) })
 	}},
 	{"someone scales a workload", func(s *sim) { s.rescale(s.truth.Workloads[pick(s, slices.Sorted(maps.Keys(s.truth.Workloads))...)]) }},
 	{"an operator keeps its pods behind a webhook", (*sim).addMachines},
 	{"an etcd member is unhealthy", func(s *sim) {
 		if h := s.hosts["cp-"+pick(s, "1", "2", "3")]; h != nil {
-			h.sickUntil = later(h.sickUntil, s.now.Add(s.upTo(2*time.Minute)))
+			h.etcdDownUntil = later(h.etcdDownUntil, s.now.Add(s.upTo(2*time.Minute)))
 			s.report(h.name)
-			s.agenda.Add(h.sickUntil, func() { s.report(h.name) })
+			s.agenda.Add(h.etcdDownUntil, func() { s.report(h.name) })
 		}
 	}},
 	{"the operator steers at random", func(s *sim) {
@@ -113,20 +113,20 @@ func (s *sim) setPool(name string, paused bool) {
 	pool := &events.Pool{Name: name, Selector: strings.Replace(name, "-", "=", 1), Paused: paused}
 	if s.publish(events.Event{ID: s.newID(), Source: "cli", Time: s.now, Data: pool}) == nil {
 		s.truth.Apply(cluster.Change{Pool: pool})
-		s.operator.moves++
+		s.user.progress++
 	}
 }
 
-func (s *sim) stormy() bool { return s.Workers == 0 && s.now.Before(s.calm) }
+func (s *sim) faultsActive() bool { return s.Workers == 0 && s.now.Before(s.faultsEnd) }
 
 // planFaults picks a few kinds for this run, so that those come together often.
 func (s *sim) planFaults() {
 	if s.Workers > 0 {
-		s.after(time.Second, s.shutBudget)
+		s.after(time.Second, s.exhaustPDB)
 		return
 	}
 	span := pick(s, time.Minute, 3*time.Minute, 8*time.Minute)
-	s.calm = s.now.Add(span + 3*time.Second)
+	s.faultsEnd = s.now.Add(span + 3*time.Second)
 	var kinds []fault
 	for range 1 + s.rand.IntN(6) {
 		kinds = append(kinds, pick(s, faults...))
@@ -136,7 +136,7 @@ func (s *sim) planFaults() {
 	for range s.rand.IntN(16) {
 		f := pick(s, kinds...)
 		if s.oneIn(3) {
-			s.after(3*time.Second+s.upTo(span), func() { s.strike(f) })
+			s.after(3*time.Second+s.upTo(span), func() { s.inject(f) })
 			continue
 		}
 		if s.oneIn(2) {
@@ -144,18 +144,18 @@ func (s *sim) planFaults() {
 		}
 		s.cues[cue] = append(s.cues[cue], f)
 	}
-	s.agenda.Add(s.calm, func() {
-		s.eachLeader(func(l *leader) { l.fuse = 0 })
+	s.agenda.Add(s.faultsEnd, func() {
+		s.eachLeader(func(l *leader) { l.callsUntilFault = 0 })
 		for _, h := range s.hosts {
 			h.flaw = ""
 		}
 	})
 }
 
-func (s *sim) strike(f fault) {
-	if s.stormy() {
-		s.harm(f.name)
-		f.strike(s)
+func (s *sim) inject(f fault) {
+	if s.faultsActive() {
+		s.countFault(f.name)
+		f.inject(s)
 	}
 }
 
@@ -163,21 +163,21 @@ func (s *sim) strike(f fault) {
 func (s *sim) cue(node string) {
 	for _, f := range s.cues[s.changes] {
 		s.after(s.upTo(pick(s, 30*time.Millisecond, 2*time.Second, 15*time.Second)), func() {
-			s.spotlight = node
-			s.strike(f)
+			s.cueNode = node
+			s.inject(f)
 		})
 	}
 	s.changes++
 }
 
-// shutBudget gives one workload a replica that never finds a node, for ten minutes.
-func (s *sim) shutBudget() {
+// exhaustPDB gives one workload a replica that never finds a node, for ten minutes.
+func (s *sim) exhaustPDB() {
 	w := s.truth.Workloads[cluster.WorkloadKey("Deployment", namespace, "app-1")]
-	s.stranded = w.Name
+	s.unschedulable = w.Name
 	s.scale(w, cluster.Scale{Replicas: w.Scale.Replicas + 1})
-	s.calm = s.now.Add(10 * time.Minute)
-	s.agenda.Add(s.calm, func() {
-		s.stranded = ""
+	s.faultsEnd = s.now.Add(10 * time.Minute)
+	s.agenda.Add(s.faultsEnd, func() {
+		s.unschedulable = ""
 		s.schedule()
 	})
 }
@@ -190,8 +190,8 @@ func (s *sim) withLeader(do func(*leader)) {
 
 // anyHost favours the node of the latest cue.
 func (s *sim) anyHost() *host {
-	if s.truth.Nodes[s.spotlight] != nil && !s.oneIn(3) {
-		return s.hosts[s.spotlight]
+	if s.truth.Nodes[s.cueNode] != nil && !s.oneIn(3) {
+		return s.hosts[s.cueNode]
 	}
 	return s.hosts[pick(s, s.truth.NodeNames()...)]
 }
@@ -223,11 +223,11 @@ func (s *sim) loseLog() {
 		for _, name := range s.truth.NodeNames() {
 			s.fact(invariant.Dropped{Rollout: r.ID, Node: name})
 		}
-		s.operator.more = 1
+		s.user.more = 1
 	}
 	s.eachLeader(func(l *leader) { l.ended(errNoNATS) })
 	s.newLog()
-	s.away = s.now.Add(5 * time.Second)
+	s.natsDownUntil = s.now.Add(5 * time.Second)
 	s.dropClients()
 }
 
@@ -240,12 +240,12 @@ func (s *sim) rescale(w *cluster.Workload) {
 
 func (s *sim) join(name, kubelet string) {
 	s.addNode(name, kubelet, false)
-	s.hosts[name].meddled = s.now
+	s.hosts[name].editedByOutsider = s.now
 }
 
 func (s *sim) replaceNode(again bool) {
 	h := s.anyHost()
-	if h.plane != "" || len(s.truth.Nodes) < 3 {
+	if h.apiServer != "" || len(s.truth.Nodes) < 3 {
 		return
 	}
 	if s.deleteNode(h.name); again {

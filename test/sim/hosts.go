@@ -15,22 +15,22 @@ import (
 type host struct {
 	name, uid string
 	// kubelet is the version that runs, and plane that of the control plane, if it has one.
-	kubelet, plane string
-	up, serving    bool
-	boot           string
-	offset         time.Duration
+	kubelet, apiServer string
+	up, serving        bool
+	boot               string
+	offset             time.Duration
 	// heartbeat is by its own clock. beating says that the next is on the agenda.
 	heartbeat time.Time
-	beating   bool
+	renewing  bool
 	// flaw is how its next piece of work goes wrong.
 	flaw flaw
 	// cuts counts the power cuts that Options.PowerCuts has caused.
 	cuts int
-	// sickUntil is when its etcd member is healthy again.
-	sickUntil time.Time
-	// meddled is when someone other than Refit last created, deleted or uncordoned its Node.
-	meddled       time.Time
-	rebootPending bool
+	// etcdDownUntil is when its etcd member is healthy again.
+	etcdDownUntil time.Time
+	// editedByOutsider is when someone other than Refit last created, deleted or uncordoned its Node.
+	editedByOutsider time.Time
+	rebootPending    bool
 	agent
 }
 
@@ -51,7 +51,7 @@ func (s *sim) addNode(name, kubelet string, controlPlane bool) {
 		Labels: map[string]string{corev1.LabelTopologyZone: pick(s, "zone-a", "zone-b", "zone-c"), "pool": pick(s, "a", "b")},
 	}
 	if controlPlane {
-		h.plane = kubelet
+		h.apiServer = kubelet
 	}
 	if s.Workers == 0 && s.oneIn(4) {
 		h.offset = s.upTo(2*time.Minute) - time.Minute
@@ -60,7 +60,7 @@ func (s *sim) addNode(name, kubelet string, controlPlane bool) {
 	h.rebootPending = s.Workers == 0 && !s.running && !s.oneIn(4)
 	s.hosts[name] = h
 	s.write(cluster.Change{Node: n})
-	s.ran(h)
+	s.publishVersions(h)
 	if s.running {
 		s.addDaemon(name)
 		s.schedule()
@@ -69,7 +69,7 @@ func (s *sim) addNode(name, kubelet string, controlPlane bool) {
 
 func (s *sim) deleteNode(name string) {
 	h := s.hosts[name]
-	h.up, h.alive, h.meddled = false, false, s.now
+	h.up, h.alive, h.editedByOutsider = false, false, s.now
 	s.write(cluster.Change{Node: s.truth.Nodes[name], Gone: true})
 	for _, p := range slices.Clone(s.truth.PodsOn(name)) {
 		s.remove(p)
@@ -80,21 +80,21 @@ func (s *sim) deleteNode(name string) {
 
 // registerAgain deletes a Node whose machine and pods go on running, and has its kubelet create it again.
 func (s *sim) registerAgain(h *host) {
-	if !s.exists(h) || !h.up || h.plane != "" {
+	if !s.exists(h) || !h.up || h.apiServer != "" {
 		return
 	}
 	n := *s.truth.Nodes[h.name]
 	s.write(cluster.Change{Node: s.truth.Nodes[h.name], Gone: true})
-	h.uid, h.meddled, h.saidPods, s.operator.released[h] = s.newID(), s.now, nil, true
+	h.uid, h.editedByOutsider, h.lastPods, s.user.released[h] = s.newID(), s.now, nil, true
 	n.UID, n.Managed = h.uid, cluster.Managed{}
 	s.write(cluster.Change{Node: &n})
-	s.ran(h)
+	s.publishVersions(h)
 	s.schedule()
 }
 
-// meddle is a change to a Node that is not Refit's.
-func (s *sim) meddle(name string, edit func(*cluster.Node)) {
-	s.hosts[name].meddled = s.now
+// editAsOutsider is a change to a Node that is not Refit's.
+func (s *sim) editAsOutsider(name string, edit func(*cluster.Node)) {
+	s.hosts[name].editedByOutsider = s.now
 	s.editNode(name, edit)
 }
 
@@ -102,17 +102,17 @@ func (s *sim) meddle(name string, edit func(*cluster.Node)) {
 func (s *sim) exists(h *host) bool { return s.truth.Nodes[h.name] != nil && s.hosts[h.name] == h }
 
 func (h *host) components(now time.Time) (all []events.Component) {
-	if h.plane != "" {
-		all = []events.Component{{Name: events.Etcd, Version: "3.5.26"}, {Name: events.APIServer, Version: h.plane}, {Name: events.Scheduler, Version: h.plane}}
+	if h.apiServer != "" {
+		all = []events.Component{{Name: events.Etcd, Version: "3.5.26"}, {Name: events.APIServer, Version: h.apiServer}, {Name: events.Scheduler, Version: h.apiServer}}
 	}
 	for at := range all {
-		all[at].Ready = h.serving && (at > 0 || !now.Before(h.sickUntil))
+		all[at].Ready = h.serving && (at > 0 || !now.Before(h.etcdDownUntil))
 	}
 	return all
 }
 
-// ran tells everyone what a host now runs.
-func (s *sim) ran(h *host) {
+// publishVersions tells everyone what a host now runs.
+func (s *sim) publishVersions(h *host) {
 	if !s.exists(h) {
 		return
 	}
@@ -123,24 +123,24 @@ func (s *sim) ran(h *host) {
 	if s.fact(runs); h.up {
 		s.editNode(h.name, func(n *cluster.Node) { n.Kubelet, n.BootID, n.Ready = "v"+h.kubelet, h.boot, true })
 	}
-	if s.report(h.name); h.plane != "" {
+	if s.report(h.name); h.apiServer != "" {
 		s.probe()
 	}
 }
 
-// beat keeps a kubelet renewing its Lease while that matters to Refit.
-func (s *sim) beat(h *host) {
-	if h.beating || !s.exists(h) || !s.truth.Nodes[h.name].Managed.Owned() {
+// renewLease keeps a kubelet renewing its Lease while that matters to Refit.
+func (s *sim) renewLease(h *host) {
+	if h.renewing || !s.exists(h) || !s.truth.Nodes[h.name].Managed.Owned() {
 		return
 	}
-	h.beating = true
+	h.renewing = true
 	s.after(5*time.Second+s.upTo(5*time.Second), func() {
-		if h.beating = false; h.up && s.apiUp() && s.exists(h) {
+		if h.renewing = false; h.up && s.apiUp() && s.exists(h) {
 			h.heartbeat = s.now.Add(h.offset)
 			s.fact(invariant.Heartbeat{Node: h.name, Renewed: h.heartbeat})
 			s.report(h.name)
 		}
-		s.beat(h)
+		s.renewLease(h)
 	})
 }
 
@@ -173,7 +173,7 @@ func (s *sim) powerCycle(h *host, d time.Duration) {
 	s.after(d, func() {
 		h.up, h.serving, h.boot, h.rebootPending = s.exists(h), true, s.newID(), false
 		s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
-		s.ran(h)
+		s.publishVersions(h)
 	})
 }
 
@@ -184,10 +184,10 @@ func (s *sim) work(h *host, cmd events.Command, done func(events.CommandStatus))
 	shows := s.upTo(lasts + 5*time.Second)
 	if h.flaw != "" && (cmd.Kind != events.CommandStage || s.oneIn(8)) {
 		flaw, h.flaw = h.flaw, ""
-		s.harm(string(flaw))
+		s.countFault(string(flaw))
 	}
 	if cmd.Version != "" && cmd.Kind != events.CommandStage && h.cuts < s.PowerCuts {
-		flaw, h.cuts, s.harmed = powerCut, h.cuts+1, s.now
+		flaw, h.cuts, s.lastHarm = powerCut, h.cuts+1, s.now
 	}
 	if cmd.Kind == events.CommandStage {
 		lasts += s.Download
@@ -221,22 +221,22 @@ func (s *sim) work(h *host, cmd events.Command, done func(events.CommandStatus))
 func (s *sim) takeEffect(h *host, cmd events.Command) {
 	switch cmd.Kind {
 	case events.CommandReboot:
-		if s.exists(h) && !s.truth.Nodes[h.name].Managed.Owner.Work && s.operator.trusted(h) {
+		if s.exists(h) && !s.truth.Nodes[h.name].Managed.Owner.Work && s.user.trusted(h) {
 			s.problem("%s reboots after it was returned", h.name)
 		}
 		s.powerCycle(h, 10*time.Second+s.upTo(time.Minute))
 	case events.CommandUpgradeKubelet, events.CommandRollBackKubelet:
 		h.kubelet = cmd.Version
 	case events.CommandUpgradeControlPlane:
-		if h.plane, h.serving = cmd.Version, false; s.combined {
+		if h.apiServer, h.serving = cmd.Version, false; s.combined {
 			h.kubelet = cmd.Version
 		}
 		s.fact(invariant.EtcdHealth{Node: h.name})
 		s.after(s.upTo(15*time.Second), func() {
 			h.serving = true
 			s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
-			s.ran(h)
+			s.publishVersions(h)
 		})
 	}
-	s.ran(h)
+	s.publishVersions(h)
 }

@@ -11,20 +11,20 @@ import (
 	"github.com/refit-k8s/refit/internal/history/status"
 )
 
-// operator is the simulated person who asks for rollouts, and deals with what stops them.
-type operator struct {
+// user is the simulated person who asks for rollouts, and deals with what stops them.
+type user struct {
 	rollouts []*followed
 	// more is how many further rollouts they want.
 	more int
 	// released holds the hosts on whose word, and not Refit's, a node was returned.
 	released map[*host]bool
 	// retried holds the rollouts in which they have had a node tried again, and tidied says that they have released what was left to them.
-	retried map[string]bool
-	tidied  bool
-	heard   time.Time
-	// moves counts the changes of nodes' phases, and other signs of progress.
-	moves int
-	gone  bool
+	retried      map[string]bool
+	releasedRest bool
+	lastEvent    time.Time
+	// progress counts the changes of nodes' phases, and other signs of progress.
+	progress int
+	done     bool
 }
 
 // followed is a rollout as its operator knows it.
@@ -36,30 +36,30 @@ type followed struct {
 	helped  int
 	aborted bool
 	// shown are the nodes that they were told it would work on.
-	shown   []string
-	unnamed []unnamed
-	deeds   map[string]*deeds
+	shown     []string
+	unnamed   []unnamed
+	nodeFacts map[string]*nodeFacts
 	// advised holds the printed commands that they have typed, by instruction, and under "" the one that began this rollout.
 	advised map[string]advice
-	news    int
+	changes int
 	// stuckOn is what it said when it last came to rest, and stuckAt the count of moves then. rests counts those times.
 	stuckOn        string
 	stuckAt, rests int
 }
 
-func (o *operator) trusted(h *host) bool { return !o.released[h] }
+func (o *user) trusted(h *host) bool { return !o.released[h] }
 
 const (
-	// patience is how long the log may be silent before a rollout counts as being at rest. It is over every timeout.
-	patience = 6 * time.Minute
-	maxHelp  = 8
-	maxRests = 4
+	// maxSilence is how long the log may be silent before a rollout counts as being at rest. It is over every timeout.
+	maxSilence = 6 * time.Minute
+	maxHelp    = 8
+	maxRests   = 4
 )
 
 func (s *sim) begin() {
-	s.operator.released, s.operator.heard, s.operator.more = map[*host]bool{}, s.now, pick(s, 0, 0, 1)
-	if s.operator.retried = map[string]bool{}; s.Workers > 0 {
-		s.operator.more = 0
+	s.user.released, s.user.lastEvent, s.user.more = map[*host]bool{}, s.now, pick(s, 0, 0, 1)
+	if s.user.retried = map[string]bool{}; s.Workers > 0 {
+		s.user.more = 0
 		spec := events.Spec{
 			Kind: events.KindUpgrade, Target: releases[2], MaxUnavailable: strconv.Itoa(2 + s.Workers/50),
 			Drain: events.DrainOptions{IgnoreDaemonSets: true},
@@ -71,77 +71,77 @@ func (s *sim) begin() {
 	} else {
 		s.request(s.spec())
 	}
-	s.look()
+	s.watchRollouts()
 }
 
 // request returns nil if it has to wait for NATS.
 func (s *sim) request(spec events.Spec) *followed {
 	r := &followed{
-		Rollout: status.New("rollout-" + strconv.Itoa(len(s.operator.rollouts)+1)), log: s.log,
-		deeds: map[string]*deeds{}, advised: map[string]advice{},
+		Rollout: status.New("rollout-" + strconv.Itoa(len(s.user.rollouts)+1)), log: s.log,
+		nodeFacts: map[string]*nodeFacts{}, advised: map[string]advice{},
 	}
 	if !s.natsUp() {
 		s.after(5*time.Second, func() { s.request(spec) })
 		return nil
 	}
 	r.sequence = uint64(len(s.stored[events.StreamLog]) + 1)
-	s.operator.rollouts, s.Logs = append(s.operator.rollouts, r), append(s.Logs, &Log{Rollout: r.ID})
+	s.user.rollouts, s.Logs = append(s.user.rollouts, r), append(s.Logs, &Log{Rollout: r.ID})
 	s.trace("%s is %+v", r.ID, spec)
-	s.tell(r, "", &events.RolloutRequested{Spec: spec, User: "on-call", Expires: s.now.Add(2 * time.Minute)})
+	s.publishAsUser(r, "", &events.RolloutRequested{Spec: spec, User: "on-call", Expires: s.now.Add(2 * time.Minute)})
 	return r
 }
 
-func (s *sim) tell(r *followed, node string, data events.Payload) (id string) {
+func (s *sim) publishAsUser(r *followed, node string, data events.Payload) (id string) {
 	id = s.newID()
 	_ = s.publish(events.Event{ID: id, Source: "cli", Time: s.now, Rollout: r.ID, Node: node, Data: data}) // they will try again
 	return id
 }
 
 func (s *sim) instruct(r *followed, verb events.Verb, node string) (id string) {
-	if s.operator.retried[r.ID] = s.operator.retried[r.ID] || verb == events.VerbRetry; verb == events.VerbRelease {
-		s.operator.released[s.hosts[node]], r.deedsOn(node).released = true, true
+	if s.user.retried[r.ID] = s.user.retried[r.ID] || verb == events.VerbRetry; verb == events.VerbRelease {
+		s.user.released[s.hosts[node]], r.factsOf(node).released = true, true
 	}
-	return s.tell(r, node, &events.Instruction{Verb: verb, User: "on-call", Expires: s.now.Add(30 * time.Second)})
+	return s.publishAsUser(r, node, &events.Instruction{Verb: verb, User: "on-call", Expires: s.now.Add(30 * time.Second)})
 }
 
-func (s *sim) hear(e events.Event) {
-	for _, r := range s.operator.rollouts {
+func (s *sim) observe(e events.Event) {
+	for _, r := range s.user.rollouts {
 		if r.ID != e.Rollout || r.Result != nil {
 			continue
 		}
 		r.Apply(e)
-		s.judgeNews(r, e)
-		s.judgeAnswer(r, e)
+		s.checkEvent(r, e)
+		s.checkAnswer(r, e)
 		switch e.Data.(type) {
 		case *events.RolloutFinished:
 			s.count("a rollout ends as " + r.State)
 		case *events.NodeChanged:
-			s.operator.heard, s.operator.moves = s.now, s.operator.moves+1
+			s.user.lastEvent, s.user.progress = s.now, s.user.progress+1
 			s.cue(e.Node)
 		case *events.RolloutResumed:
-			s.operator.heard, s.operator.moves = s.now, s.operator.moves+1
+			s.user.lastEvent, s.user.progress = s.now, s.user.progress+1
 		case *events.VersionsChanged, *events.Command:
 		default:
-			s.operator.heard = s.now
+			s.user.lastEvent = s.now
 		}
 	}
 }
 
 func (s *sim) open() []*followed {
-	return slices.DeleteFunc(slices.Clone(s.operator.rollouts), func(r *followed) bool { return r.Result != nil || r.log != s.log })
+	return slices.DeleteFunc(slices.Clone(s.user.rollouts), func(r *followed) bool { return r.Result != nil || r.log != s.log })
 }
 
-// look is the operator's glance at the rollouts, every so often.
-func (s *sim) look() {
-	open, silent := s.open(), s.now.Sub(later(s.operator.heard, s.calm))
+// watchRollouts is the operator's glance at the rollouts, every so often.
+func (s *sim) watchRollouts() {
+	open, silent := s.open(), s.now.Sub(later(s.user.lastEvent, s.faultsEnd))
 	for _, r := range open {
 		switch {
-		case r.aborted && silent > patience:
+		case r.aborted && silent > maxSilence:
 			s.problem("%s does not end, although it is aborted and the faults are over: %+v", r.ID, r.Waiting)
-		case silent > patience:
+		case silent > maxSilence:
 			s.checkBlocker(r)
-			if s.operator.heard, r.rests = s.now, r.rests+1; r.Waiting == nil || r.rests > maxRests || !s.unstick(r) {
-				r.aborted, s.operator.moves = true, s.operator.moves+1
+			if s.user.lastEvent, r.rests = s.now, r.rests+1; r.Waiting == nil || r.rests > maxRests || !s.followAdvice(r) {
+				r.aborted, s.user.progress = true, s.user.progress+1
 				s.instruct(r, events.VerbAbort, "")
 			}
 			silent = 0 // what they have done may set the others going
@@ -152,17 +152,17 @@ func (s *sim) look() {
 	left := slices.DeleteFunc(slices.Clone(s.truth.NodeNames()), func(name string) bool { return !s.truth.Nodes[name].Managed.Owner.Work })
 	switch {
 	case len(open) > 0 || !s.natsUp():
-	case !s.operator.tidied && len(left) > 0:
-		s.operator.tidied = true
+	case !s.user.releasedRest && len(left) > 0:
+		s.user.releasedRest = true
 		s.release(left...)
-	case s.operator.more > 0:
-		s.operator.more--
+	case s.user.more > 0:
+		s.user.more--
 		s.request(s.spec())
-	case silent > 0 && s.now.Sub(s.operator.heard) > 90*time.Second:
+	case silent > 0 && s.now.Sub(s.user.lastEvent) > 90*time.Second:
 		s.checkSettled()
-		s.operator.gone = true
+		s.user.done = true
 	}
-	s.after(5*time.Second+s.upTo(30*time.Second), s.look)
+	s.after(5*time.Second+s.upTo(30*time.Second), s.watchRollouts)
 }
 
 func (s *sim) help(r *followed) {
@@ -205,7 +205,7 @@ func (s *sim) checkBlocker(r *followed) {
 
 // checkSettled requires that nothing of a finished rollout's is left.
 func (s *sim) checkSettled() {
-	for _, r := range s.operator.rollouts {
+	for _, r := range s.user.rollouts {
 		if r.log == s.log {
 			s.fact(invariant.Settled{Rollout: r.ID})
 		}

@@ -17,14 +17,14 @@ import (
 // This file judges what the user is told against what has truly happened.
 
 const (
-	// newsLag is how long before its event's time a decision may have missed a change: a leader's clock can be 20 s wrong.
-	newsLag = 25 * time.Second
-	// aftermath is how long after a fault a node may fail of it: a slow host, and then a timeout.
-	aftermath = 11 * time.Minute
+	// clockSlack is how long before its event's time a decision may have missed a change: a leader's clock can be 20 s wrong.
+	clockSlack = 25 * time.Second
+	// harmLasts is how long after a fault a node may fail of it: a slow host, and then a timeout.
+	harmLasts = 11 * time.Minute
 )
 
-// deeds is what a rollout has truly done to one node.
-type deeds struct {
+// nodeFacts is what a rollout has truly done to one node.
+type nodeFacts struct {
 	// boot is the host's boot id when the rollout took the node.
 	boot string
 	// worked says that an action or a program has succeeded, and released that the user has said so of their own work.
@@ -35,24 +35,24 @@ type deeds struct {
 	draining time.Time
 }
 
-func (r *followed) deedsOn(node string) *deeds {
-	if r.deeds[node] == nil {
-		r.deeds[node] = &deeds{}
+func (r *followed) factsOf(node string) *nodeFacts {
+	if r.nodeFacts[node] == nil {
+		r.nodeFacts[node] = &nodeFacts{}
 	}
-	return r.deeds[node]
+	return r.nodeFacts[node]
 }
 
 func (s *sim) noteWork(order events.Event, status events.CommandStatus) {
 	cmd := order.Data.(*events.Command)
-	for _, r := range s.operator.rollouts {
+	for _, r := range s.user.rollouts {
 		if r.ID == order.Rollout && status == events.CommandSucceeded && (cmd.Action == "patch" || cmd.Kind == events.CommandLocal) {
-			r.deedsOn(order.Node).worked = true
+			r.factsOf(order.Node).worked = true
 		}
 	}
 }
 
-// judgeNews judges an event that the user's view of a rollout has just taken in.
-func (s *sim) judgeNews(r *followed, e events.Event) {
+// checkEvent judges an event that the user's view of a rollout has just taken in.
+func (s *sim) checkEvent(r *followed, e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted:
 		for _, step := range data.Steps {
@@ -62,19 +62,19 @@ func (s *sim) judgeNews(r *followed, e events.Event) {
 		s.readPause(r, data.Reason)
 	case *events.InstructionAnswered:
 		if data.Accepted && e.Node != "" {
-			r.deedsOn(e.Node).skipped = strings.Contains(data.Reason, " is skipped")
+			r.factsOf(e.Node).skipped = strings.Contains(data.Reason, " is skipped")
 		}
 	case *events.DrainRequested:
-		r.deedsOn(e.Node).draining = e.Time
+		r.factsOf(e.Node).draining = e.Time
 	case *events.NodeChanged:
-		s.judgePhase(r, e, data)
+		s.checkPhase(r, e, data)
 	case *events.RolloutWaiting:
-		s.judgeTaints(r, data)
+		s.checkTaints(r, data)
 	}
 	// A signal can end a command after any event.
 	if exit.Of(r.Rollout) == exit.Done {
 		s.Seen["a command would exit 0"]++
-		s.judgeSuccess(r, e.Time.Add(-newsLag))
+		s.checkSuccess(r, e.Time.Add(-clockSlack))
 	}
 }
 
@@ -110,8 +110,8 @@ func (r *followed) wasShown(node string) bool {
 	return at >= 0
 }
 
-func (s *sim) judgePhase(r *followed, e events.Event, change *events.NodeChanged) {
-	switch d := r.deedsOn(e.Node); change.Phase {
+func (s *sim) checkPhase(r *followed, e events.Event, change *events.NodeChanged) {
+	switch d := r.factsOf(e.Node); change.Phase {
 	case events.PhaseAdmitted:
 		if d.boot == "" {
 			d.boot = s.hosts[e.Node].boot
@@ -134,36 +134,36 @@ func (s *sim) judgePhase(r *followed, e events.Event, change *events.NodeChanged
 // hasCause reports whether something has happened that can make a node fail, or its drain time out.
 func (s *sim) hasCause(r *followed, e events.Event) bool {
 	// A pod that finds no node holds up a recovery, and the drains that share its PDB.
-	return s.now.Sub(s.harmed) < aftermath || s.now.Sub(s.crowded) < aftermath || len(s.truth.PodsOn("")) > 0 ||
-		r.deedsOn(e.Node).released || s.outlastedDeadline(r, e)
+	return s.now.Sub(s.lastHarm) < harmLasts || s.now.Sub(s.lastUnschedulable) < harmLasts || len(s.truth.PodsOn("")) > 0 ||
+		r.factsOf(e.Node).released || s.outlastedDeadline(r, e)
 }
 
 func (s *sim) outlastedDeadline(r *followed, e events.Event) bool {
-	began := r.deedsOn(e.Node).draining
-	return !began.IsZero() && e.Time.Sub(began) >= time.Duration(r.Spec.Drain.Timeout)-2*newsLag && len(r.Node(e.Node).Findings) > 0
+	began := r.factsOf(e.Node).draining
+	return !began.IsZero() && e.Time.Sub(began) >= time.Duration(r.Spec.Drain.Timeout)-2*clockSlack && len(r.Node(e.Node).Findings) > 0
 }
 
-func (s *sim) judgeTaints(r *followed, wait *events.RolloutWaiting) {
+func (s *sim) checkTaints(r *followed, wait *events.RolloutWaiting) {
 	if wait.Reason != "Window" || !wait.Idle {
 		return
 	}
 	s.count("a rollout waits for its window")
 	for _, name := range s.truth.NodeNames() {
-		if s.truth.Nodes[name].Managed.TaintedBy == r.ID && s.now.Before(wait.Deadline.Add(-newsLag)) {
+		if s.truth.Nodes[name].Managed.TaintedBy == r.ID && s.now.Before(wait.Deadline.Add(-clockSlack)) {
 			s.problem("%s taints %s while it waits for its window", r.ID, name)
 		}
 	}
 }
 
-// judgeSuccess requires of exit status 0 that the command's promise holds for every node that it named.
+// checkSuccess requires of exit status 0 that the command's promise holds for every node that it named.
 // A node that someone has changed since the given time is exempt.
-func (s *sim) judgeSuccess(r *followed, known time.Time) {
+func (s *sim) checkSuccess(r *followed, known time.Time) {
 	names := r.Spec.Nodes
 	if len(names) == 0 {
 		names = s.truth.NodeNames()
 	}
 	for _, name := range names {
-		if h := s.hosts[name]; h.meddled.Before(known) && !slices.Contains(r.Spec.Exclude, name) {
+		if h := s.hosts[name]; h.editedByOutsider.Before(known) && !slices.Contains(r.Spec.Exclude, name) {
 			if broken := s.brokenPromise(r, h); broken != "" {
 				s.problem("%s of %s exits 0 (%s), and %s %s", r.Spec.Kind, r.ID, r.State, name, broken)
 			}
@@ -172,7 +172,7 @@ func (s *sim) judgeSuccess(r *followed, known time.Time) {
 }
 
 func (s *sim) brokenPromise(r *followed, h *host) string {
-	n, d, seen := s.truth.Nodes[h.name], r.deedsOn(h.name), r.Node(h.name)
+	n, d, seen := s.truth.Nodes[h.name], r.factsOf(h.name), r.Node(h.name)
 	awaited := r.Result == nil && seen != nil && seen.Phase == events.PhaseWorking
 	switch {
 	case r.Spec.Kind == events.KindDrain || awaited:
@@ -180,8 +180,8 @@ func (s *sim) brokenPromise(r *followed, h *host) string {
 	case n != nil && n.Managed.Owner.Work && n.Managed.Owner.Rollout == r.ID && r.Result != nil:
 		return "has work that is not verified"
 	case r.Spec.Kind == events.KindUpgrade:
-		if n != nil && (h.kubelet < r.Spec.Target || (h.plane != "" && h.plane < r.Spec.Target)) {
-			return fmt.Sprintf("runs kubelet %s and control plane %q", h.kubelet, h.plane)
+		if n != nil && (h.kubelet < r.Spec.Target || (h.apiServer != "" && h.apiServer < r.Spec.Target)) {
+			return fmt.Sprintf("runs kubelet %s and control plane %q", h.kubelet, h.apiServer)
 		}
 	case d.released, r.Spec.IfRebootPending && !h.rebootPending:
 	default:
@@ -195,7 +195,7 @@ func (s *sim) brokenPromise(r *followed, h *host) string {
 	return ""
 }
 
-func (s *sim) undrained(h *host, d *deeds) string {
+func (s *sim) undrained(h *host, d *nodeFacts) string {
 	n := s.truth.Nodes[h.name]
 	switch {
 	case d.draining.IsZero():
@@ -204,7 +204,7 @@ func (s *sim) undrained(h *host, d *deeds) string {
 	case !n.Managed.Cordoned:
 		return "is not cordoned"
 	// A cordon that is lifted and put back while no service watches leaves no trace.
-	case h.meddled.After(d.draining.Add(-newsLag)):
+	case h.editedByOutsider.After(d.draining.Add(-clockSlack)):
 	case slices.ContainsFunc(s.truth.PodsOn(h.name), func(p *cluster.Pod) bool { return p.OwnerKind != "DaemonSet" }):
 		return "still has pods"
 	}

@@ -95,7 +95,7 @@ func (s *sim) editPod(uid string, edit func(*cluster.Pod)) {
 func (s *sim) schedule() {
 	for _, p := range slices.Clone(s.truth.PodsOn("")) {
 		names, best, bestScore, tried := s.truth.NodeNames(), "", math.MaxInt, 0
-		for at, start := 0, s.rand.IntN(len(names)); at < len(names) && tried < 8 && p.OwnerName != s.stranded; at++ {
+		for at, start := 0, s.rand.IntN(len(names)); at < len(names) && tried < 8 && p.OwnerName != s.unschedulable; at++ {
 			n := s.truth.Nodes[names[(start+at)%len(names)]]
 			score := len(s.truth.PodsOn(n.Name))
 			if n.Unavailable() || score >= s.slots {
@@ -111,7 +111,7 @@ func (s *sim) schedule() {
 		if best != "" {
 			s.write(cluster.Change{Pod: p, Gone: true})
 			s.bind(p, best)
-		} else if s.crowded = s.now; p.Trouble == "" {
+		} else if s.lastUnschedulable = s.now; p.Trouble == "" {
 			s.editPod(p.UID, func(p *cluster.Pod) { p.Trouble = cmp.Or(s.Trouble, "0/3 nodes are available: 3 Too many pods.") })
 		}
 	}

@@ -29,10 +29,10 @@ func (s *sim) runProgram(e events.Event, cmd events.Command) {
 	answer(&events.CommandProgress{Command: cmd.ID})
 	s.fact(invariant.Began{Node: e.Node, Command: events.Command{ID: cmd.ID, Kind: cmd.Kind}})
 	lasts, status := 5*time.Second+s.upTo(40*time.Second), events.CommandSucceeded
-	if s.ambush("a program fails", 5) {
+	if s.injectOneIn("a program fails", 5) {
 		status = events.CommandFailed
 	}
-	if h.plane == "" && len(s.truth.Nodes) > 2 && s.ambush("a program replaces its node", 3) {
+	if h.apiServer == "" && len(s.truth.Nodes) > 2 && s.injectOneIn("a program replaces its node", 3) {
 		if s.deleteNode(h.name); !s.oneIn(3) {
 			s.after(s.upTo(lasts+20*time.Second), func() { s.join(h.name, releases[1]) })
 		}

@@ -23,7 +23,7 @@ type channel int
 
 const (
 	watchNodes channel = iota
-	watchBudgets
+	watchPDBs
 	watchOthers
 	followStatus
 	followLog
@@ -62,10 +62,10 @@ type leader struct {
 	// busy is when each channel next delivers, and turn when the engine next runs.
 	busy [channels]time.Time
 	turn time.Time
-	// fuse counts down the calls to its ports. At the last, the process dies or, with stall, is frozen for that long.
-	fuse   int
-	stall  time.Duration
-	frozen time.Time
+	// callsUntilFault counts down the calls to its ports. At the last, the process dies or, with stall, is frozen for that long.
+	callsUntilFault int
+	freezeFor       time.Duration
+	frozen          time.Time
 }
 
 var errCrash = errors.New("the process has died")
@@ -81,12 +81,12 @@ func (s *sim) elect(svc *service, wait time.Duration) {
 			return
 		}
 		l := &leader{sim: s, service: svc, log: s.log}
-		if s.stormy() && s.oneIn(4) {
+		if s.faultsActive() && s.oneIn(4) {
 			l.offset = s.upTo(40*time.Second) - 20*time.Second
-			s.harm("a leader's clock is wrong")
+			s.countFault("a leader's clock is wrong")
 		}
-		if s.stormy() && s.oneIn(8) {
-			l.fuse = 1 + s.rand.IntN(6)
+		if s.faultsActive() && s.oneIn(8) {
+			l.callsUntilFault = 1 + s.rand.IntN(6)
 		}
 		s.epochs++
 		s.trace("%s leads in epoch %d, with its clock %s off", svc.Name, s.epochs, l.offset)
@@ -105,7 +105,7 @@ func (l *leader) takeOver() {
 	for _, stream := range []string{events.StreamLog, events.StreamResults} {
 		past.Last[stream] = uint64(len(l.stored[stream]))
 	}
-	for _, r := range l.operator.rollouts {
+	for _, r := range l.user.rollouts {
 		if r.Result == nil && r.log == l.log && r.sequence > 0 {
 			past.Unfinished[r.ID] = r.sequence
 		}
@@ -244,14 +244,14 @@ func (l *leader) call(do func() error) error {
 	if l.dead {
 		return errCrash
 	}
-	if l.fuse--; l.fuse != 0 {
+	if l.callsUntilFault--; l.callsUntilFault != 0 {
 		return do()
 	}
-	if l.stall > 0 {
-		defer l.freeze(l.stall)
+	if l.freezeFor > 0 {
+		defer l.freeze(l.freezeFor)
 		return do()
 	}
-	if l.harm("a service dies between two calls"); l.oneIn(2) {
+	if l.countFault("a service dies between two calls"); l.oneIn(2) {
 		_ = do()
 	}
 	return errCrash
@@ -259,7 +259,7 @@ func (l *leader) call(do func() error) error {
 
 // freeze stops the process for longer than its lease. What it was about to send goes out when it wakes.
 func (l *leader) freeze(d time.Duration) {
-	l.harm("a leader is frozen, and wakes beside the next")
+	l.countFault("a leader is frozen, and wakes beside the next")
 	l.frozen, l.turn, l.deposed = l.now.Add(d), time.Time{}, true
 	l.elect(l.service, 3*time.Second)
 	l.after(d+time.Second, func() { l.ended(conn.ErrDeposed) })
@@ -267,7 +267,9 @@ func (l *leader) freeze(d time.Duration) {
 
 func (l *leader) Stamp() (time.Time, string) { return l.now.Add(l.offset), l.newID() }
 
-func (l *leader) Journal(rollout string) engine.Journal { return &book{leader: l, rollout: rollout} }
+func (l *leader) Journal(rollout string) engine.Journal {
+	return &journalHandle{leader: l, rollout: rollout}
+}
 
 func (l *leader) Publish(_ context.Context, e events.Event) error {
 	if l.frozen.After(l.now) {
@@ -283,8 +285,8 @@ func (l *leader) Publish(_ context.Context, e events.Event) error {
 }
 
 func (l *leader) Perform(_ context.Context, rollout string, e decision.Effect) {
-	if l.fuse--; l.fuse == 0 && l.stall == 0 {
-		l.harm("a service dies between two effects")
+	if l.callsUntilFault--; l.callsUntilFault == 0 && l.freezeFor == 0 {
+		l.countFault("a service dies between two effects")
 		l.ended(errCrash)
 	}
 	if l.dead {
@@ -295,7 +297,7 @@ func (l *leader) Perform(_ context.Context, rollout string, e decision.Effect) {
 		if !l.deposed {
 			outcome = l.perform(e)
 		}
-		if outcome.Answer == decision.Done && l.now.Before(l.throttled) && l.oneIn(3) {
+		if outcome.Answer == decision.Done && l.now.Before(l.throttledUntil) && l.oneIn(3) {
 			outcome = decision.Outcome{Answer: decision.Errored, Message: "the answer was lost"}
 		}
 		outcome.Effect = e

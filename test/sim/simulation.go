@@ -78,22 +78,22 @@ type sim struct {
 	now    time.Time
 	agenda simclock.Queue
 	ids    int
-	// calm is when the faults stop.
-	calm time.Time
-	// harmed is when a fault last struck that can make a node fail, and crowded when a pod last found no node.
-	harmed, crowded time.Time
+	// faultsEnd is when the faults stop.
+	faultsEnd time.Time
+	// lastHarm is when a fault last struck that can make a node fail, and crowded when a pod last found no node.
+	lastHarm, lastUnschedulable time.Time
 	// cues holds faults by the number of changes of phase after which they strike. spotlight is the node of the latest.
-	cues      map[int][]fault
-	changes   int
-	spotlight string
+	cues    map[int][]fault
+	changes int
+	cueNode string
 
 	api
 	streams
-	services []*service
-	hosts    map[string]*host
-	operator operator
-	facts    []invariant.Moment
-	said     invariant.Statements
+	services   []*service
+	hosts      map[string]*host
+	user       user
+	facts      []invariant.Moment
+	statements invariant.Statements
 }
 
 // Simulate runs a seed to its end.
@@ -114,7 +114,7 @@ func Simulate(seed uint64, options Options) (run Run) {
 	s.after(2*time.Second, s.begin)
 	s.planFaults()
 	// A run that goes on for this many turns is a livelock.
-	for turns := 200_000 + 5000*options.Workers; !s.operator.gone && len(s.Problems) == 0; turns-- {
+	for turns := 200_000 + 5000*options.Workers; !s.user.done && len(s.Problems) == 0; turns-- {
 		if turns == 0 {
 			s.problem("the run never comes to rest")
 		}
@@ -122,7 +122,7 @@ func Simulate(seed uint64, options Options) (run Run) {
 		s.now, do = s.agenda.Next()
 		do()
 	}
-	s.judge()
+	s.checkInvariants()
 	return s.Run
 }
 
@@ -152,10 +152,10 @@ func (s *sim) count(what string) {
 	s.trace("* %s", what)
 }
 
-// harm counts a fault.
-func (s *sim) harm(what string) {
+// countFault counts a fault.
+func (s *sim) countFault(what string) {
 	if s.count(what); !slices.Contains(harmless, what) {
-		s.harmed = s.now
+		s.lastHarm = s.now
 	}
 }
 
@@ -169,8 +169,8 @@ func (s *sim) fact(facts ...invariant.Fact) {
 	}
 }
 
-// judge checks the invariants over the truth, and over each core's own view.
-func (s *sim) judge() {
+// checkInvariants checks the invariants over the truth, and over each core's own view.
+func (s *sim) checkInvariants() {
 	slices.SortStableFunc(s.facts, func(a, b invariant.Moment) int { return a.Time.Compare(b.Time) })
 	s.Invariants = invariant.Check(invariant.FromCluster, s.facts)
 	for _, log := range s.Logs {

@@ -33,8 +33,8 @@ type streams struct {
 	epochs      uint64
 	// manual is the operator's own work that is out, by node.
 	manual map[string]string
-	// away is when the server next answers.
-	away time.Time
+	// natsDownUntil is when the server next answers.
+	natsDownUntil time.Time
 }
 
 func (s *sim) newLog() {
@@ -44,7 +44,7 @@ func (s *sim) newLog() {
 	}
 }
 
-func (s *sim) natsUp() bool { return !s.now.Before(s.away) }
+func (s *sim) natsUp() bool { return !s.now.Before(s.natsDownUntil) }
 
 func (s *sim) record(rollout string, r export.Record) {
 	if at := slices.IndexFunc(s.Logs, func(l *Log) bool { return l.Rollout == rollout }); at >= 0 {
@@ -73,7 +73,7 @@ func (s *sim) publish(e events.Event) error {
 		e.Stream = events.StreamResults
 	case *events.Command:
 		if data.Kind.ForAgent() {
-			s.after(s.ambushCommand(e, data), func() { s.hand(e) })
+			s.after(s.faultsOnCommand(e, data), func() { s.deliverCommand(e) })
 		} else if _, again := s.published[e.ID]; data.Kind == events.CommandLocal && !again {
 			s.after(s.upTo(50*time.Millisecond), func() { s.runProgram(e, *data) })
 		}
@@ -87,15 +87,15 @@ func (s *sim) publish(e events.Event) error {
 	s.stored[e.Stream] = append(s.stored[e.Stream], e)
 	s.record(e.Rollout, export.Record{Event: &e})
 	if !again {
-		s.ambushDecision(e)
-		s.hear(e)
+		s.faultsOnEvent(e)
+		s.observe(e)
 	}
 	s.broadcast(channelOf(e), e)
 	return nil
 }
 
-// book is one process's handle on a journal.
-type book struct {
+// journalHandle is one process's handle on a journal.
+type journalHandle struct {
 	*leader
 	rollout string
 	read    int
@@ -107,13 +107,13 @@ type checkpoint struct {
 }
 
 // Long is false for a frozen leader, which in truth has yet to return from publishing.
-func (b *book) Long() bool { return b.stormy() && b.oneIn(20) && !b.frozen.After(b.now) }
+func (b *journalHandle) Long() bool { return b.faultsActive() && b.oneIn(20) && !b.frozen.After(b.now) }
 
-func (b *book) Save(_ context.Context, c journal.Checkpoint) {
+func (b *journalHandle) Save(_ context.Context, c journal.Checkpoint) {
 	b.checkpoints[[2]string{b.Name, b.rollout}] = checkpoint{c, b.read}
 }
 
-func (b *book) Resume(_ context.Context, take func(journal.Checkpoint) error) {
+func (b *journalHandle) Resume(_ context.Context, take func(journal.Checkpoint) error) {
 	if saved, found := b.checkpoints[[2]string{b.Name, b.rollout}]; found && !b.oneIn(4) {
 		b.count("a leader resumes from a checkpoint")
 		if b.read = saved.read; take(saved.Checkpoint) != nil {
@@ -122,7 +122,7 @@ func (b *book) Resume(_ context.Context, take func(journal.Checkpoint) error) {
 	}
 }
 
-func (b *book) Read(_ context.Context, each func(journal.Entry) error) error {
+func (b *journalHandle) Read(_ context.Context, each func(journal.Entry) error) error {
 	for _, entry := range b.journals[[2]string{b.Name, b.rollout}][b.read:] {
 		if b.read++; b.Adopting && entry.Input.Lead != nil {
 			entry.Output.Effects = []decision.Effect{{List: &decision.ListPods{Node: "a decision that no core makes"}}}
@@ -134,7 +134,7 @@ func (b *book) Read(_ context.Context, each func(journal.Entry) error) error {
 	return nil
 }
 
-func (b *book) Append(_ context.Context, entry journal.Entry) error {
+func (b *journalHandle) Append(_ context.Context, entry journal.Entry) error {
 	key := [2]string{b.Name, b.rollout}
 	if b.frozen.After(b.now) {
 		return conn.ErrDeposed // by the time that it gets to this, another has written
@@ -161,7 +161,7 @@ func (b *book) Append(_ context.Context, entry journal.Entry) error {
 const adopted = "a leader adopts the recorded decisions"
 
 // checkRecovery reports what the engine survives in production, and no core of one release should give it cause for.
-func (b *book) checkRecovery(entry journal.Entry) {
+func (b *journalHandle) checkRecovery(entry journal.Entry) {
 	switch {
 	case entry.Failure != "":
 		b.problem("%s gave up on a rollout: %s", b.Name, entry.Failure)
@@ -176,11 +176,11 @@ func (b *book) checkRecovery(entry journal.Entry) {
 func (s *sim) decided(entry journal.Entry) {
 	for _, e := range entry.Input.Events {
 		if _, instruction := e.Data.(*events.Instruction); instruction {
-			s.fact(s.said.Of(e)...)
+			s.fact(s.statements.Of(e)...)
 		}
 	}
 	for _, e := range entry.Output.Events {
-		for _, f := range s.said.Of(e) {
+		for _, f := range s.statements.Of(e) {
 			// When an operator's work ended is known only by the leader's clock.
 			if _, released := f.(invariant.Released); released && s.manual[e.Node] != "" {
 				s.fact(invariant.Ended{Node: e.Node, Command: s.manual[e.Node], Status: events.CommandSucceeded, Finished: entry.Input.Time})

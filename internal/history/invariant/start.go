@@ -78,7 +78,7 @@ func (c *checker) carriesRefit(p *cluster.Pod) bool {
 	for _, n := range c.state.Nodes {
 		elsewhere = elsewhere || (n.Name != p.Node && n.Ready && !n.Managed.Cordoned)
 	}
-	return cluster.Own(p) && (p.Labels[cluster.PinnedLabel] == "true" || !elsewhere)
+	return cluster.IsRefit(p) && (p.Labels[cluster.PinnedLabel] == "true" || !elsewhere)
 }
 
 func mayStay(p *cluster.Pod, o events.DrainOptions, now time.Time) bool {

@@ -31,14 +31,14 @@ type Change struct {
 	Deprecations *Deprecations         `json:"deprecations,omitempty"`
 }
 
-// Apply makes a change, and reports whether it made a difference. One that is
-// older than what the state holds makes none.
+// Apply makes a change, and reports whether it made a difference.
+// An object with an older resource version than the state's copy is ignored.
 func (s *State) Apply(c Change) bool {
 	switch {
 	case c.Pod != nil:
 		return s.applyPod(c.Pod, c.Gone)
 	case c.PDB != nil:
-		return s.applyBudget(c.PDB, c.Gone)
+		return s.applyPDB(c.PDB, c.Gone)
 	case c.Node != nil:
 		return s.applyNode(c.Node, c.Gone)
 	case c.Workload != nil:
@@ -58,7 +58,7 @@ func (s *State) Apply(c Change) bool {
 	case c.Attachment != nil:
 		s.attached = nil
 		return put(s.Attachments, c.Attachment.Name, c.Attachment, c.Gone)
-	// Most webhook configurations and Jobs have nothing to say, and are not kept.
+	// Only webhook configurations that see evictions, and Jobs that have failed, are kept.
 	case c.Admission != nil:
 		return put(s.Admissions, c.Admission.Key(), c.Admission, c.Gone || len(c.Admission.Webhooks) == 0)
 	case c.Job != nil:
@@ -124,24 +124,24 @@ func (s *State) applyWorkload(w *Workload, gone bool) bool {
 		}
 	}
 	changed := put(s.Workloads, w.Key(), w, gone)
-	if f := s.families[Owner{w.Kind, w.Namespace, w.Name}]; f != nil {
+	if f := s.owners[Owner{w.Kind, w.Namespace, w.Name}]; f != nil {
 		f.workload = s.Workloads[w.Key()]
 	}
 	return changed
 }
 
-func (s *State) applyBudget(b *PDB, gone bool) bool {
+func (s *State) applyPDB(b *PDB, gone bool) bool {
 	key := b.Key()
 	old := s.PDBs[key]
 	switch {
-	case gone && old == nil, !gone && old != nil && (b.Revision < old.Revision || (b.Revision == old.Revision && reflect.DeepEqual(b, old))):
-		return false
 	case gone:
 		delete(s.PDBs, key)
 		s.deselect(key)
-		return true
+		return old != nil
+	case old != nil && (b.Revision < old.Revision || (b.Revision == old.Revision && reflect.DeepEqual(b, old))):
+		return false
 	case old != nil && (old.Selector == b.Selector || reflect.DeepEqual(old.Selector, b.Selector)):
-		s.selections[key].alone = []*PDB{b}
+		s.selections[key].pdb = []*PDB{b}
 	default:
 		s.deselect(key)
 		s.selectFor(key, b)
@@ -153,20 +153,20 @@ func (s *State) applyBudget(b *PDB, gone bool) bool {
 // applyPod allows for a pod's two sources. The watch on unscheduled pods drops
 // it when it is bound, and its node's report picks it up; either may come first.
 func (s *State) applyPod(p *Pod, gone bool) bool {
-	st := s.seats[p.UID]
+	entry := s.entries[p.UID]
 	switch {
-	case st == nil && gone, st != nil && st.pod.Node != p.Node && (gone || st.pod.Node != ""):
+	case entry == nil && gone, entry != nil && entry.pod.Node != p.Node && (gone || entry.pod.Node != ""):
 		return false
 	case gone:
 		delete(s.Pods, p.UID)
-		s.unindexPod(st)
+		s.unindexPod(entry)
 		return true
-	case st == nil:
+	case entry == nil:
 		s.indexPod(p)
-	case samePod(st.pod, p):
+	case samePod(entry.pod, p):
 		return false
 	default:
-		s.reindexPod(st, p)
+		s.reindexPod(entry, p)
 	}
 	s.Pods[p.UID] = p
 	return true

@@ -16,36 +16,36 @@ type Group struct {
 	Labels    labels.Set
 
 	hash       uint64
-	first      *seat
-	selections []*selection // in the order of their budgets
+	first      *podEntry
+	selections []*selection // in the order of their PDBs' names
 }
 
 type namespace struct {
 	groups map[uint64][]*Group // by the hash of their labels
-	// shelves file groups and selections by label key and then value, for the keys that have been asked for.
-	shelves map[string]map[string]*shelf
-	// loose selections require no label, so that any group may match them.
-	loose []*selection
+	// buckets index groups and selections by label key and then value. A key is indexed when it is first asked for.
+	buckets map[string]map[string]*bucket
+	// unindexed selections have no matchLabels, so they are tried on every group.
+	unindexed []*selection
 }
 
 // Pods yields the group's pods, in no order.
 func (g *Group) Pods() iter.Seq[*Pod] {
 	return func(yield func(*Pod) bool) {
-		for st := g.first; st != nil && yield(st.pod); {
-			st = st.after
+		for entry := g.first; entry != nil && yield(entry.pod); {
+			entry = entry.next
 		}
 	}
 }
 
 // GroupOf returns the group of a pod that is in the state, and nil for any other.
 func (s *State) GroupOf(p *Pod) *Group {
-	if st := s.seats[p.UID]; st != nil {
-		return st.group
+	if entry := s.entries[p.UID]; entry != nil {
+		return entry.group
 	}
 	return nil
 }
 
-// Groups yields, in no order, the groups that have a label, or with no key all. The namespace "" stands for every one.
+// Groups yields, in no order, the groups that have a label. An empty key or namespace matches all.
 func (s *State) Groups(namespace, key, value string) iter.Seq[*Group] {
 	return func(yield func(*Group) bool) {
 		for ns := range s.within(namespace) {
@@ -78,8 +78,8 @@ func (x *index) within(name string) iter.Seq[*namespace] {
 }
 
 func (ns *namespace) all(yield func(*Group) bool) {
-	for _, alike := range ns.groups {
-		for _, g := range alike {
+	for _, sameHash := range ns.groups {
+		for _, g := range sameHash {
 			if !yield(g) {
 				return
 			}
@@ -90,23 +90,23 @@ func (ns *namespace) all(yield func(*Group) bool) {
 func (x *index) namespace(name string) *namespace {
 	ns := x.namespaces[name]
 	if ns == nil {
-		ns = &namespace{groups: map[uint64][]*Group{}, shelves: map[string]map[string]*shelf{}}
+		ns = &namespace{groups: map[uint64][]*Group{}, buckets: map[string]map[string]*bucket{}}
 		x.namespaces[name] = ns
 	}
 	return ns
 }
 
-func (x *index) joinGroup(st *seat) {
+func (x *index) joinGroup(entry *podEntry) {
 	var g *Group
-	if f := st.family; f != nil && f.group != nil && f.group.first != nil && SameLabels(f.group.Labels, st.pod.Labels) {
+	if f := entry.owner; f != nil && f.group != nil && f.group.first != nil && SameLabels(f.group.Labels, entry.pod.Labels) {
 		g = f.group
-	} else if g = x.namespace(st.pod.Namespace).groupFor(st.pod, hashLabels(st.pod.Labels)); f != nil {
+	} else if g = x.namespace(entry.pod.Namespace).groupFor(entry.pod, hashLabels(entry.pod.Labels)); f != nil {
 		f.group = g
 	}
 	if g.first != nil {
-		g.first.before = st
+		g.first.previous = entry
 	}
-	st.group, st.after, g.first = g, g.first, st
+	entry.group, entry.next, g.first = g, g.first, entry
 }
 
 func (ns *namespace) groupFor(p *Pod, hash uint64) *Group {
@@ -117,18 +117,18 @@ func (ns *namespace) groupFor(p *Pod, hash uint64) *Group {
 	}
 	g := &Group{Namespace: p.Namespace, Labels: p.Labels, hash: hash}
 	ns.groups[hash] = append(ns.groups[hash], g)
-	ns.shelve(g)
+	ns.indexGroup(g)
 	return g
 }
 
-func (x *index) leaveGroup(st *seat) {
-	g := st.group
-	if st.after != nil {
-		st.after.before = st.before
+func (x *index) leaveGroup(entry *podEntry) {
+	g := entry.group
+	if entry.next != nil {
+		entry.next.previous = entry.previous
 	}
-	if st.before != nil {
-		st.before.after = st.after
-	} else if g.first = st.after; g.first == nil {
+	if entry.previous != nil {
+		entry.previous.next = entry.next
+	} else if g.first = entry.next; g.first == nil {
 		x.namespaces[g.Namespace].drop(g)
 	}
 }
@@ -137,7 +137,7 @@ func (ns *namespace) drop(g *Group) {
 	if ns.groups[g.hash] = remove(ns.groups[g.hash], g); len(ns.groups[g.hash]) == 0 {
 		delete(ns.groups, g.hash)
 	}
-	ns.unshelve(g)
+	ns.unindexGroup(g)
 }
 
 func remove[T comparable](list []T, item T) []T {

@@ -1,38 +1,38 @@
 package cluster
 
 import (
-	"cmp"
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 )
 
-// seat is a pod's place in the indexes. It outlasts the pod's changes of status, which so cost little.
-type seat struct {
-	pod    *Pod
-	group  *Group
-	family *family
-	// before and after link the seats of one group.
-	before, after *seat
+// podEntry is a pod's place in the indexes. It is kept when the pod's status changes, which makes such updates cheap.
+type podEntry struct {
+	pod   *Pod
+	group *Group
+	owner *ownerEntry
+	// previous and next link the entries of one group.
+	previous, next *podEntry
 }
 
 type index struct {
-	names       []string                 // nil until asked for
-	attached    map[string][]*Attachment // by node; nil until asked for
-	unavailable map[string]bool
-	seats       map[string]*seat // by pod
-	families    map[Owner]*family
-	onNode      map[string][]*Pod
-	namespaces  map[string]*namespace
-	selections  map[string]*selection // by budget
-	shapes      map[string]*Shape
-	influences  map[Influence]map[*seat]bool // nil until asked for
+	names        []string                 // nil until asked for
+	attached     map[string][]*Attachment // by node; nil until asked for
+	unavailable  map[string]bool
+	entries      map[string]*podEntry // by pod UID
+	owners       map[Owner]*ownerEntry
+	onNode       map[string][]*Pod
+	namespaces   map[string]*namespace
+	selections   map[string]*selection // by PDB key
+	constraints  map[string]*Constraints
+	affinitySets map[AffinitySet]map[*podEntry]bool // nil until asked for
 }
 
 func newIndex(pods int) index {
 	return index{
-		unavailable: map[string]bool{}, seats: make(map[string]*seat, pods), families: map[Owner]*family{}, onNode: map[string][]*Pod{},
-		namespaces: map[string]*namespace{}, selections: map[string]*selection{}, shapes: map[string]*Shape{},
+		unavailable: map[string]bool{}, entries: make(map[string]*podEntry, pods), owners: map[Owner]*ownerEntry{}, onNode: map[string][]*Pod{},
+		namespaces: map[string]*namespace{}, selections: map[string]*selection{}, constraints: map[string]*Constraints{},
 	}
 }
 
@@ -63,16 +63,16 @@ func (x *index) indexNode(n *Node, gone bool) {
 }
 
 func comparePods(a, b *Pod) int {
-	if order := cmp.Compare(a.Namespace, b.Namespace); order != 0 {
+	if order := strings.Compare(a.Namespace, b.Namespace); order != 0 {
 		return order
 	}
-	if order := cmp.Compare(a.Name, b.Name); order != 0 {
+	if order := strings.Compare(a.Name, b.Name); order != 0 {
 		return order
 	}
-	return cmp.Compare(a.UID, b.UID)
+	return strings.Compare(a.UID, b.UID)
 }
 
-// position returns where a pod stands in a list that holds it. Comparing pointers reads no pod, so a short list is scanned.
+// position returns the index of a pod in a sorted list that holds it. In a short list, comparing pointers beats a binary search.
 func position(pods []*Pod, p *Pod) int {
 	const short = 256
 	if len(pods) <= short {
@@ -82,7 +82,7 @@ func position(pods []*Pod, p *Pod) int {
 	return at
 }
 
-func with(pods []*Pod, p *Pod) []*Pod {
+func insertPod(pods []*Pod, p *Pod) []*Pod {
 	if len(pods) == 0 || comparePods(pods[len(pods)-1], p) < 0 {
 		return append(pods, p)
 	}
@@ -90,43 +90,43 @@ func with(pods []*Pod, p *Pod) []*Pod {
 	return slices.Insert(pods, at, p)
 }
 
-func without(pods []*Pod, p *Pod) []*Pod {
+func deletePod(pods []*Pod, p *Pod) []*Pod {
 	at := position(pods, p)
 	return slices.Delete(pods, at, at+1)
 }
 
 func (s *State) indexPod(p *Pod) {
-	st := &seat{pod: p}
-	s.seats[p.UID], s.onNode[p.Node] = st, with(s.onNode[p.Node], p)
-	s.joinFamily(st)
-	s.joinGroup(st)
-	s.fileInfluence(st, true)
+	entry := &podEntry{pod: p}
+	s.entries[p.UID], s.onNode[p.Node] = entry, insertPod(s.onNode[p.Node], p)
+	s.joinOwner(entry)
+	s.joinGroup(entry)
+	s.indexAffinity(entry, true)
 }
 
-func (s *State) unindexPod(st *seat) {
-	delete(s.seats, st.pod.UID)
-	s.onNode[st.pod.Node] = without(s.onNode[st.pod.Node], st.pod)
-	s.leaveFamily(st)
-	s.leaveGroup(st)
-	s.fileInfluence(st, false)
+func (s *State) unindexPod(entry *podEntry) {
+	delete(s.entries, entry.pod.UID)
+	s.onNode[entry.pod.Node] = deletePod(s.onNode[entry.pod.Node], entry.pod)
+	s.leaveOwner(entry)
+	s.leaveGroup(entry)
+	s.indexAffinity(entry, false)
 }
 
-// reindexPod gives a seat to its pod's next version.
-func (s *State) reindexPod(st *seat, p *Pod) {
-	old := st.pod
+// reindexPod points an entry at a newer version of its pod.
+func (s *State) reindexPod(entry *podEntry, p *Pod) {
+	old := entry.pod
 	if old.Name != p.Name || old.Placement != p.Placement || OwnerNamed(old) != OwnerNamed(p) || !SameLabels(old.Labels, p.Labels) {
-		s.unindexPod(st)
+		s.unindexPod(entry)
 		s.indexPod(p)
 		return
 	}
 	if pods := s.onNode[old.Node]; old.Node == p.Node {
 		pods[position(pods, old)] = p
 	} else {
-		s.onNode[old.Node], s.onNode[p.Node] = without(pods, old), with(s.onNode[p.Node], p)
+		s.onNode[old.Node], s.onNode[p.Node] = deletePod(pods, old), insertPod(s.onNode[p.Node], p)
 	}
-	st.family.remove(old)
-	st.family.add(p)
-	st.pod = p
+	entry.owner.remove(old)
+	entry.owner.add(p)
+	entry.pod = p
 }
 
 // SameLabels is [maps.Equal], but quick for the one map that the copies of an object share.

@@ -70,7 +70,7 @@ func TestIndexesAgreeWithASearchOfEverything(t *testing.T) {
 				same(t, "the group", slices.SortedFunc(s.GroupOf(p).Pods(), comparePods), pods, func(o *Pod) bool {
 					return o.Namespace == p.Namespace && maps.Equal(o.Labels, p.Labels)
 				})
-				same(t, "the family", s.FamilyOf(OwnerNamed(p)).Unready, pods, func(o *Pod) bool {
+				same(t, "the family", s.OwnedBy(OwnerNamed(p)).Unready, pods, func(o *Pod) bool {
 					return o.OwnerKind != "" && OwnerNamed(o) == OwnerNamed(p) && !o.Ready && !Terminating(o) && !Finished(o)
 				})
 			}

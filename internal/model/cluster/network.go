@@ -13,8 +13,8 @@ import (
 // systemPriority is that of system-cluster-critical. Only system-node-critical is higher.
 const systemPriority = 2_000_000_000
 
-// NetworkPodOf reports whether other pods' networking may depend on a pod: it is kube-proxy, or it looks as a CNI's pod does.
-// Those belong to a DaemonSet, use the node's network, and are in kube-system or have a system priority.
+// NetworkPodOf reports whether other pods' networking may depend on a pod: it is kube-proxy, or it looks like a CNI's pod,
+// which belongs to a DaemonSet, uses the host's network, and is in kube-system or has a system priority.
 func NetworkPodOf(o *corev1.Pod, p *Pod) (events.NetworkPod, bool) {
 	component, _ := ComponentOf(o)
 	proxy := component.Name == events.KubeProxy

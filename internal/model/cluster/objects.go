@@ -1,5 +1,5 @@
-// Package cluster is the picture of a cluster that every decision rests on:
-// API objects trimmed to what matters for a rollout, and what the nodes report.
+// Package cluster is the cache that every decision reads: API objects, trimmed
+// to the fields that a rollout needs, and the status that the nodes report.
 //
 // A [State] changes only through [State.Apply], and the objects in it are never
 // altered in place, so states may share them. A State is not safe for concurrent use.
@@ -34,16 +34,16 @@ type Node struct {
 	Kubelet      string            `json:"kubelet,omitempty"`
 	BootID       string            `json:"bootID,omitempty"`
 	Allocatable  Resources         `json:"allocatable,omitempty"`
-	// Taints leaves out the two that follow from Hold: the cordon's, and Refit's own.
+	// Taints leaves out the two that Managed describes: the cordon's, and Refit's own.
 	Taints  []corev1.Taint `json:"taints,omitempty"`
 	Managed Managed        `json:"hold,omitzero"`
-	// Upgrader names another tool that has this node in hand.
+	// Upgrader names another tool that is draining or rebooting this node.
 	Upgrader string `json:"upgrader,omitempty"`
 	// Kubeadm says that the Node has the annotation that kubeadm wrote until 1.34.
 	Kubeadm bool `json:"kubeadm,omitempty"`
 }
 
-// Unavailable reports whether the node counts in the ledger of disruption, whoever caused it.
+// Unavailable reports whether the node counts toward maxUnavailable, whoever took it down.
 func (n *Node) Unavailable() bool { return n.Managed.Cordoned || !n.Ready }
 
 // Karpenter reports whether Karpenter manages the node.
@@ -55,8 +55,17 @@ func (n *Node) Karpenter() bool {
 type Report struct {
 	Node string `json:"node"`
 	events.KubeletStatus
-	// Offers are what the node's agent answered for each minor. Only whoever plans has them: a rollout is given exact versions.
+	// Offers are what the node's agent answered for each minor. Only planning fills them in: a rollout gets exact versions.
 	Offers map[int]Offer `json:"offers,omitempty"`
+}
+
+// Offer is what one node can install of one minor, as its agent last found.
+type Offer struct {
+	Versions []string `json:"versions,omitempty"`
+	// AndOlder says that a release channel named only its newest release, and that the source keeps the earlier ones.
+	AndOlder bool `json:"andOlder,omitempty"`
+	// Error is why nothing was found, with the fix.
+	Error string `json:"error,omitempty"`
 }
 
 // Listing says that all of a node's pods have been reported.
@@ -76,7 +85,7 @@ type PDB struct {
 	// MinAvailable and MaxUnavailable are a number or a percentage. At most one is set.
 	MinAvailable   string `json:"minAvailable,omitempty"`
 	MaxUnavailable string `json:"maxUnavailable,omitempty"`
-	// AlwaysAllow lets pods that are not Ready go regardless.
+	// AlwaysAllow is the unhealthyPodEvictionPolicy of that name: a pod that is not Ready may always be evicted.
 	AlwaysAllow bool `json:"alwaysAllow,omitempty"`
 
 	// Stale means that the status below is not for the present spec.
@@ -155,7 +164,7 @@ type Attachment struct {
 type Peer struct {
 	ID   string             `json:"id"`
 	Kind events.RolloutKind `json:"kind"`
-	// Idle means that it waits for its operator. Moving means that it has a node on the move.
+	// Idle means that it waits for the user. Moving means that it has a node in progress that does not.
 	Idle   bool `json:"idle,omitempty"`
 	Moving bool `json:"moving,omitempty"`
 	// Nodes are those that it has in progress.
@@ -168,7 +177,7 @@ type Peer struct {
 // APIServers are the API server instances, as each last answered for itself.
 type APIServers struct {
 	Instances []events.APIServerInstance `json:"instances"`
-	// Given says that the operator named the versions, and no instance was asked.
+	// Given says that the user named the versions, and no instance was asked.
 	Given bool `json:"given,omitempty"`
 }
 
@@ -196,9 +205,6 @@ type Platform struct {
 	Unseen []string `json:"unseen,omitempty"`
 }
 
-// Key returns "namespace/name".
-func (b *PDB) Key() string { return b.Namespace + "/" + b.Name }
-
 // Key returns "Kind/namespace/name".
 func (w *Workload) Key() string { return WorkloadKey(w.Kind, w.Namespace, w.Name) }
 
@@ -210,13 +216,13 @@ func Finished(p *Pod) bool {
 	return p.Phase == string(corev1.PodSucceeded) || p.Phase == string(corev1.PodFailed)
 }
 
-// Terminating reports whether a pod has been told to go.
+// Terminating reports whether a pod has a deletionTimestamp.
 func Terminating(p *Pod) bool { return !p.Deleted.IsZero() }
 
-// Healthy reports whether a pod counts towards its budget.
+// Healthy reports whether a pod counts toward its PDB.
 func Healthy(p *Pod) bool { return p.Ready && !Terminating(p) }
 
-// Status returns the report that the API alone gives of a node with the given components.
+// Status returns a node's status as far as the API shows it, without an agent. It sorts the components in place.
 func (n *Node) Status(components []events.Component) events.KubeletStatus {
 	slices.SortFunc(components, func(a, b events.Component) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))

@@ -20,7 +20,7 @@ const (
 	ScaleDownAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 	// DoNotDisruptAnnotation keeps Karpenter from consolidating a Node, or from evicting a Pod.
 	DoNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
-	// A surge is marked with labels, because a Deployment's annotations are copied
+	// A surge is recorded in labels, because a Deployment's annotations are copied
 	// to its ReplicaSet and would come back with a rollback.
 	SurgedByLabel   = "refit.dev/surged-by"
 	SurgedFromLabel = "refit.dev/surged-from"
@@ -33,12 +33,12 @@ type Managed struct {
 	ScaleDown string `json:"scaleDown,omitempty"`
 	// DoNotDisrupt is the value of Karpenter's annotation.
 	DoNotDisrupt string `json:"doNotDisrupt,omitempty"`
-	// TaintedBy is the rollout that keeps new pods off the node, where there is a choice, because its turn is to come.
+	// TaintedBy is the value of [UpcomingTaint]: the rollout that will drain the node later, and wants no new pods on it.
 	TaintedBy string    `json:"steer,omitempty"`
 	Owner     Ownership `json:"mark,omitzero"`
 }
 
-// Ownership says which rollout has a node in hand, and what it changed there.
+// Ownership is the value of [OwnershipAnnotation]: which rollout has a node in progress, and what it changed there.
 type Ownership struct {
 	Rollout string `json:"rollout"`
 	Log     string `json:"log"`
@@ -52,7 +52,7 @@ type Ownership struct {
 	DoNotDisruptWas string `json:"doNotDisruptWas,omitempty"`
 	// Command is the only command that may run on the host.
 	Command string `json:"command,omitempty"`
-	// ByUser says that Command is the operator's own work, of which no agent knows.
+	// ByUser says that Command is the user's own work, of which no agent knows.
 	ByUser bool `json:"operators,omitempty"`
 	// Undrained says that someone lifted the cordon after the drain, so that pods may have come back.
 	Undrained bool `json:"undrained,omitempty"`
@@ -62,7 +62,7 @@ type Ownership struct {
 	Failed bool `json:"failed,omitempty"`
 	// HandedOver says that the rollout has left the node to the user with its work unverified, so that another rollout may take it.
 	HandedOver bool `json:"handedOver,omitempty"`
-	// Rebooted is the boot id that the node must no longer have.
+	// Rebooted is the boot id from before a reboot. The node is not verified until it has another.
 	Rebooted string `json:"rebooted,omitempty"`
 	// Goal is set if the work is an upgrade.
 	Goal Goal `json:"goal,omitzero"`
@@ -76,54 +76,54 @@ type Goal struct {
 	OldKubelet string `json:"oldKubelet,omitempty"`
 }
 
-// Owned reports whether a rollout has, or had, the node in hand.
-func (h Managed) Owned() bool { return h.Owner.Rollout != "" }
+// Owned reports whether a rollout has the node in progress, or has left its annotation there.
+func (m Managed) Owned() bool { return m.Owner.Rollout != "" }
 
-// Undone returns the hold with Refit's changes, and only those, taken back.
-func (h Managed) Undone() Managed {
-	if h.Owner.DoNotDisrupt {
-		h.DoNotDisrupt = h.Owner.DoNotDisruptWas
+// Undone returns the fields with Refit's changes, and only those, reverted.
+func (m Managed) Undone() Managed {
+	if m.Owner.DoNotDisrupt {
+		m.DoNotDisrupt = m.Owner.DoNotDisruptWas
 	}
-	if !h.Owned() {
-		return Managed{Cordoned: h.Cordoned, ScaleDown: h.ScaleDown, DoNotDisrupt: h.DoNotDisrupt}
+	if !m.Owned() {
+		return Managed{Cordoned: m.Cordoned, ScaleDown: m.ScaleDown, DoNotDisrupt: m.DoNotDisrupt}
 	}
-	return Managed{Cordoned: h.Cordoned && !h.Owner.Cordon, ScaleDown: h.Owner.ScaleDownWas, DoNotDisrupt: h.DoNotDisrupt}
+	return Managed{Cordoned: m.Cordoned && !m.Owner.Cordon, ScaleDown: m.Owner.ScaleDownWas, DoNotDisrupt: m.DoNotDisrupt}
 }
 
-// ManagedOf reads a Node's hold. A mark that cannot be read is nobody's.
+// ManagedOf reads the fields from a Node. An ownership annotation that cannot be parsed counts as absent.
 func ManagedOf(n *corev1.Node) Managed {
-	h := Managed{Cordoned: n.Spec.Unschedulable, ScaleDown: n.Annotations[ScaleDownAnnotation]}
-	h.DoNotDisrupt = n.Annotations[DoNotDisruptAnnotation]
-	if text, ok := n.Annotations[OwnershipAnnotation]; ok && json.Unmarshal([]byte(text), &h.Owner) != nil {
-		h.Owner = Ownership{}
+	m := Managed{Cordoned: n.Spec.Unschedulable, ScaleDown: n.Annotations[ScaleDownAnnotation]}
+	m.DoNotDisrupt = n.Annotations[DoNotDisruptAnnotation]
+	if text, ok := n.Annotations[OwnershipAnnotation]; ok && json.Unmarshal([]byte(text), &m.Owner) != nil {
+		m.Owner = Ownership{}
 	}
 	for _, t := range n.Spec.Taints {
 		if t.Key == UpcomingTaint {
-			h.TaintedBy = t.Value
+			m.TaintedBy = t.Value
 		}
 	}
-	return h
+	return m
 }
 
-// WriteTo gives a Node this hold.
-func (h Managed) WriteTo(n *corev1.Node) {
-	n.Spec.Unschedulable = h.Cordoned
+// WriteTo sets the fields on a Node.
+func (m Managed) WriteTo(n *corev1.Node) {
+	n.Spec.Unschedulable = m.Cordoned
 	delete(n.Annotations, OwnershipAnnotation)
 	delete(n.Annotations, ScaleDownAnnotation)
 	delete(n.Annotations, DoNotDisruptAnnotation)
-	if h.Owned() {
-		mark, _ := json.Marshal(h.Owner) // strings, numbers and booleans always encode
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, OwnershipAnnotation, string(mark))
+	if m.Owned() {
+		owner, _ := json.Marshal(m.Owner) // strings, numbers and booleans always encode
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, OwnershipAnnotation, string(owner))
 	}
-	if h.ScaleDown != "" {
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, ScaleDownAnnotation, h.ScaleDown)
+	if m.ScaleDown != "" {
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, ScaleDownAnnotation, m.ScaleDown)
 	}
-	if h.DoNotDisrupt != "" {
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, DoNotDisruptAnnotation, h.DoNotDisrupt)
+	if m.DoNotDisrupt != "" {
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, DoNotDisruptAnnotation, m.DoNotDisrupt)
 	}
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UpcomingTaint })
-	if h.TaintedBy != "" {
-		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: UpcomingTaint, Value: h.TaintedBy, Effect: corev1.TaintEffectPreferNoSchedule})
+	if m.TaintedBy != "" {
+		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: UpcomingTaint, Value: m.TaintedBy, Effect: corev1.TaintEffectPreferNoSchedule})
 	}
 }
 

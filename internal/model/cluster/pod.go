@@ -38,7 +38,7 @@ func TrimPod(o *corev1.Pod) *Pod {
 	if o.DeletionTimestamp != nil {
 		p.Deleted, p.Finalizers = o.DeletionTimestamp.UTC(), o.Finalizers
 	}
-	p.DoNotDisrupt, p.DoNotDisruptUntil = protectionOf(o)
+	p.DoNotDisrupt, p.DoNotDisruptUntil = doNotDisruptOf(o)
 	if o.Spec.Priority != nil {
 		p.Priority = *o.Spec.Priority
 	}
@@ -53,14 +53,14 @@ func TrimPod(o *corev1.Pod) *Pod {
 		}
 	}
 	if !p.Ready && !Finished(p) {
-		p.Trouble = Clip(troubleOf(o))
+		p.Trouble = Clip(whyNotReady(o))
 	}
-	p.Placement = unique.Make(shapeOf(o, p.OwnerKind).Encode()).Value()
+	p.Placement = unique.Make(constraintsOf(o, p.OwnerKind).Encode()).Value()
 	return p
 }
 
-// protectionOf reads Karpenter's annotation as Karpenter does: "true", or a duration that counts from the pod's start.
-func protectionOf(o *corev1.Pod) (protected bool, until time.Time) {
+// doNotDisruptOf reads Karpenter's annotation as Karpenter does: "true", or a duration that counts from the pod's start.
+func doNotDisruptOf(o *corev1.Pod) (protected bool, until time.Time) {
 	value := o.Annotations[DoNotDisruptAnnotation]
 	if value == "" || value == "true" {
 		return value != "", until
@@ -82,12 +82,12 @@ func podReady(o *corev1.Pod) bool {
 	})
 }
 
-// troubleOf is empty for a pod that may simply be starting. A container's own message stays out: it may hold anything.
-func troubleOf(o *corev1.Pod) string {
+// whyNotReady is empty for a pod that may simply be starting. It leaves out a container's own message, which may hold secrets.
+func whyNotReady(o *corev1.Pod) string {
 	for _, c := range o.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
 			why, _, _ := strings.Cut(c.Message, " preemption: ")
-			why = strings.TrimSuffix(why, " no new claims to deallocate,") // said of every pod, claims or none
+			why = strings.TrimSuffix(why, " no new claims to deallocate,") // the scheduler adds this even for a pod with no claims
 			return cmp.Or(why, c.Reason)
 		}
 	}

@@ -13,7 +13,7 @@ type State struct {
 	Reports  map[string]*Report  // by node
 	Listings map[string]*Listing // by node
 	Pods     map[string]*Pod     // by UID
-	// Budgets, Scalers, Quotas and Claims are by "namespace/name", and Workloads by [WorkloadKey].
+	// PDBs, Scalers, Quotas and Claims are by "namespace/name", and Workloads by [WorkloadKey].
 	PDBs        map[string]*PDB
 	Workloads   map[string]*Workload
 	Scalers     map[string]*Scaler
@@ -85,7 +85,7 @@ func (s *State) DriverOf(node string) *events.Driver {
 
 // OwnerOf returns a pod's workload, or nil if that is not a kind that Refit tracks, or is gone.
 func (s *State) OwnerOf(p *Pod) *Workload {
-	if f := s.families[OwnerNamed(p)]; f != nil {
+	if f := s.owners[OwnerNamed(p)]; f != nil {
 		return f.workload
 	}
 	return s.Workloads[WorkloadKey(p.OwnerKind, p.Namespace, p.OwnerName)]

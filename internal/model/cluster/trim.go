@@ -26,7 +26,7 @@ func Trim(object runtime.Object) Change {
 	case *corev1.Pod:
 		return Change{Pod: TrimPod(o)}
 	case *policyv1.PodDisruptionBudget:
-		return Change{PDB: trimBudget(o)}
+		return Change{PDB: trimPDB(o)}
 	case *appsv1.Deployment:
 		w := trimWorkload("Deployment", o, ScaleOf(o))
 		w.Recreate = o.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
@@ -86,7 +86,7 @@ var controlPlaneLabels = []string{
 	"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/controlplane",
 }
 
-// upgraders are the signs, as annotation or taint, by which other tools mark a node that they have in hand.
+// upgraders are the annotations and taints that other tools put on a node while they drain or reboot it.
 var upgraders = []struct{ key, tool string }{
 	{"weave.works/kured-reboot-in-progress", "kured"},
 	{"ToBeDeletedByClusterAutoscaler", "the cluster autoscaler"},
@@ -111,14 +111,15 @@ func trimNode(o *corev1.Node) *Node {
 		}
 	}
 	for _, u := range upgraders {
-		if metav1.HasAnnotation(o.ObjectMeta, u.key) || slices.ContainsFunc(n.Taints, func(t corev1.Taint) bool { return t.Key == u.key }) {
+		tainted := slices.ContainsFunc(n.Taints, func(t corev1.Taint) bool { return t.Key == u.key })
+		if tainted || metav1.HasAnnotation(o.ObjectMeta, u.key) {
 			n.Upgrader = u.tool
 		}
 	}
 	return n
 }
 
-func trimBudget(o *policyv1.PodDisruptionBudget) *PDB {
+func trimPDB(o *policyv1.PodDisruptionBudget) *PDB {
 	policy := o.Spec.UnhealthyPodEvictionPolicy
 	b := &PDB{
 		Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), Revision: revisionOf(o), Labels: nonEmpty(o.Labels),
@@ -136,8 +137,9 @@ func trimBudget(o *policyv1.PodDisruptionBudget) *PDB {
 	if owner := metav1.GetControllerOfNoCopy(o); owner != nil {
 		b.OwnerKind = owner.Kind
 	}
-	if c := meta.FindStatusCondition(o.Status.Conditions, policyv1.DisruptionAllowedCondition); c != nil && c.Reason == policyv1.SyncFailedReason {
-		b.SyncError = Clip(c.Message)
+	allowed := meta.FindStatusCondition(o.Status.Conditions, policyv1.DisruptionAllowedCondition)
+	if allowed != nil && allowed.Reason == policyv1.SyncFailedReason {
+		b.SyncError = Clip(allowed.Message)
 	}
 	return b
 }
@@ -171,7 +173,7 @@ func trimQuota(o *corev1.ResourceQuota) *Quota {
 	return q
 }
 
-// nonEmpty makes an object equal to itself after a trip through JSON.
+// nonEmpty turns an empty map into nil, as JSON does, so that an object still equals itself when it is read back.
 func nonEmpty(set map[string]string) map[string]string {
 	if len(set) == 0 {
 		return nil

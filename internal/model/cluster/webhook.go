@@ -75,7 +75,7 @@ func (a *Admission) add(name string, rules []registrationv1.RuleWithOperations, 
 	}
 }
 
-// matchesEvictions follows the API server, to which the resource "*" stands for no subresource.
+// matchesEvictions follows the API server, where the resource "*" does not match subresources.
 func matchesEvictions(r registrationv1.RuleWithOperations) bool {
 	return hasAny(r.Operations, registrationv1.Create, registrationv1.OperationAll) && hasAny(r.APIGroups, corev1.GroupName, "*") &&
 		hasAny(r.Resources, "pods/eviction", "pods/*", "*/eviction", "*/*") && (r.Scope == nil || *r.Scope != registrationv1.ClusterScope)

@@ -19,18 +19,18 @@ func neverFinishes(p *cluster.Pod) bool {
 	return slices.Contains([]string{"Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"}, p.OwnerKind)
 }
 
-// awaited explains a pod whose fate is [Await].
-func (r *Rules) awaited(p *cluster.Pod) Obstacle {
+// explainAwaited explains a pod whose action is [Await].
+func (r *Rules) explainAwaited(p *cluster.Pod) Obstacle {
 	if r.ruleFor(p).action == events.PodWait {
 		fix := "Wait, or end the pod yourself."
 		if neverFinishes(p) {
-			fix = fmt.Sprintf("A %s's pod never finishes, so move it yourself: kubectl -n %s delete pod %s", p.OwnerKind, p.Namespace, p.Name)
+			fix = fmt.Sprintf("A %s's pod never finishes, so move it yourself: %s", p.OwnerKind, kubectl("delete", p))
 		}
 		return podObstacle(p, events.Warning, "PodAwaited", "A rule says to let "+p.Key()+" finish.", fix)
 	}
 	has := fmt.Sprintf("%s has the annotation %s", p.Key(), cluster.DoNotDisruptAnnotation)
-	release := fmt.Sprintf("give it an evict rule with --rules, or remove the annotation: kubectl -n %s annotate pod %s %s-",
-		p.Namespace, p.Name, cluster.DoNotDisruptAnnotation)
+	release := fmt.Sprintf("give it an evict rule with --rules, or remove the annotation: %s %s-",
+		kubectl("annotate", p), cluster.DoNotDisruptAnnotation)
 	switch {
 	case !p.DoNotDisruptUntil.IsZero():
 		has += ", so it is not evicted before " + p.DoNotDisruptUntil.Format(time.DateTime+" MST") + "."

@@ -44,8 +44,8 @@ func pending(why string) podEdit {
 	return func(p *cluster.Pod) { p.Node, p.Phase, p.Ready, p.Trouble = "", "Pending", false, why }
 }
 
-// world returns two Ready nodes, DaemonSet shop/agent, and Deployment shop/web with a replica for each of its pods.
-func world(pods ...*cluster.Pod) *cluster.State {
+// stateWith returns two Ready nodes, DaemonSet shop/agent, and Deployment shop/web with a replica for each of its pods.
+func stateWith(pods ...*cluster.Pod) *cluster.State {
 	s := cluster.New(cluster.Change{Workload: &cluster.Workload{Kind: "DaemonSet", Namespace: "shop", Name: "agent"}})
 	for _, name := range []string{"w-1", "w-2"} {
 		s.Apply(cluster.Change{Node: &cluster.Node{Name: name, Ready: true, Labels: map[string]string{"host": name}}})
@@ -60,7 +60,7 @@ func world(pods ...*cluster.Pod) *cluster.State {
 	return s
 }
 
-// protect adds a budget over app=web, with the status that its controller would give it.
+// protect adds a PDB over app=web, with the status that its controller would give it.
 func protect(s *cluster.State, b cluster.PDB, edits ...func(*cluster.PDB)) *cluster.PDB {
 	b.Namespace, b.Selector = "shop", &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}
 	if b.Name == "" {

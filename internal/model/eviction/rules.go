@@ -1,5 +1,3 @@
-// Package eviction decides what a drain does with each pod, and explains why
-// one cannot leave. Rehearsal, the drain itself and `refit why` all ask here.
 package eviction
 
 import (
@@ -20,16 +18,16 @@ import (
 // MaxRules is the most rules of each kind that a user may give.
 const MaxRules = 500
 
-// criticalOrder puts system-critical pods after the rest, which may need them to shut down.
 const (
 	criticalPriority = 2_000_000_000
-	criticalOrder    = 100
-	// ownOrder puts Refit's own pods last, so that a hand-over does not hold up the rest.
-	ownOrder = 200
+	// criticalOrder puts system-critical pods after the rest, which may need them to shut down.
+	criticalOrder = 100
+	// refitOrder puts Refit's own pods last, so that a change of leader does not delay the rest.
+	refitOrder = 200
 )
 
 // builtinPods are OpenShift's guards: pods with no controller that exist to carry
-// a budget for a static pod, and that an operator recreates.
+// a PDB for a static pod, and that an operator recreates.
 var builtinPods = []events.PodRule{
 	guard("openshift-kube-apiserver", "kube-apiserver-guard-{node}"),
 	guard("openshift-kube-controller-manager", "kube-controller-manager-guard-{node}"),
@@ -41,11 +39,11 @@ func guard(namespace, name string) events.PodRule {
 	return events.PodRule{Match: events.Match{Namespace: namespace, Name: name}, Action: events.PodGuard}
 }
 
-// builtinBudgets are those that their operator opens once it sees the cordon.
-var builtinBudgets = []events.Match{
+// builtinManagedPDBs are the PDBs that an operator relaxes once it sees the cordon.
+var builtinManagedPDBs = []events.Match{
 	{Selector: "cnpg.io/cluster"},                      // CloudNativePG moves the primary
 	{Name: "postgres-*-pdb", Selector: "cluster-name"}, // so does Zalando's operator
-	{Name: "rook-ceph-osd*"},                           // Rook rewrites its budgets by failure domain
+	{Name: "rook-ceph-osd*"},                           // Rook rewrites its PDBs by failure domain
 	{Namespace: "longhorn-system", Name: "instance-manager-*"},
 	{Name: "kubevirt-disruption-budget-*"}, // KubeVirt migrates the machine
 }
@@ -70,7 +68,8 @@ func compile(m events.Match) (matcher, error) {
 		}
 		// A rule that can never match would silently leave its pods to be evicted.
 		if !namePattern.MatchString(pattern) {
-			return matcher{}, fmt.Errorf(`%q can match no name: give one name or pattern in lower case, with the namespace under its own key; only "{node}" is filled in`, pattern)
+			return matcher{}, fmt.Errorf("%q can match no name: give one name or pattern in lower case, "+
+				`with the namespace under its own key; only "{node}" is filled in`, pattern)
 		}
 	}
 	selector, err := labels.Parse(m.Selector)
@@ -104,9 +103,9 @@ type podRule struct {
 // Rules are a drain's options, ready to apply.
 type Rules struct {
 	events.DrainOptions
-	selector labels.Selector
-	pods     []podRule
-	budgets  []matcher
+	selector    labels.Selector
+	pods        []podRule
+	managedPDBs []matcher
 }
 
 // Compile checks the options, and joins the user's rules to the built-in ones.
@@ -133,12 +132,12 @@ func Compile(opts events.DrainOptions) (*Rules, error) {
 		}
 		r.pods = append(r.pods, podRule{m, action, rule.Order, rule.Action != ""})
 	}
-	for at, match := range slices.Concat(opts.Rules.ManagedBudgets, builtinBudgets) {
+	for at, match := range slices.Concat(opts.Rules.ManagedBudgets, builtinManagedPDBs) {
 		m, err := compile(match)
 		if err != nil {
-			return nil, fmt.Errorf("managed budget %d: %w", at+1, err)
+			return nil, fmt.Errorf("managedBudgets entry %d: %w", at+1, err)
 		}
-		r.budgets = append(r.budgets, m)
+		r.managedPDBs = append(r.managedPDBs, m)
 	}
 	return r, nil
 }
@@ -149,7 +148,8 @@ func (r *Rules) ruleFor(p *cluster.Pod) (found podRule) {
 	matches := func(rule podRule) bool { return rule.matches(p.Namespace, p.Name, p.Node, p.OwnerKind, p.Labels) }
 	if at := slices.IndexFunc(r.pods, matches); at >= 0 {
 		found = r.pods[at]
-		if found.action == events.PodEvict && slices.ContainsFunc(r.pods[at:], func(rule podRule) bool { return rule.action == events.PodGuard && matches(rule) }) {
+		guards := func(rule podRule) bool { return rule.action == events.PodGuard && matches(rule) }
+		if found.action == events.PodEvict && slices.ContainsFunc(r.pods[at:], guards) {
 			found.action = events.PodGuard
 		}
 	}
@@ -159,10 +159,10 @@ func (r *Rules) ruleFor(p *cluster.Pod) (found podRule) {
 	return found
 }
 
-// IsGuard reports whether a pod is one that an operator recreates when its node returns.
+// IsGuard reports whether a pod is one that an operator recreates when its node is uncordoned.
 func (r *Rules) IsGuard(p *cluster.Pod) bool { return r.ruleFor(p).action == events.PodGuard }
 
-// Managed reports whether an operator is known to open the budget once it sees the cordon.
+// Managed reports whether an operator is known to relax the PDB once it sees the cordon.
 func (r *Rules) Managed(b *cluster.PDB) bool {
-	return slices.ContainsFunc(r.budgets, func(m matcher) bool { return m.matches(b.Namespace, b.Name, "", b.OwnerKind, b.Labels) })
+	return slices.ContainsFunc(r.managedPDBs, func(m matcher) bool { return m.matches(b.Namespace, b.Name, "", b.OwnerKind, b.Labels) })
 }

@@ -8,15 +8,12 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// SurgeLink ends the chain of a budget that a surge is about to open.
-const SurgeLink = "--surge adds a replica for the move"
-
-// NeedsSurge reports whether only another replica could open the gate for a pod.
-func (r *Rules) NeedsSurge(s *cluster.State, p *cluster.Pod, g Gate) bool {
-	if !r.Surge || g.Open || len(g.PDBs) != 1 {
+// NeedsSurge reports whether --surge is set, and only another replica could make a pod's PDB allow its eviction.
+func (r *Rules) NeedsSurge(s *cluster.State, p *cluster.Pod, check PDBCheck) bool {
+	if !r.Surge || check.Allowed || len(check.PDBs) != 1 {
 		return false
 	}
-	b := g.PDBs[0]
+	b := check.PDBs[0]
 	return !b.Stale && b.SyncError == "" && !r.Managed(b) && r.neverAllows(b, p, lastingPods(s, b, s.PodsUnder(b)))
 }
 
@@ -29,7 +26,7 @@ func SurgeFor(s *cluster.State, p *cluster.Pod, b *cluster.PDB) (w *cluster.Work
 		return nil, "the pod is not a Deployment's"
 	case w == nil:
 		return nil, "Deployment " + p.OwnerName + " cannot be seen"
-	case b.Blank(), b.DesiredOf(expected+1) > expected:
+	case b.HasNoRule(), b.DesiredOf(expected+1) > expected:
 		return nil, fmt.Sprintf("with one more replica %s would still allow nothing", b.Terms())
 	case w.Scale.SurgedBy != "":
 		return nil, "it has its one extra replica already"
@@ -38,7 +35,7 @@ func SurgeFor(s *cluster.State, p *cluster.Pod, b *cluster.PDB) (w *cluster.Work
 	}
 	for _, name := range p.Claims {
 		if c := s.Claims[p.Namespace+"/"+name]; c == nil || c.OneNode {
-			return nil, fmt.Sprintf("its volume %s is not known to be ReadWriteMany, and a ReadWriteOnce volume serves one node at a time", name)
+			return nil, "its volume " + name + " is not known to be ReadWriteMany, and a ReadWriteOnce volume serves one node at a time"
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.Scalers)) {
@@ -46,16 +43,16 @@ func SurgeFor(s *cluster.State, p *cluster.Pod, b *cluster.PDB) (w *cluster.Work
 			return nil, "autoscaler " + key + " owns its replica count"
 		}
 	}
-	return overQuota(s, p, w)
+	return checkQuotas(s, p, w)
 }
 
-func overQuota(s *cluster.State, p *cluster.Pod, w *cluster.Workload) (*cluster.Workload, string) {
-	shape := s.ShapeOf(p)
+func checkQuotas(s *cluster.State, p *cluster.Pod, w *cluster.Workload) (*cluster.Workload, string) {
+	constraints := s.ConstraintsOf(p)
 	needs := cluster.Resources{"pods": 1, "count/pods": 1}
-	for name, amount := range shape.Requests {
+	for name, amount := range constraints.Requests {
 		needs[name], needs["requests."+name] = amount, amount
 	}
-	for name, amount := range shape.Limits {
+	for name, amount := range constraints.Limits {
 		needs["limits."+name] = amount
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.Quotas)) {

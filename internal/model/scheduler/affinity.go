@@ -10,11 +10,11 @@ import (
 
 // affinity is a pod's required pod affinity. As in the scheduler, only a pod that matches every term counts for any.
 type affinity struct {
-	companions *tally
-	views      []*view // by term
+	matching *tally
+	views    []*domainCounts // by term
 }
 
-func (r *Capacity) affinityOf(namespace string, s *shape) affinity {
+func (r *Capacity) affinityOf(namespace string, s *constraints) affinity {
 	if len(s.Affinity) == 0 {
 		return affinity{}
 	}
@@ -22,17 +22,17 @@ func (r *Capacity) affinityOf(namespace string, s *shape) affinity {
 	for i := range s.Affinity {
 		selectors = append(selectors, selectorOf(&s.Affinity[i], namespace))
 	}
-	a := affinity{companions: r.tallyOf(false, selectors...)}
+	a := affinity{matching: r.tallyOf(false, selectors...)}
 	for _, term := range s.Affinity {
-		a.views = append(a.views, a.companions.census.by(r.layoutOf(term.TopologyKey)))
+		a.views = append(a.views, a.matching.counts.by(r.layoutOf(term.TopologyKey)))
 	}
 	return a
 }
 
 // first reports whether p would be the first of a group that wants its own company, and so may go anywhere.
 func (a *affinity) first(p *cluster.Pod) bool {
-	return a.companions != nil && !slices.ContainsFunc(a.views, func(v *view) bool { return len(v.counts) > 0 }) &&
-		a.companions.matches(p.Namespace, p.Labels)
+	return a.matching != nil && !slices.ContainsFunc(a.views, func(v *domainCounts) bool { return len(v.counts) > 0 }) &&
+		a.matching.matches(p.Namespace, p.Labels)
 }
 
 func (a *affinity) allows(n *node, first bool) bool {
@@ -44,7 +44,7 @@ func (a *affinity) allows(n *node, first bool) bool {
 	return true
 }
 
-func unmodelledOf(s *shape) []string {
+func unmodelledOf(s *constraints) []string {
 	unmodelled := slices.Clone(s.Unmodelled)
 	if slices.ContainsFunc(slices.Concat(s.Affinity, s.AntiAffinity), func(t corev1.PodAffinityTerm) bool { return needsNamespaceLabels(&t) }) {
 		unmodelled = append(unmodelled, "a namespaceSelector in its pod affinity or anti-affinity")
@@ -53,15 +53,15 @@ func unmodelledOf(s *shape) []string {
 }
 
 // antiAffinityOf returns, by term, where the pods are that a shape keeps away from.
-func (r *Capacity) antiAffinityOf(namespace string, s *shape) []*view {
-	var views []*view
+func (r *Capacity) antiAffinityOf(namespace string, s *constraints) []*domainCounts {
+	var views []*domainCounts
 	for i := range s.AntiAffinity {
 		term := &s.AntiAffinity[i]
-		views = append(views, r.tallyOf(false, selectorOf(term, namespace)).census.by(r.layoutOf(term.TopologyKey)))
+		views = append(views, r.tallyOf(false, selectorOf(term, namespace)).counts.by(r.layoutOf(term.TopologyKey)))
 	}
 	return views
 }
 
-func anyOccupied(views []*view, n *node) bool {
-	return slices.ContainsFunc(views, func(v *view) bool { return v.occupied(n) })
+func anyOccupied(views []*domainCounts, n *node) bool {
+	return slices.ContainsFunc(views, func(v *domainCounts) bool { return v.occupied(n) })
 }

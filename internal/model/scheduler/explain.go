@@ -22,23 +22,23 @@ const (
 	volumeOutOfReach
 	spreadLabelMissing
 	spreadTooUneven
-	noCompanion
-	avoidsResident
-	repelled
+	affinityUnmet
+	antiAffinityUnmet
+	existingAntiAffinity
 )
 
 // wording follows the scheduler's, which operators know and search for.
 var wording = [...]string{
-	cordoned:           "node(s) were unschedulable",
-	notReady:           "node(s) were not ready",
-	notSelected:        "node(s) didn't match Pod's node affinity/selector",
-	portsTaken:         "node(s) didn't have free ports for the requested pod ports",
-	volumeOutOfReach:   "node(s) had volume node affinity conflict",
-	spreadLabelMissing: "node(s) didn't match pod topology spread constraints (missing required label)",
-	spreadTooUneven:    "node(s) didn't match pod topology spread constraints",
-	noCompanion:        "node(s) didn't match pod affinity rules",
-	avoidsResident:     "node(s) didn't match pod anti-affinity rules",
-	repelled:           "node(s) didn't satisfy existing pods anti-affinity rules",
+	cordoned:             "node(s) were unschedulable",
+	notReady:             "node(s) were not ready",
+	notSelected:          "node(s) didn't match Pod's node affinity/selector",
+	portsTaken:           "node(s) didn't have free ports for the requested pod ports",
+	volumeOutOfReach:     "node(s) had volume node affinity conflict",
+	spreadLabelMissing:   "node(s) didn't match pod topology spread constraints (missing required label)",
+	spreadTooUneven:      "node(s) didn't match pod topology spread constraints",
+	affinityUnmet:        "node(s) didn't match pod affinity rules",
+	antiAffinityUnmet:    "node(s) didn't match pod anti-affinity rules",
+	existingAntiAffinity: "node(s) didn't satisfy existing pods anti-affinity rules",
 }
 
 // explain says why the pod fits no node, the commonest reason first.
@@ -51,12 +51,12 @@ func (q *query) explain() string {
 	for i, text := range texts {
 		texts[i] = fmt.Sprintf("%d %s", counts[text], text)
 	}
-	return fmt.Sprintf("0/%d nodes are available: %s", len(q.room.nodes), strings.Join(texts, ", "))
+	return fmt.Sprintf("0/%d nodes are available: %s", len(q.capacity.nodes), strings.Join(texts, ", "))
 }
 
 // countReasons counts the nodes that selectors and volumes rule out under that reason alone: to free memory there would not help.
 func (q *query) countReasons() map[string]int {
-	counts, left := map[string]int{}, q.room.scratch[0].copyOf(q.room.all)
+	counts, left := map[string]int{}, q.capacity.scratch[0].copyOf(q.capacity.all)
 	for why, sets := range [...][]nodeSet{notSelected: q.pools, volumeOutOfReach: q.volumes} {
 		for _, set := range sets {
 			before := left.size()
@@ -65,14 +65,14 @@ func (q *query) countReasons() map[string]int {
 		}
 	}
 	for i := range left.from(0) {
-		n := &q.room.nodes[i]
+		n := &q.capacity.nodes[i]
 		switch why := q.check(n); why {
 		case tooSmall:
-			for _, text := range n.usage.shortages(q.shape.requests, q.room.resources) {
+			for _, text := range n.usage.shortages(q.constraints.requests, q.capacity.resources) {
 				counts[text]++
 			}
 		case tainted:
-			t := n.barringTaint(q.shape.Tolerations)
+			t := n.barringTaint(q.constraints.Tolerations)
 			counts["node(s) had untolerated taint {"+t.Key+": "+t.Value+"}"]++
 		default:
 			counts[wording[why]]++

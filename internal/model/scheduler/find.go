@@ -11,10 +11,10 @@ import (
 type Choice struct {
 	// Rand breaks ties and picks where the scan starts. Without it the choice is fixed.
 	Rand *rand.Rand
-	// Unlucky picks the node that is worst for the pods that come later, instead of the scheduler's favourite.
-	Unlucky bool
-	// Wayward blurs the scores, by as much as those that the model does not compute could change them. It needs Rand.
-	Wayward bool
+	// WorstCase picks the node that is worst for the pods that come later, instead of the scheduler's favourite.
+	WorstCase bool
+	// Noisy blurs the scores, by as much as those that the model does not compute could change them. It needs Rand.
+	Noisy bool
 }
 
 // Result is where a pod would go.
@@ -31,16 +31,16 @@ type Result struct {
 
 // query is one pod's search for a node.
 type query struct {
-	room  *Capacity
-	pod   *cluster.Pod
-	shape *shape
+	capacity    *Capacity
+	pod         *cluster.Pod
+	constraints *constraints
 	*rules
 	volumes               []nodeSet
-	attractors, repellers []*view
+	attractors, repellers []*domainCounts
 
 	// These two follow from the counts, and are renewed by settle.
-	first    bool
-	ceilings []int
+	firstOfGroup bool
+	ceilings     []int
 }
 
 // Find returns where a pod like p would be scheduled. Its node and UID are ignored. Find changes nothing.
@@ -62,19 +62,19 @@ func (r *Capacity) Find(p *cluster.Pod, c Choice) Result {
 
 func (r *Capacity) queryFor(p *cluster.Pod) (q *query, unmodelled []string) {
 	q = &r.query
-	*q = query{room: r, pod: p, shape: r.shapeOf(p), ceilings: q.ceilings}
-	q.rules = r.rulesOf(p, q.shape)
+	*q = query{capacity: r, pod: p, constraints: r.constraintsOf(p), ceilings: q.ceilings}
+	q.rules = r.rulesOf(p, q.constraints)
 	q.volumes, unmodelled = r.volumesOf(p)
 	var unsure bool
-	if q.attractors, q.repellers, unsure = r.influencing(p); unsure {
+	if q.attractors, q.repellers, unsure = r.affinitiesTo(p); unsure {
 		unmodelled = append(unmodelled, "a namespaceSelector in another pod's anti-affinity")
 	}
-	q.settle()
+	q.recount()
 	return q, slices.Concat(q.unmodelled, unmodelled)
 }
 
-func (q *query) settle() {
-	q.first, q.ceilings = q.affinity.first(q.pod), q.ceilings[:0]
+func (q *query) recount() {
+	q.firstOfGroup, q.ceilings = q.affinity.first(q.pod), q.ceilings[:0]
 	for i := range q.spread {
 		q.ceilings = append(q.ceilings, q.spread[i].ceiling(q.pod))
 	}
@@ -82,7 +82,7 @@ func (q *query) settle() {
 
 // candidates returns the nodes that the pod's selectors and volumes leave. The set is good until the next call.
 func (q *query) candidates() nodeSet {
-	set := q.room.scratch[0].copyOf(q.room.all)
+	set := q.capacity.scratch[0].copyOf(q.capacity.all)
 	for _, pool := range q.pools {
 		set.keep(pool)
 	}
@@ -97,11 +97,11 @@ func (q *query) check(n *node) reason {
 	if why := q.checkNode(n); why != fits {
 		return why
 	}
-	q.room.read(n)
+	q.capacity.read(n)
 	switch {
-	case !n.hasPortsFree(q.shape.Ports):
+	case !n.hasPortsFree(q.constraints.Ports):
 		return portsTaken
-	case !n.usage.fits(q.shape.requests):
+	case !n.usage.fits(q.constraints.requests):
 		return tooSmall
 	case !inAll(q.volumes, n):
 		return volumeOutOfReach
@@ -112,11 +112,11 @@ func (q *query) check(n *node) reason {
 // checkNode keeps every pod off a node that is not ready: one that tolerates it would be bound, but not run.
 func (q *query) checkNode(n *node) reason {
 	switch {
-	case n.cordonedTo(q.shape.Tolerations):
+	case n.cordonedTo(q.constraints.Tolerations):
 		return cordoned
 	case !n.ready:
 		return notReady
-	case n.barringTaint(q.shape.Tolerations) != nil:
+	case n.barringTaint(q.constraints.Tolerations) != nil:
 		return tainted
 	case !inAll(q.pools, n):
 		return notSelected
@@ -131,12 +131,12 @@ func (q *query) checkNeighbours(n *node) reason {
 		}
 	}
 	switch {
-	case !q.affinity.allows(n, q.first):
-		return noCompanion
+	case !q.affinity.allows(n, q.firstOfGroup):
+		return affinityUnmet
 	case anyOccupied(q.antiAffinity, n):
-		return avoidsResident
+		return antiAffinityUnmet
 	case anyOccupied(q.repellers, n):
-		return repelled
+		return existingAntiAffinity
 	}
 	return fits
 }

@@ -20,7 +20,7 @@ import (
 type scenario struct {
 	name    string
 	state   changes
-	shape   cluster.Shape
+	shape   cluster.Constraints
 	option  podOption
 	unlucky bool
 
@@ -37,7 +37,7 @@ func run(t *testing.T, scenarios []scenario) {
 			}
 			room := New(cluster.New(s.state...))
 			for range 2 { // the second shows that the first changed nothing
-				got := room.Find(p, Choice{Unlucky: s.unlucky})
+				got := room.Find(p, Choice{WorstCase: s.unlucky})
 				var victims []string
 				for _, v := range got.Victims {
 					victims = append(victims, v.Name)
@@ -54,17 +54,17 @@ func run(t *testing.T, scenarios []scenario) {
 
 var (
 	a1, a2, b1 = testNode("a1"), testNode("a2"), testNode("b1")
-	plain      = cluster.Shape{}
+	plain      = cluster.Constraints{}
 )
 
 func TestResources(t *testing.T) {
-	gpu := cluster.Shape{Requests: cluster.Resources{"example.com/gpu": 1}}
+	gpu := cluster.Constraints{Requests: cluster.Resources{"example.com/gpu": 1}}
 	run(t, []scenario{
 		{name: "no nodes", why: "no nodes available to schedule pods"},
 		{name: "exact fit", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, shape: cpus(1000), node: "a1"},
 		{name: "one too many", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, shape: cpus(1001), why: "1 Insufficient cpu"},
 		{name: "every shortage is named, the commonest first", state: changes{a1, testNode("a2", has("cpu", 9000))},
-			shape: cluster.Shape{Requests: cluster.Resources{"cpu": 5000, "memory": 17 << 30}}, why: "2 Insufficient memory, 1 Insufficient cpu"},
+			shape: cluster.Constraints{Requests: cluster.Resources{"cpu": 5000, "memory": 17 << 30}}, why: "2 Insufficient memory, 1 Insufficient cpu"},
 		{name: "finished pods take no room", state: changes{a1, testPod("job-1", "a1", cpus(4000), func(p *cluster.Pod) { p.Phase = "Succeeded" })}, shape: cpus(4000), node: "a1"},
 		{name: "pod count", state: changes{testNode("a1", has("pods", 1)), testPod("db-1", "a1", plain)}, why: "1 Too many pods"},
 		{name: "extended resource", state: changes{a1, testNode("a2", has("example.com/gpu", 1))}, shape: gpu, node: "a2"},
@@ -74,23 +74,23 @@ func TestResources(t *testing.T) {
 }
 
 func TestTaintsAndNodeAffinity(t *testing.T) {
-	anything := cluster.Shape{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
+	anything := cluster.Constraints{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
 	run(t, []scenario{
 		{name: "cordon", state: changes{testNode("a1", cordon)}, why: "1 node(s) were unschedulable"},
 		{name: "tolerated cordon", state: changes{testNode("a1", cordon)}, shape: anything, node: "a1"},
 		{name: "not ready", state: changes{testNode("a1", func(n *cluster.Node) { n.Ready = false })}, shape: anything, why: "1 node(s) were not ready"},
 		{name: "taint", state: changes{testNode("a1", taint("NoExecute"))}, why: "1 node(s) had untolerated taint {team: db}"},
-		{name: "tolerated taint", state: changes{testNode("a1", taint("NoSchedule"))}, shape: cluster.Shape{Tolerations: []corev1.Toleration{{Key: "team", Value: "db"}}}, node: "a1"},
-		{name: "nodeSelector", state: changes{a1, b1}, shape: cluster.Shape{NodeSelector: map[string]string{zone: "b"}}, node: "b1"},
-		{name: "NotIn", state: changes{a1, b1}, shape: cluster.Shape{NodeAffinity: nodesWhere(zone, "NotIn", "a")}, node: "b1"},
-		{name: "both must hold", state: changes{a1, b1}, shape: cluster.Shape{NodeSelector: map[string]string{zone: "b"}, NodeAffinity: nodesWhere(host, "In", "a1")},
+		{name: "tolerated taint", state: changes{testNode("a1", taint("NoSchedule"))}, shape: cluster.Constraints{Tolerations: []corev1.Toleration{{Key: "team", Value: "db"}}}, node: "a1"},
+		{name: "nodeSelector", state: changes{a1, b1}, shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}}, node: "b1"},
+		{name: "NotIn", state: changes{a1, b1}, shape: cluster.Constraints{NodeAffinity: nodesWhere(zone, "NotIn", "a")}, node: "b1"},
+		{name: "both must hold", state: changes{a1, b1}, shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}, NodeAffinity: nodesWhere(host, "In", "a1")},
 			why: "2 node(s) didn't match Pod's node affinity/selector"},
 	})
 }
 
 func TestPortsAndVolumes(t *testing.T) {
-	port := func(ip string, protocol corev1.Protocol) cluster.Shape {
-		return cluster.Shape{Ports: []corev1.ContainerPort{{HostPort: 53, HostIP: ip, Protocol: protocol}}}
+	port := func(ip string, protocol corev1.Protocol) cluster.Constraints {
+		return cluster.Constraints{Ports: []corev1.ContainerPort{{HostPort: 53, HostIP: ip, Protocol: protocol}}}
 	}
 	dns := changes{a1, testPod("dns-1", "a1", port("10.0.0.1", "TCP"))}
 	mounts := func(p *cluster.Pod) { p.Claims = []string{"data"} }
@@ -111,17 +111,17 @@ func TestPortsAndVolumes(t *testing.T) {
 }
 
 func TestPodAffinity(t *testing.T) {
-	avoid := func(namespaces []string, selector *metav1.LabelSelector) cluster.Shape {
-		return cluster.Shape{AntiAffinity: terms{{LabelSelector: app("web"), TopologyKey: zone, Namespaces: namespaces, NamespaceSelector: selector}}}
+	avoid := func(namespaces []string, selector *metav1.LabelSelector) cluster.Constraints {
+		return cluster.Constraints{AntiAffinity: terms{{LabelSelector: app("web"), TopologyKey: zone, Namespaces: namespaces, NamespaceSelector: selector}}}
 	}
 	abroad := changes{a1, testPod("web-1", "a1", plain, elsewhere)}
 	const avoids, lonely = "1 node(s) didn't match pod anti-affinity rules", "1 node(s) didn't match pod affinity rules"
 	run(t, []scenario{
-		{name: "joins the zone", state: changes{a1, b1, testPod("db-1", "b1", cpus(3000))}, shape: cluster.Shape{Affinity: term("db", zone)}, node: "b1"},
-		{name: "no companion", state: changes{a1}, shape: cluster.Shape{Affinity: term("db", zone)}, why: lonely},
-		{name: "first of its group", state: changes{testNode("a1", zoneless), b1}, shape: cluster.Shape{Affinity: term("web", zone)}, node: "b1"},
+		{name: "joins the zone", state: changes{a1, b1, testPod("db-1", "b1", cpus(3000))}, shape: cluster.Constraints{Affinity: term("db", zone)}, node: "b1"},
+		{name: "no companion", state: changes{a1}, shape: cluster.Constraints{Affinity: term("db", zone)}, why: lonely},
+		{name: "first of its group", state: changes{testNode("a1", zoneless), b1}, shape: cluster.Constraints{Affinity: term("web", zone)}, node: "b1"},
 		{name: "one pod must match all terms", state: changes{a1, testPod("db-1", "a1", plain), testPod("mq-1", "a1", plain)},
-			shape: cluster.Shape{Affinity: append(term("db", zone), term("mq", zone)...)}, why: lonely},
+			shape: cluster.Constraints{Affinity: append(term("db", zone), term("mq", zone)...)}, why: lonely},
 		{name: "avoids the zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, shape: avoid(nil, nil), node: "b1"},
 		{name: "a node without the key is in no zone", state: changes{testNode("a1", zoneless), testPod("web-1", "a1", plain)}, shape: avoid(nil, nil), node: "a1"},
 		{name: "own namespace by default", state: abroad, shape: avoid(nil, nil), node: "a1"},
@@ -141,7 +141,10 @@ func TestSpread(t *testing.T) {
 	closedZone := func(options ...podOption) changes {
 		return changes{a1, testNode("b1", cordon), testPod("web-1", "a1", plain, options...)}
 	}
-	inZoneA := func(s cluster.Shape) cluster.Shape { s.NodeSelector = map[string]string{zone: "a"}; return s }
+	inZoneA := func(s cluster.Constraints) cluster.Constraints {
+		s.NodeSelector = map[string]string{zone: "a"}
+		return s
+	}
 	run(t, []scenario{
 		{name: "goes to the emptier zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, shape: spreading("web"), node: "b1"},
 		{name: "a cordoned zone counts", state: closedZone(), shape: spreading("web"), why: uneven + ", 1 node(s) were unschedulable"},
@@ -171,7 +174,7 @@ func TestPreemption(t *testing.T) {
 		{name: "prefers to spare a budget", state: append(changes{spent}, full...), shape: cpus(2000), option: priority(9), node: "a1", victims: "mid-1"},
 		{name: "but does not obey it", state: append(changes{spent}, full...), shape: cpus(4000), option: priority(9), node: "a1", victims: "low-1 mid-1"},
 		{name: "the cheaper node", state: append(changes{b1, testPod("job-1", "b1", cpus(4000))}, full...), shape: cpus(2000), option: priority(9), node: "b1", victims: "job-1"},
-		{name: "for anti-affinity", state: full, shape: cluster.Shape{AntiAffinity: term("mid", host)}, option: priority(9), node: "a1", victims: "mid-1"},
+		{name: "for anti-affinity", state: full, shape: cluster.Constraints{AntiAffinity: term("mid", host)}, option: priority(9), node: "a1", victims: "mid-1"},
 	})
 }
 
@@ -194,7 +197,7 @@ func TestChoice(t *testing.T) {
 	run(t, []scenario{
 		{name: "least allocated", state: changes{a1, b1, testPod("db-1", "a1", cpus(1000))}, node: "b1"},
 		{name: "away from siblings", state: changes{a1, b1, testPod("web-1", "a1", plain), busy}, node: "b1"},
-		{name: "towards a pod that requires its company", state: changes{a1, b1, busy, testPod("cache-1", "b1", cluster.Shape{Affinity: term("web", host)})}, node: "b1"},
+		{name: "towards a pod that requires its company", state: changes{a1, b1, busy, testPod("cache-1", "b1", cluster.Constraints{Affinity: term("web", host)})}, node: "b1"},
 		{name: "away from a steer", state: changes{testNode("a1", steer), b1, busy}, node: "b1"},
 		{name: "away from a soft taint", state: changes{testNode("a1", taint("PreferNoSchedule")), b1, busy}, node: "b1"},
 		{name: "unlucky takes the largest hole", state: changes{testNode("a1", steer), b1, busy}, shape: cpus(1000), unlucky: true, node: "a1"},
@@ -225,7 +228,7 @@ func TestWaywardChoiceStraysFurtherForAPodWithPreferences(t *testing.T) {
 	for prefers, want := range map[bool][]string{false: {"a1", "b1"}, true: {"a1", "b1", "c1"}} {
 		chosen := map[string]bool{}
 		for seed := range uint64(100) {
-			chosen[room.Find(testPod("web-1", "", cluster.Shape{Prefers: prefers}).Pod, Choice{Rand: rand.New(rand.NewPCG(seed, 0)), Wayward: true}).Node] = true
+			chosen[room.Find(testPod("web-1", "", cluster.Constraints{Prefers: prefers}).Pod, Choice{Rand: rand.New(rand.NewPCG(seed, 0)), Noisy: true}).Node] = true
 		}
 		if got := slices.Sorted(maps.Keys(chosen)); !slices.Equal(got, want) {
 			t.Errorf("with preferences %t, 100 seeds chose %v, want %v", prefers, got, want)

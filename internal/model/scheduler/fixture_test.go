@@ -47,7 +47,7 @@ func taint(effect corev1.TaintEffect) nodeOption {
 }
 
 // testPod belongs to the app that its name starts with.
-func testPod(name, node string, s cluster.Shape, options ...podOption) cluster.Change {
+func testPod(name, node string, s cluster.Constraints, options ...podOption) cluster.Change {
 	app, _, _ := strings.Cut(name, "-")
 	p := &cluster.Pod{
 		Namespace: "shop", Name: name, UID: name, Node: node, Phase: "Running", Labels: map[string]string{"app": app},
@@ -62,7 +62,9 @@ func testPod(name, node string, s cluster.Shape, options ...podOption) cluster.C
 func priority(value int32) podOption { return func(p *cluster.Pod) { p.Priority = value } }
 func elsewhere(p *cluster.Pod)       { p.Namespace = "other" }
 
-func cpus(milli int64) cluster.Shape { return cluster.Shape{Requests: cluster.Resources{"cpu": milli}} }
+func cpus(milli int64) cluster.Constraints {
+	return cluster.Constraints{Requests: cluster.Resources{"cpu": milli}}
+}
 
 func app(name string) *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
@@ -70,12 +72,12 @@ func app(name string) *metav1.LabelSelector {
 
 func term(name, key string) terms { return terms{{LabelSelector: app(name), TopologyKey: key}} }
 
-func spreading(name string, options ...func(*corev1.TopologySpreadConstraint)) cluster.Shape {
+func spreading(name string, options ...func(*corev1.TopologySpreadConstraint)) cluster.Constraints {
 	c := corev1.TopologySpreadConstraint{MaxSkew: 1, TopologyKey: zone, LabelSelector: app(name)}
 	for _, option := range options {
 		option(&c)
 	}
-	return cluster.Shape{Spread: []corev1.TopologySpreadConstraint{c}}
+	return cluster.Constraints{Spread: []corev1.TopologySpreadConstraint{c}}
 }
 
 func honourTaints(c *corev1.TopologySpreadConstraint) {

@@ -11,30 +11,30 @@ type node struct {
 	object *cluster.Node
 	index  int
 
-	ready, cordoned, steered, tainted bool
-	closed                            bool // tentatively
-	read                              bool
+	ready, cordoned, upcoming, tainted bool
+	trialCordon                        bool // tentatively
+	read                               bool
 
 	usage usage
-	// residents are the state's pods in the state's order, and then the tentative ones.
-	residents []resident
+	// pods are the state's pods in the state's order, and then the tentative ones.
+	pods []nodePod
 }
 
-// resident is a pod on a node. It is not present if it has finished, or was tentatively removed.
-type resident struct {
-	pod     *cluster.Pod
-	shape   *shape
-	family  uint32
-	present bool
+// nodePod is a pod on a node. It is not present if it has finished, or was tentatively removed.
+type nodePod struct {
+	pod         *cluster.Pod
+	constraints *constraints
+	replicaSet  uint32
+	present     bool
 	// untallied says that no tally matched it when it was last counted, and none has since.
 	untallied bool
 }
 
-func (n *node) unschedulable() bool { return n.cordoned || n.closed }
+func (n *node) unschedulable() bool { return n.cordoned || n.trialCordon }
 
-func (r *Capacity) describe(n *node, o *cluster.Node) {
-	n.object, n.ready, n.cordoned, n.steered, n.tainted = o, o.Ready, o.Managed.Cordoned, o.Managed.TaintedBy != "", len(o.Taints) > 0
-	r.shunned.put(n.index, n.shunnedBy(nil))
+func (r *Capacity) setNode(n *node, o *cluster.Node) {
+	n.object, n.ready, n.cordoned, n.upcoming, n.tainted = o, o.Ready, o.Managed.Cordoned, o.Managed.TaintedBy != "", len(o.Taints) > 0
+	r.avoided.put(n.index, n.avoidedBy(nil))
 }
 
 // replace takes in a node's new object, unless its labels have changed.
@@ -42,14 +42,14 @@ func (r *Capacity) replace(n *node, o *cluster.Node) bool {
 	if !cluster.SameLabels(n.object.Labels, o.Labels) {
 		return false
 	}
-	r.describe(n, o)
+	r.setNode(n, o)
 	n.usage.limit(o.Allocatable, &r.resources)
 	r.layouts.reconsider(n)
 	return true
 }
 
-func (r *Capacity) setClosed(n *node, closed bool) {
-	n.closed = closed
+func (r *Capacity) setTrialCordon(n *node, closed bool) {
+	n.trialCordon = closed
 	r.layouts.reconsider(n)
 }
 
@@ -68,30 +68,30 @@ func (r *Capacity) reread(n *node) {
 		n.usage.limit(n.object.Allocatable, &r.resources)
 	}
 	pods := r.state.PodsOn(n.object.Name)
-	n.residents = slices.Grow(n.residents, max(0, len(pods)-len(n.residents)))
+	n.pods = slices.Grow(n.pods, max(0, len(pods)-len(n.pods)))
 	for i, p := range pods {
-		if i < len(n.residents) && n.residents[i].pod == p {
+		if i < len(n.pods) && n.pods[i].pod == p {
 			continue
 		}
-		if skipped := slices.IndexFunc(n.residents[i:], func(o resident) bool { return o.pod == p }); skipped > 0 {
+		if skipped := slices.IndexFunc(n.pods[i:], func(o nodePod) bool { return o.pod == p }); skipped > 0 {
 			r.drop(n, i, i+skipped)
 			continue
 		}
-		if i < len(n.residents) && r.renew(n, &n.residents[i], p) {
+		if i < len(n.pods) && r.updatePod(n, &n.pods[i], p) {
 			continue
 		}
-		n.residents = slices.Insert(n.residents, i, r.admit(n, p))
+		n.pods = slices.Insert(n.pods, i, r.addPod(n, p))
 	}
-	r.drop(n, len(pods), len(n.residents))
-	r.gauge(n, len(pods))
+	r.drop(n, len(pods), len(n.pods))
+	r.updateUnderused(n, len(pods))
 }
 
-func (r *Capacity) gauge(n *node, pods int) {
-	r.roomy.put(n.index, pods < r.meanPods && !n.cordoned && !r.shunned.has(n.index))
+func (r *Capacity) updateUnderused(n *node, pods int) {
+	r.underused.put(n.index, pods < r.meanPods && !n.cordoned && !r.avoided.has(n.index))
 }
 
-// renew gives a resident its pod's next version, if that takes the same room, and reports whether it did.
-func (r *Capacity) renew(n *node, o *resident, p *cluster.Pod) bool {
+// updatePod gives a resident its pod's next version, if that takes the same room, and reports whether it did.
+func (r *Capacity) updatePod(n *node, o *nodePod, p *cluster.Pod) bool {
 	old := o.pod
 	if old.UID != p.UID || old.Placement != p.Placement || cluster.OwnerNamed(old) != cluster.OwnerNamed(p) || !cluster.SameLabels(old.Labels, p.Labels) ||
 		cluster.Finished(old) || cluster.Finished(p) {
@@ -104,8 +104,8 @@ func (r *Capacity) renew(n *node, o *resident, p *cluster.Pod) bool {
 	return true
 }
 
-func (r *Capacity) admit(n *node, p *cluster.Pod) resident {
-	o := resident{pod: p, shape: r.shapeOf(p), family: familyOf(p)}
+func (r *Capacity) addPod(n *node, p *cluster.Pod) nodePod {
+	o := nodePod{pod: p, constraints: r.constraintsOf(p), replicaSet: replicaSetOf(p)}
 	if !cluster.Finished(p) {
 		r.enter(n, &o)
 	}
@@ -114,27 +114,27 @@ func (r *Capacity) admit(n *node, p *cluster.Pod) resident {
 
 func (r *Capacity) drop(n *node, from, to int) {
 	for i := from; i < to; i++ {
-		if n.residents[i].present {
-			r.leave(n, &n.residents[i])
+		if n.pods[i].present {
+			r.leave(n, &n.pods[i])
 		}
 	}
-	n.residents = slices.Delete(n.residents, from, to)
+	n.pods = slices.Delete(n.pods, from, to)
 }
 
-func (r *Capacity) enter(n *node, o *resident) {
+func (r *Capacity) enter(n *node, o *nodePod) {
 	o.present = true
 	r.count(n, o, 1)
 }
 
-func (r *Capacity) leave(n *node, o *resident) {
+func (r *Capacity) leave(n *node, o *nodePod) {
 	o.present = false
 	r.count(n, o, -1)
 }
 
-func (r *Capacity) count(n *node, o *resident, delta int) {
-	n.usage.add(o.shape.requests, delta)
+func (r *Capacity) count(n *node, o *nodePod, delta int) {
+	n.usage.add(o.constraints.requests, delta)
 	o.untallied = o.untallied || !r.tallies.count(n, o.pod, delta)
-	if len(o.shape.Affinity)+len(o.shape.AntiAffinity) > 0 {
-		r.influences.of(cluster.Influence{Namespace: o.pod.Namespace, Shape: o.shape.Shape}).census.add(n, o.pod, delta)
+	if len(o.constraints.Affinity)+len(o.constraints.AntiAffinity) > 0 {
+		r.affinities.of(cluster.AffinitySet{Namespace: o.pod.Namespace, Constraints: o.constraints.Constraints}).counts.add(n, o.pod, delta)
 	}
 }

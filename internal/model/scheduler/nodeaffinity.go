@@ -22,7 +22,7 @@ func newPools() pools {
 }
 
 // poolsOf returns the sets that a node must be in to satisfy a shape's nodeSelector and node affinity.
-func (r *Capacity) poolsOf(s *shape) []nodeSet {
+func (r *Capacity) poolsOf(s *constraints) []nodeSet {
 	var sets []nodeSet
 	for _, selector := range nodeSelectorsOf(s) {
 		sets = append(sets, r.pool(selector))
@@ -30,7 +30,7 @@ func (r *Capacity) poolsOf(s *shape) []nodeSet {
 	return sets
 }
 
-func nodeSelectorsOf(s *shape) []*corev1.NodeSelector {
+func nodeSelectorsOf(s *constraints) []*corev1.NodeSelector {
 	var selectors []*corev1.NodeSelector
 	if len(s.NodeSelector) > 0 {
 		var term corev1.NodeSelectorTerm

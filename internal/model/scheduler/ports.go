@@ -10,8 +10,8 @@ const anyAddress = "0.0.0.0"
 
 func (n *node) hasPortsFree(wanted []corev1.ContainerPort) bool {
 	for _, want := range wanted {
-		for _, o := range n.residents {
-			for _, taken := range o.shape.Ports {
+		for _, o := range n.pods {
+			for _, taken := range o.constraints.Ports {
 				if o.present && clash(want, taken) {
 					return false
 				}

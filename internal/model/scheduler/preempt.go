@@ -12,18 +12,18 @@ import (
 type preemption struct {
 	node    *node
 	victims []*cluster.Pod
-	// overdrawn counts the victims that their budgets would not have let go.
-	overdrawn    int
-	highest, sum int64
+	// pdbViolations counts the victims that their budgets would not have let go.
+	pdbViolations int
+	highest, sum  int64
 }
 
 func (a *preemption) cheaperThan(b *preemption) bool {
-	return cmp.Or(cmp.Compare(a.overdrawn, b.overdrawn), cmp.Compare(a.highest, b.highest), cmp.Compare(a.sum, b.sum)) < 0
+	return cmp.Or(cmp.Compare(a.pdbViolations, b.pdbViolations), cmp.Compare(a.highest, b.highest), cmp.Compare(a.sum, b.sum)) < 0
 }
 
 // preempt returns the node where removing pods of lower priority costs least, or nil.
 func (q *query) preempt(c Choice) (*node, []*cluster.Pod) {
-	if q.shape.NeverPreempts {
+	if q.constraints.NeverPreempts {
 		return nil, nil
 	}
 	var best *preemption
@@ -33,7 +33,7 @@ func (q *query) preempt(c Choice) (*node, []*cluster.Pod) {
 		if tried++; q.enough(tried, found) {
 			break
 		}
-		if p := q.preemptOn(&q.room.nodes[i], c); p != nil {
+		if p := q.preemptOn(&q.capacity.nodes[i], c); p != nil {
 			if found++; best == nil || p.cheaperThan(best) {
 				best = p
 			}
@@ -56,16 +56,16 @@ func (q *query) preemptOn(n *node, c Choice) *preemption {
 		return nil
 	}
 	for _, o := range lower {
-		q.room.leave(n, o)
+		q.capacity.leave(n, o)
 	}
 	defer q.restore(n, lower)
-	if q.settle(); q.check(n) != fits {
+	if q.recount(); q.check(n) != fits {
 		return nil
 	}
 	p := &preemption{node: n, highest: math.MinInt32}
-	guarded, free := q.splitByBudget(lower)
+	guarded, free := q.splitByPDB(lower)
 	for i, o := range slices.Concat(guarded, free) {
-		if !q.spare(n, o) {
+		if !q.reprieve(n, o) {
 			p.add(o.pod, i < len(guarded))
 		}
 	}
@@ -73,30 +73,30 @@ func (q *query) preemptOn(n *node, c Choice) *preemption {
 }
 
 func (why reason) yieldsToPreemption() bool {
-	return why == portsTaken || why == tooSmall || why == spreadTooUneven || why == avoidsResident || why == repelled
+	return why == portsTaken || why == tooSmall || why == spreadTooUneven || why == antiAffinityUnmet || why == existingAntiAffinity
 }
 
 // below returns the residents of lower priority, the highest first. A static pod would not go.
 // Among equals the scheduler goes by age, which the model leaves to chance.
-func (n *node) below(priority int32, c Choice) []*resident {
-	var lower []*resident
-	for i := range n.residents {
-		if o := &n.residents[i]; o.present && o.pod.Priority < priority && !o.pod.Mirror {
+func (n *node) below(priority int32, c Choice) []*nodePod {
+	var lower []*nodePod
+	for i := range n.pods {
+		if o := &n.pods[i]; o.present && o.pod.Priority < priority && !o.pod.Mirror {
 			lower = append(lower, o)
 		}
 	}
 	if c.Rand != nil {
 		c.Rand.Shuffle(len(lower), func(i, j int) { lower[i], lower[j] = lower[j], lower[i] })
 	}
-	slices.SortStableFunc(lower, func(a, b *resident) int { return cmp.Compare(b.pod.Priority, a.pod.Priority) })
+	slices.SortStableFunc(lower, func(a, b *nodePod) int { return cmp.Compare(b.pod.Priority, a.pod.Priority) })
 	return lower
 }
 
-func (q *query) splitByBudget(residents []*resident) (guarded, free []*resident) {
+func (q *query) splitByPDB(residents []*nodePod) (guarded, free []*nodePod) {
 	spent := map[*cluster.PDB]int{}
 	for _, o := range residents {
 		overdraws := false
-		for _, b := range q.room.state.PDBsOf(o.pod) {
+		for _, b := range q.capacity.state.PDBsOf(o.pod) {
 			spent[b]++
 			overdraws = overdraws || spent[b] > b.Allowed
 		}
@@ -109,23 +109,23 @@ func (q *query) splitByBudget(residents []*resident) (guarded, free []*resident)
 	return guarded, free
 }
 
-// spare puts a resident back if the pod fits even so.
-func (q *query) spare(n *node, o *resident) bool {
-	q.room.enter(n, o)
-	if q.settle(); q.check(n) == fits {
+// reprieve puts a resident back if the pod fits even so.
+func (q *query) reprieve(n *node, o *nodePod) bool {
+	q.capacity.enter(n, o)
+	if q.recount(); q.check(n) == fits {
 		return true
 	}
-	q.room.leave(n, o)
+	q.capacity.leave(n, o)
 	return false
 }
 
-func (q *query) restore(n *node, residents []*resident) {
+func (q *query) restore(n *node, residents []*nodePod) {
 	for _, o := range residents {
 		if !o.present {
-			q.room.enter(n, o)
+			q.capacity.enter(n, o)
 		}
 	}
-	q.settle()
+	q.recount()
 }
 
 func (p *preemption) add(victim *cluster.Pod, overdraws bool) {
@@ -134,6 +134,6 @@ func (p *preemption) add(victim *cluster.Pod, overdraws bool) {
 	// The offset makes every victim add to the sum, so that fewer victims cost less.
 	p.sum += int64(victim.Priority) + math.MaxInt32 + 2
 	if overdraws {
-		p.overdrawn++
+		p.pdbViolations++
 	}
 }

@@ -52,44 +52,44 @@ func (names *resourceNames) requestsOf(amounts cluster.Resources) []request {
 
 // usage is how much of each resource a node has, and how much of it is requested.
 type usage struct {
-	common    [podCount + 1]stock
-	others    []stock
-	boundless bool
+	common    [podCount + 1]amounts
+	others    []amounts
+	unbounded bool
 }
 
-type stock struct{ allocatable, requested int64 }
+type amounts struct{ allocatable, requested int64 }
 
-func (u *usage) stock(resource int) *stock {
+func (u *usage) amountsOf(resource int) *amounts {
 	if resource < len(u.common) {
 		return &u.common[resource]
 	}
 	for resource >= len(u.common)+len(u.others) {
-		u.others = append(u.others, stock{})
+		u.others = append(u.others, amounts{})
 	}
 	return &u.others[resource-len(u.common)]
 }
 
 // limit sets what the node has. What only a hand-written node leaves out, the pod count or everything, is no limit.
 func (u *usage) limit(allocatable cluster.Resources, names *resourceNames) {
-	u.boundless = len(allocatable) == 0
+	u.unbounded = len(allocatable) == 0
 	for resource := range len(u.common) + len(u.others) {
-		u.stock(resource).allocatable = 0
+		u.amountsOf(resource).allocatable = 0
 	}
 	u.common[podCount].allocatable = unlimited
 	for name, amount := range allocatable {
-		u.stock(names.number(name)).allocatable = min(amount, unlimited)
+		u.amountsOf(names.number(name)).allocatable = min(amount, unlimited)
 	}
 }
 
 func (u *usage) add(requests []request, times int) {
 	for _, r := range requests {
-		u.stock(r.resource).requested += r.amount * int64(times)
+		u.amountsOf(r.resource).requested += r.amount * int64(times)
 	}
 }
 
 func (u *usage) free(resource int) int64 {
-	s := u.stock(resource)
-	if u.boundless {
+	s := u.amountsOf(resource)
+	if u.unbounded {
 		return unlimited - s.requested
 	}
 	return s.allocatable - s.requested

@@ -10,38 +10,38 @@ const (
 	// smallCluster is the most nodes at which all are scored. Beyond it, as in the scheduler, a sample is.
 	smallCluster = 128
 	sampleSize   = 8
-	// patience is how many nodes a scan tries in order to fill its sample, once it has one that fits.
-	patience = 256
+	// maxScan is how many nodes a scan tries in order to fill its sample, once it has one that fits.
+	maxScan = 256
 
 	// An empty node scores 100, so a sibling outweighs half a node's room, and a steer outweighs everything.
 	siblingPenalty = 50
-	shunPenalty    = 1 << 20
+	avoidPenalty   = 1 << 20
 	// The scheduler draws a pod to those that require its company.
-	admirerBonus = 200
+	affinityBonus = 200
 )
 
 // choose returns the best node that the pod fits as things are, or nil.
 func (q *query) choose(c Choice) *node {
 	set := q.candidates()
-	if len(q.room.nodes) <= smallCluster {
+	if len(q.capacity.nodes) <= smallCluster {
 		return q.best(set, c)
 	}
 	// The scheduler's sample is hundreds of nodes, and so has some that have just returned empty. A small one has to look for them.
-	roomy := q.room.scratch[1].copyOf(set)
-	roomy.keep(q.room.roomy)
+	roomy := q.capacity.scratch[1].copyOf(set)
+	roomy.keep(q.capacity.underused)
 	if n := q.best(roomy, c); n != nil {
 		return n
 	}
-	if c.Unlucky {
+	if c.WorstCase {
 		return q.best(set, c)
 	}
 	// Early in a rollout nearly every node is steered, and a sample would miss the few that are not.
-	favoured := q.room.scratch[1].copyOf(set)
-	favoured.drop(q.room.shunned)
+	favoured := q.capacity.scratch[1].copyOf(set)
+	favoured.drop(q.capacity.avoided)
 	if n := q.best(favoured, c); n != nil {
 		return n
 	}
-	set.keep(q.room.shunned)
+	set.keep(q.capacity.avoided)
 	return q.best(set, c)
 }
 
@@ -51,26 +51,26 @@ func (q *query) start(set nodeSet, c Choice) int {
 	switch members := set.size(); {
 	case members > 0 && c.Rand != nil:
 		return set.nth(c.Rand.IntN(members))
-	case members == 0 || len(q.room.nodes) <= smallCluster:
+	case members == 0 || len(q.capacity.nodes) <= smallCluster:
 		return 0
 	default:
-		return set.nth(int(hash(familyOf(q.pod), q.pod.Name) % uint32(members)))
+		return set.nth(int(hash(replicaSetOf(q.pod), q.pod.Name) % uint32(members)))
 	}
 }
 
 // enough reports whether a scan may stop.
 func (q *query) enough(tried, found int) bool {
-	return len(q.room.nodes) > smallCluster && (found >= sampleSize || found > 0 && tried >= patience)
+	return len(q.capacity.nodes) > smallCluster && (found >= sampleSize || found > 0 && tried >= maxScan)
 }
 
 func (q *query) best(set nodeSet, c Choice) (best *node) {
 	var tried, found, ties int
-	top, family := math.Inf(-1), familyOf(q.pod)
+	top, family := math.Inf(-1), replicaSetOf(q.pod)
 	for i := range set.from(q.start(set, c)) {
 		if tried++; q.enough(tried, found) {
 			break
 		}
-		n := &q.room.nodes[i]
+		n := &q.capacity.nodes[i]
 		if q.check(n) != fits {
 			continue
 		}
@@ -89,30 +89,30 @@ func (q *query) best(set nodeSet, c Choice) (best *node) {
 
 // score may return too high a score for a node that is below top even so.
 func (q *query) score(n *node, family uint32, top float64, c Choice) float64 {
-	if c.Unlucky {
-		return n.usage.hole(q.shape.requests)
+	if c.WorstCase {
+		return n.usage.spareReplicas(q.constraints.requests)
 	}
 	score := 0
-	if n.shunnedBy(q.shape.Tolerations) {
-		score -= shunPenalty
+	if n.avoidedBy(q.constraints.Tolerations) {
+		score -= avoidPenalty
 	}
 	if anyOccupied(q.attractors, n) {
-		score += admirerBonus
+		score += affinityBonus
 	}
 	penalty := siblingPenalty
-	if c.Wayward {
-		score, penalty = score+c.Rand.IntN(q.blur()), siblingPenalty/2
+	if c.Noisy {
+		score, penalty = score+c.Rand.IntN(q.noise()), siblingPenalty/2
 	}
-	score += (n.usage.percentLeft(cpu, q.shape.requests) + n.usage.percentLeft(memory, q.shape.requests)) / 2
+	score += (n.usage.percentLeft(cpu, q.constraints.requests) + n.usage.percentLeft(memory, q.constraints.requests)) / 2
 	if float64(score) >= top {
-		score -= penalty * n.members(family)
+		score -= penalty * n.countReplicas(family)
 	}
 	return float64(score)
 }
 
-// blur stands for the scheduler's balance of resources and its default spread, or for a pod's own preferences, which weigh more.
-func (q *query) blur() int {
-	if q.shape.Prefers {
+// noise stands for the scheduler's balance of resources and its default spread, or for a pod's own preferences, which weigh more.
+func (q *query) noise() int {
+	if q.constraints.Prefers {
 		return 200
 	}
 	return 30
@@ -133,9 +133,9 @@ func (u *usage) percentLeft(resource int, requests []request) int {
 	return int(max(0, s.allocatable-s.requested) * 100 / s.allocatable)
 }
 
-// hole is the size of a node's spare room, in pods like this one. Taking the largest
-// hole leaves the least for a large pod later. The pod count decides only for a pod that requests nothing.
-func (u *usage) hole(requests []request) float64 {
+// spareReplicas is the size of a node's spare room, in pods like this one. Taking the largest
+// spareReplicas leaves the least for a large pod later. The pod count decides only for a pod that requests nothing.
+func (u *usage) spareReplicas(requests []request) float64 {
 	size := math.Inf(1)
 	for _, r := range requests {
 		if r.resource != podCount || len(requests) == 1 {
@@ -145,18 +145,18 @@ func (u *usage) hole(requests []request) float64 {
 	return size
 }
 
-func (n *node) members(family uint32) (count int) {
-	for i := range n.residents {
-		if o := &n.residents[i]; o.family == family && o.present {
+func (n *node) countReplicas(family uint32) (count int) {
+	for i := range n.pods {
+		if o := &n.pods[i]; o.replicaSet == family && o.present {
 			count++
 		}
 	}
 	return count
 }
 
-// familyOf is the same for replicas: pods with one owner, or without one, with equal labels.
+// replicaSetOf is the same for replicas: pods with one owner, or without one, with equal labels.
 // A collision only nudges a score.
-func familyOf(p *cluster.Pod) uint32 {
+func replicaSetOf(p *cluster.Pod) uint32 {
 	family := hash(0, p.Namespace)
 	if p.OwnerName != "" {
 		return hash(hash(family, p.OwnerKind), p.OwnerName)

@@ -78,17 +78,17 @@ func meets(labels map[string]string, e metav1.LabelSelectorRequirement) bool {
 	return false
 }
 
-// anchor is a label in a namespace. With no key, it stands for all of the namespace's pods.
-type anchor struct{ namespace, key, value string }
+// labelKey is a label in a namespace. With no key, it stands for all of the namespace's pods.
+type labelKey struct{ namespace, key, value string }
 
-// anchors returns anchors of which every matching pod has exactly one. Of the
+// indexKeys returns anchors of which every matching pod has exactly one. Of the
 // selector's required labels it takes the one with the least weight.
-func (s selector) anchors(weight func(anchor) int) []anchor {
+func (s selector) indexKeys(weight func(labelKey) int) []labelKey {
 	if s.labels == nil {
 		return nil
 	}
-	best, least := s.anchorsAt("", ""), -1
-	consider := func(anchors []anchor) {
+	best, least := s.keysAt("", ""), -1
+	consider := func(anchors []labelKey) {
 		sum := 0
 		for _, a := range anchors {
 			sum += weight(a)
@@ -98,21 +98,21 @@ func (s selector) anchors(weight func(anchor) int) []anchor {
 		}
 	}
 	for key, value := range s.labels.MatchLabels {
-		consider(s.anchorsAt(key, value))
+		consider(s.keysAt(key, value))
 	}
 	for _, e := range s.labels.MatchExpressions {
 		if e.Operator == metav1.LabelSelectorOpIn {
-			consider(s.anchorsAt(e.Key, slices.Compact(slices.Sorted(slices.Values(e.Values)))...))
+			consider(s.keysAt(e.Key, slices.Compact(slices.Sorted(slices.Values(e.Values)))...))
 		}
 	}
 	return best
 }
 
-func (s selector) anchorsAt(key string, values ...string) []anchor {
-	var anchors []anchor
+func (s selector) keysAt(key string, values ...string) []labelKey {
+	var anchors []labelKey
 	for _, namespace := range s.namespaces {
 		for _, value := range values {
-			anchors = append(anchors, anchor{namespace, key, value})
+			anchors = append(anchors, labelKey{namespace, key, value})
 		}
 	}
 	return anchors
@@ -120,17 +120,17 @@ func (s selector) anchorsAt(key string, values ...string) []anchor {
 
 // selectorIndex finds the few selectors that may match a pod without trying them all.
 type selectorIndex[T any] struct {
-	entries map[anchor][]T
+	entries map[labelKey][]T
 	// keys are the label keys that anchor anything, by namespace.
 	keys map[string][]string
 }
 
 func newSelectorIndex[T any]() selectorIndex[T] {
-	return selectorIndex[T]{entries: map[anchor][]T{}, keys: map[string][]string{}}
+	return selectorIndex[T]{entries: map[labelKey][]T{}, keys: map[string][]string{}}
 }
 
 func (x selectorIndex[T]) add(s selector, entry T) {
-	for _, a := range s.anchors(func(a anchor) int { return len(x.entries[a]) }) {
+	for _, a := range s.indexKeys(func(a labelKey) int { return len(x.entries[a]) }) {
 		x.entries[a] = append(x.entries[a], entry)
 		if !slices.Contains(x.keys[a.namespace], a.key) {
 			x.keys[a.namespace] = append(x.keys[a.namespace], a.key)
@@ -143,7 +143,7 @@ func (x selectorIndex[T]) near(p *cluster.Pod) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		for _, namespace := range [...]string{p.Namespace, metav1.NamespaceAll} {
 			for _, key := range x.keys[namespace] {
-				for _, entry := range x.entries[anchor{namespace, key, p.Labels[key]}] {
+				for _, entry := range x.entries[labelKey{namespace, key, p.Labels[key]}] {
 					if !yield(entry) {
 						return
 					}

@@ -14,11 +14,11 @@ import (
 // spread is one topology spread constraint that binds.
 type spread struct {
 	selector            selector
-	view                *view
+	domains             *domainCounts
 	maxSkew, minDomains int
 }
 
-func (r *Capacity) spreadOf(p *cluster.Pod, s *shape, pools []nodeSet) []spread {
+func (r *Capacity) spreadOf(p *cluster.Pod, s *constraints, pools []nodeSet) []spread {
 	var all []spread
 	for i := range s.Spread {
 		c := &s.Spread[i]
@@ -30,7 +30,7 @@ func (r *Capacity) spreadOf(p *cluster.Pod, s *shape, pools []nodeSet) []spread 
 		if counted.labels != nil && empty(counted.labels) {
 			counted.labels = nil // the scheduler counts no pod for an empty selector
 		}
-		one.view = r.tallyOf(true, counted).census.by(r.spreadLayout(c, s, pools))
+		one.domains = r.tallyOf(true, counted).counts.by(r.spreadLayout(c, s, pools))
 		all = append(all, one)
 	}
 	return all
@@ -49,7 +49,7 @@ func spreadSelector(c *corev1.TopologySpreadConstraint, p *cluster.Pod) selector
 
 // spreadLayout returns the domains that a constraint counts. A node needs the keys of all the
 // shape's constraints. By default it must match the node affinity, while its taints and cordon do not matter.
-func (r *Capacity) spreadLayout(c *corev1.TopologySpreadConstraint, s *shape, pools []nodeSet) *layout {
+func (r *Capacity) spreadLayout(c *corev1.TopologySpreadConstraint, s *constraints, pools []nodeSet) *layout {
 	byAffinity := c.NodeAffinityPolicy == nil || *c.NodeAffinityPolicy == corev1.NodeInclusionPolicyHonor
 	byTaints := c.NodeTaintsPolicy != nil && *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyHonor
 	key := spreadLayoutKey(c.TopologyKey, s, byAffinity, byTaints)
@@ -70,8 +70,8 @@ func (r *Capacity) spreadLayout(c *corev1.TopologySpreadConstraint, s *shape, po
 }
 
 // spreadLayoutKey lets shapes share a layout if they agree on all that decides it.
-func spreadLayoutKey(topologyKey string, s *shape, byAffinity, byTaints bool) string {
-	var deciding cluster.Shape
+func spreadLayoutKey(topologyKey string, s *constraints, byAffinity, byTaints bool) string {
+	var deciding cluster.Constraints
 	for _, c := range s.Spread {
 		deciding.Spread = append(deciding.Spread, corev1.TopologySpreadConstraint{TopologyKey: c.TopologyKey})
 	}
@@ -93,8 +93,8 @@ func (n *node) hasKeysOf(constraints []corev1.TopologySpreadConstraint) bool {
 
 // ceiling returns how many pods a domain may already have, and still take p.
 func (s *spread) ceiling(p *cluster.Pod) int {
-	if s.view.version != s.view.layout.version {
-		s.view.recount()
+	if s.domains.version != s.domains.layout.version {
+		s.domains.recount()
 	}
 	ceiling := s.fewest() + s.maxSkew
 	if s.selector.matchesLabels(p.Labels) {
@@ -105,21 +105,21 @@ func (s *spread) ceiling(p *cluster.Pod) int {
 
 // fewest returns the count in the emptiest domain, or zero while there are too few domains.
 func (s *spread) fewest() int {
-	if domains := len(s.view.layout.sizes); domains < max(s.minDomains, 1) || len(s.view.counts) < domains {
+	if domains := len(s.domains.layout.sizes); domains < max(s.minDomains, 1) || len(s.domains.counts) < domains {
 		return 0
 	}
 	fewest := math.MaxInt
-	for _, count := range s.view.counts {
+	for _, count := range s.domains.counts {
 		fewest = min(fewest, count)
 	}
 	return fewest
 }
 
 func (s *spread) check(n *node, ceiling int) reason {
-	switch d := s.view.layout.domainOf(n); {
+	switch d := s.domains.layout.domainOf(n); {
 	case d == noDomain:
 		return spreadLabelMissing
-	case s.view.counts[d] > ceiling:
+	case s.domains.counts[d] > ceiling:
 		return spreadTooUneven
 	}
 	return fits

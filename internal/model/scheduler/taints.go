@@ -39,9 +39,9 @@ func (n *node) toleratedBy(tolerations []corev1.Toleration) bool {
 	return !n.cordonedTo(tolerations) && (n.ready || tolerates(tolerations, &notReadyTaint)) && n.barringTaint(tolerations) == nil
 }
 
-// shunnedBy reports whether a pod goes to the node only for want of another.
-func (n *node) shunnedBy(tolerations []corev1.Toleration) bool {
-	return n.steered || n.tainted && slices.ContainsFunc(n.object.Taints, func(t corev1.Taint) bool {
+// avoidedBy reports whether a pod goes to the node only for want of another.
+func (n *node) avoidedBy(tolerations []corev1.Toleration) bool {
+	return n.upcoming || n.tainted && slices.ContainsFunc(n.object.Taints, func(t corev1.Taint) bool {
 		return t.Effect == corev1.TaintEffectPreferNoSchedule && !tolerates(tolerations, &t)
 	})
 }

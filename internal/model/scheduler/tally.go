@@ -10,7 +10,7 @@ import (
 // tally is the census of the pods that match all of some selectors.
 type tally struct {
 	selectors []selector
-	census    census
+	counts    nodeCounts
 }
 
 func (t *tally) matches(namespace string, labels map[string]string) bool {
@@ -31,7 +31,7 @@ func newTallies() tallies {
 func (ts *tallies) count(n *node, p *cluster.Pod, delta int) (matched bool) {
 	for t := range ts.index.near(p) {
 		if t.matches(p.Namespace, p.Labels) {
-			t.census.add(n, p, delta)
+			t.counts.add(n, p, delta)
 			matched = true
 		}
 	}
@@ -40,7 +40,7 @@ func (ts *tallies) count(n *node, p *cluster.Pod, delta int) (matched bool) {
 
 // groupsNear returns the groups that a selector may match.
 func groupsNear(state *cluster.State, s selector) (groups []*cluster.Group) {
-	for _, a := range s.anchors(func(a anchor) int { return state.CountGroups(a.namespace, a.key, a.value) }) {
+	for _, a := range s.indexKeys(func(a labelKey) int { return state.CountGroups(a.namespace, a.key, a.value) }) {
 		groups = slices.AppendSeq(groups, state.Groups(a.namespace, a.key, a.value))
 	}
 	return groups
@@ -54,7 +54,7 @@ func (r *Capacity) tallyOf(living bool, selectors ...selector) *tally {
 	}
 	t := r.tallies.byKey[key]
 	if t == nil {
-		t = &tally{selectors: selectors, census: census{living: living}}
+		t = &tally{selectors: selectors, counts: nodeCounts{skipTerminating: living}}
 		r.countState(t)
 		r.countSteps(t)
 		r.tallies.byKey[key] = t
@@ -72,8 +72,8 @@ func (r *Capacity) countState(t *tally) {
 		for p := range g.Pods() {
 			if n := r.node(p.Node); n != nil && !cluster.Finished(p) {
 				r.read(n)
-				n.residents[slices.IndexFunc(n.residents, func(o resident) bool { return o.pod == p })].untallied = false
-				t.census.add(n, p, 1)
+				n.pods[slices.IndexFunc(n.pods, func(o nodePod) bool { return o.pod == p })].untallied = false
+				t.counts.add(n, p, 1)
 			}
 		}
 	}
@@ -81,16 +81,16 @@ func (r *Capacity) countState(t *tally) {
 
 func (r *Capacity) countSteps(t *tally) {
 	for _, s := range r.steps {
-		if s.kind == closed {
+		if s.kind == cordonedNode {
 			continue
 		}
-		switch p := s.node.residents[s.resident].pod; {
+		switch p := s.node.pods[s.pod].pod; {
 		case !t.matches(p.Namespace, p.Labels):
-		case s.kind == added:
-			s.node.residents[s.resident].untallied = false
-			t.census.add(s.node, p, 1)
+		case s.kind == addedPod:
+			s.node.pods[s.pod].untallied = false
+			t.counts.add(s.node, p, 1)
 		default:
-			t.census.add(s.node, p, -1)
+			t.counts.add(s.node, p, -1)
 		}
 	}
 }

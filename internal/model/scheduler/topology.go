@@ -80,15 +80,15 @@ func (ls *layouts) reconsider(n *node) {
 	}
 }
 
-// census counts some pods by node.
-type census struct {
-	living bool // terminating pods are left out
-	onNode map[*node]int
-	views  []*view
+// nodeCounts counts some pods by node.
+type nodeCounts struct {
+	skipTerminating bool // terminating pods are left out
+	onNode          map[*node]int
+	views           []*domainCounts
 }
 
-func (c *census) add(n *node, p *cluster.Pod, delta int) {
-	if c.living && cluster.Terminating(p) {
+func (c *nodeCounts) add(n *node, p *cluster.Pod, delta int) {
+	if c.skipTerminating && cluster.Terminating(p) {
 		return
 	}
 	if c.onNode == nil {
@@ -101,41 +101,41 @@ func (c *census) add(n *node, p *cluster.Pod, delta int) {
 }
 
 // by returns the census by a layout's domains.
-func (c *census) by(l *layout) *view {
+func (c *nodeCounts) by(l *layout) *domainCounts {
 	for _, v := range c.views {
 		if v.layout == l {
 			return v
 		}
 	}
-	v := &view{census: c, layout: l}
+	v := &domainCounts{source: c, layout: l}
 	v.recount()
 	c.views = append(c.views, v)
 	return v
 }
 
-// view is a census by domain. Only domains that have pods are in counts.
-type view struct {
-	census  *census
+// domainCounts is a census by domain. Only domains that have pods are in counts.
+type domainCounts struct {
+	source  *nodeCounts
 	layout  *layout
 	version int
 	counts  map[domain]int
 }
 
-func (v *view) add(n *node, delta int) {
+func (v *domainCounts) add(n *node, delta int) {
 	if d := v.layout.domainOf(n); d != noDomain {
 		adjust(v.counts, d, delta)
 	}
 }
 
-func (v *view) recount() {
+func (v *domainCounts) recount() {
 	v.version, v.counts = v.layout.version, map[domain]int{}
-	for n, count := range v.census.onNode {
+	for n, count := range v.source.onNode {
 		v.add(n, count)
 	}
 }
 
 // occupied reports whether a node's domain has any of the pods.
-func (v *view) occupied(n *node) bool { return v.counts[v.layout.domainOf(n)] > 0 }
+func (v *domainCounts) occupied(n *node) bool { return v.counts[v.layout.domainOf(n)] > 0 }
 
 // adjust changes a count, and keeps no zeros.
 func adjust[K comparable](counts map[K]int, key K, delta int) {

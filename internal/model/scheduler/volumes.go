@@ -14,13 +14,13 @@ func (r *Capacity) volumesOf(p *cluster.Pod) (sets []nodeSet, unmodelled []strin
 		case r.state.Volumes[claim.Volume] == nil:
 			unmodelled = append(unmodelled, "volume "+claim.Volume+", which was not seen")
 		case r.state.Volumes[claim.Volume].Nodes != nil:
-			sets = append(sets, r.reach(r.state.Volumes[claim.Volume]))
+			sets = append(sets, r.nodesReaching(r.state.Volumes[claim.Volume]))
 		}
 	}
 	return sets, unmodelled
 }
 
-func (r *Capacity) reach(v *cluster.Volume) nodeSet {
+func (r *Capacity) nodesReaching(v *cluster.Volume) nodeSet {
 	set, ok := r.pools.byVolume[v.Nodes]
 	if !ok {
 		set = r.pool(v.Nodes)

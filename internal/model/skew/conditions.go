@@ -9,29 +9,29 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// standing is how an instance stands with the policy, worst first.
-type standing int
+// skewLevel is how an instance stands with the policy, worst first.
+type skewLevel int
 
 const (
-	unsupported standing = iota
+	unsupported skewLevel = iota
 	ahead
 	unreadable
 	unsupportedNext
 	supportedNext
-	level
+	synced
 )
 
-var standings = [...]struct{ reason, status string }{
+var skewLevels = [...]struct{ reason, status string }{
 	unsupported:     {"MinorVersionUnsupported", events.False},
 	ahead:           {"MinorVersionAhead", events.Unknown},
 	unreadable:      {"VersionUnknown", events.Unknown},
 	unsupportedNext: {"MinorVersionUnsupportedNextUpgrade", events.False},
 	supportedNext:   {"MinorVersionSupportedNextUpgrade", events.True},
-	level:           {"MinorVersionsSynced", events.True},
+	synced:          {"MinorVersionsSynced", events.True},
 }
 
-// judged lists the components that skew applies to. Between equals the first gives the reason.
-var judged = []struct{ component, title string }{
+// skewComponents lists the components that skew applies to. Between equals the first gives the reason.
+var skewComponents = []struct{ component, title string }{
 	{events.Kubelet, "Kubelet"}, {events.APIServer, "APIServer"}, {events.KubeProxy, "KubeProxy"},
 	{events.ControllerManager, "ControllerManager"}, {events.Scheduler, "Scheduler"},
 }
@@ -44,7 +44,7 @@ func (f *Fleet) newestMinor() int {
 	return newest
 }
 
-func (f *Fleet) standingOf(p events.Policy, i Instance, newest int) standing {
+func (f *Fleet) levelOf(p events.Policy, i Instance, newest int) skewLevel {
 	now, own := skewOf(p, i, f.APIServers), i.Version.Minor()
 	switch {
 	case !i.Version.Known():
@@ -54,7 +54,7 @@ func (f *Fleet) standingOf(p events.Policy, i Instance, newest int) standing {
 	case now.ahead > 0:
 		return ahead
 	case own >= newest:
-		return level
+		return synced
 	case newest+1-own > allowedLag(p, i.Component, own, newest+1):
 		return unsupportedNext
 	}
@@ -63,23 +63,23 @@ func (f *Fleet) standingOf(p events.Policy, i Instance, newest int) standing {
 
 // Upgradeable says whether the control plane may move to its next minor. The worst reason wins, and lists its nodes.
 func (f *Fleet) Upgradeable(p events.Policy) events.Condition {
-	worst, first, newest := level+1, judged[0], f.newestMinor()
-	for _, kind := range judged {
+	worst, first, newest := synced+1, skewComponents[0], f.newestMinor()
+	for _, kind := range skewComponents {
 		for i := range f.All() {
 			if i.Component != kind.component {
 				continue
 			}
-			if s := f.standingOf(p, *i, newest); s < worst {
+			if s := f.levelOf(p, *i, newest); s < worst {
 				worst, first = s, kind
 			}
 		}
 	}
-	culprits := f.where(func(i Instance) bool { return i.Component == first.component && f.standingOf(p, i, newest) == worst })
+	culprits := f.where(func(i Instance) bool { return i.Component == first.component && f.levelOf(p, i, newest) == worst })
 	c := events.Condition{
-		Type: events.Upgradeable, Status: standings[worst].status, Reason: first.title + standings[worst].reason,
+		Type: events.Upgradeable, Status: skewLevels[worst].status, Reason: first.title + skewLevels[worst].reason,
 		Message: f.describe(p, worst, culprits), Nodes: NodesOf(culprits),
 	}
-	if worst == level {
+	if worst == synced {
 		c.Nodes = []string{}
 	}
 	for _, removed := range RemovedAPIs(f.state, version.OfMinor(f.OldestAPIServer().Minor()+1)) {
@@ -90,7 +90,7 @@ func (f *Fleet) Upgradeable(p events.Policy) events.Condition {
 	return c
 }
 
-func (f *Fleet) describe(p events.Policy, s standing, culprits []Instance) string {
+func (f *Fleet) describe(p events.Policy, s skewLevel, culprits []Instance) string {
 	first, api, newest := culprits[0], versionsOf(f.APIServers), f.newestMinor()
 	who := first.Component
 	if nodes := NodesOf(culprits); len(nodes) > 0 {
@@ -167,14 +167,14 @@ func (f *Fleet) Available() events.Condition {
 
 // Progressing says whether Refit has nodes in progress, going by their annotations alone.
 func (f *Fleet) Progressing() events.Condition {
-	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Message: "No rollout has a node in hand.", Nodes: []string{}}
+	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Message: "No rollout has a node in progress.", Nodes: []string{}}
 	for _, name := range f.state.NodeNames() {
 		if hold := f.state.Nodes[name].Managed; hold.Owned() && !hold.Owner.HandedOver {
 			c.Nodes = append(c.Nodes, name)
 		}
 	}
 	if len(c.Nodes) > 0 {
-		c.Status, c.Reason, c.Message = events.True, "NodesInHand", "A rollout has "+List(c.Nodes)+" in hand."
+		c.Status, c.Reason, c.Message = events.True, "NodesInHand", "A rollout has "+List(c.Nodes)+" in progress."
 	}
 	return c
 }

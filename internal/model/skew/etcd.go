@@ -97,8 +97,8 @@ func (m member) shipped(release version.Version) version.Version {
 	return etcdEarlier
 }
 
-// after returns what a member runs once its node's control plane is at a version.
-func (f *Fleet) after(m member, to version.Version) version.Version {
+// etcdAfter returns what a member runs once its node's control plane is at a version.
+func (f *Fleet) etcdAfter(m member, to version.Version) version.Version {
 	if stated, is := f.stated(m.Instance, to); is && stated.Known() {
 		return stated
 	} else if is {
@@ -121,30 +121,30 @@ func EtcdOn(s *cluster.State, node string) (version.Version, bool) {
 func EtcdAfter(s *cluster.State, node string, to version.Version) version.Version {
 	f := &Fleet{state: s}
 	m, _ := f.memberOn(node)
-	return f.after(m, to)
+	return f.etcdAfter(m, to)
 }
 
 func (r *router) moveEtcd(nodes []string, to version.Version) {
 	for at, m := range r.members {
 		if slices.Contains(nodes, m.Node) {
-			r.members[at].Version = r.after(m, to)
+			r.members[at].Version = r.etcdAfter(m, to)
 		}
 	}
 }
 
-// endangered returns the members that a version would take to 3.6 unrepaired.
-func (r *router) endangered(to version.Version) []member {
+// unrepairedMembers returns the members that a version would take to 3.6 unrepaired.
+func (r *router) unrepairedMembers(to version.Version) []member {
 	return slices.DeleteFunc(slices.Clone(r.members), func(m member) bool {
 		// A member whose version cannot be read is taken to run what came with its control plane.
-		return isSafe(m.Version) || !isNext(r.after(m, to)) || (!m.Version.Known() && isNext(m.shipped(r.api)))
+		return isSafe(m.Version) || !isNext(r.etcdAfter(m, to)) || (!m.Version.Known() && isNext(m.shipped(r.api)))
 	})
 }
 
-func (r *router) etcdNeedsRepair() bool { return len(r.endangered(r.Target)) > 0 }
+func (r *router) etcdNeedsRepair() bool { return len(r.unrepairedMembers(r.Target)) > 0 }
 
 // repairing returns the newest version on offer in a minor that leaves etcd ready for 3.6, or the unknown one.
 func (r *router) repairing(o offers, minor int) version.Version {
-	candidates, members := o.common(), r.endangered(r.Target)
+	candidates, members := o.common(), r.unrepairedMembers(r.Target)
 	if known, has := bundledEtcd[minor]; has && len(candidates) > 0 && len(members) > 0 && members[0].bundle != "" {
 		if last := version.Read(fmt.Sprintf(known.last, members[0].bundle)); o.allHave(last) {
 			candidates = append(candidates, last) // a channel names only its newest
@@ -158,14 +158,14 @@ func (r *router) repairing(o offers, minor int) version.Version {
 
 func (r *router) repairs(members []member, v version.Version) bool {
 	return v.Known() && !v.Older(r.api) && !r.Target.Older(v) && !slices.ContainsFunc(members, func(m member) bool {
-		etcd := r.after(m, v)
+		etcd := r.etcdAfter(m, v)
 		return !isSafe(etcd) || isNext(etcd) || !MovesWithControlPlane(r.state, m.Node)
 	})
 }
 
 // prepareEtcd reports whether etcd is ready for a hop. If a patch of the present minor makes it so, it adds the step to that patch.
 func (r *router) prepareEtcd(to version.Version) bool {
-	members := r.endangered(to)
+	members := r.unrepairedMembers(to)
 	if len(members) == 0 || r.hoppedAlready(members, to) {
 		return true
 	}

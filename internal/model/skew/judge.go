@@ -27,7 +27,7 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 	if newer := filter(moving, func(i Instance) bool { return to.Older(i.Version) }); len(newer) > 0 {
 		return deny(newer, "that would downgrade %s", Describe(newer))
 	}
-	if unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && matters(i, part) }); len(unknown) > 0 {
+	if unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && affectsVerdict(i, part) }); len(unknown) > 0 {
 		return deny(unknown, "the version of %s cannot be read", Describe(unknown))
 	}
 	if skips := filter(moving, func(i Instance) bool {
@@ -65,7 +65,7 @@ func Tolerates(s *cluster.State, p events.Policy, kubelet version.Version) bool 
 	return kubelet.Known() && oldest(servers).Known() && skewOf(p, Instance{Component: events.Kubelet, Version: kubelet}, servers) == skew{}
 }
 
-func matters(i Instance, part events.Part) bool {
+func affectsVerdict(i Instance, part events.Part) bool {
 	return i.Component == events.APIServer || (part == events.PartControlPlane && i.Component != events.Etcd)
 }
 

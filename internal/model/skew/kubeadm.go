@@ -71,8 +71,8 @@ func (r *router) blockStranded() {
 	}
 }
 
-// strandsNone reports whether kubeadm could still upgrade after a hop every worker that it can now, and records the blockers if not.
-func (r *router) strandsNone(to version.Version) bool {
+// keepsKubeadmUpgradable reports whether kubeadm could still upgrade after a hop every worker that it can now, and records the blockers if not.
+func (r *router) keepsKubeadmUpgradable(to version.Version) bool {
 	minor := r.clusterMinor()
 	left := r.kubeletsWhere(func(node string) bool { return r.stranded(node, to.Minor()) && !r.stranded(node, minor) })
 	if len(left) > 0 {

@@ -84,7 +84,7 @@ func Plan(s *cluster.State, goal Goal) Route {
 			return r.route
 		}
 	}
-	r.bringForward(func(_ string, v version.Version) bool { return !v.Reached(r.Target) })
+	r.upgradeKubelets(func(_ string, v version.Version) bool { return !v.Reached(r.Target) })
 	return r.route
 }
 
@@ -151,10 +151,10 @@ func (r *router) hop(to version.Version) bool {
 		return to.Minor()-v.Minor() > allowedLag(r.Policy, events.Kubelet, v.Minor(), to.Minor())
 	}
 	if to.Minor() > r.api.Minor() {
-		r.bringForward(func(node string, v version.Version) bool {
+		r.upgradeKubelets(func(node string, v version.Version) bool {
 			return tooOld(v) || (r.kubeadm[node] && v.Minor() < r.api.Minor())
 		})
-		if !r.allows(to, tooOld) || !r.strandsNone(to) {
+		if !r.allows(to, tooOld) || !r.keepsKubeadmUpgradable(to) {
 			return false
 		}
 	}
@@ -223,8 +223,8 @@ func (r *router) allows(to version.Version, tooOld func(version.Version) bool) b
 	return len(left) == 0
 }
 
-// bringForward adds the steps that move each movable kubelet until it is no longer behind.
-func (r *router) bringForward(behind func(node string, runs version.Version) bool) {
+// upgradeKubelets adds the steps that move each movable kubelet until it is no longer behind.
+func (r *router) upgradeKubelets(behind func(node string, runs version.Version) bool) {
 	for {
 		byMinor := map[int][]string{}
 		for _, node := range r.state.NodeNames() {

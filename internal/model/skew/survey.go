@@ -4,13 +4,12 @@ package skew
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
@@ -272,14 +271,8 @@ func (i Instance) String() string {
 	return i.Component + " on " + cmp.Or(i.Node, "a host outside the cluster")
 }
 
-// List writes names for a message: the first few, and how many more.
-func List(names []string) string {
-	const shown = 8
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
-}
+// List is [prose.List].
+func List(names []string) string { return prose.List(names) }
 
 func versionsOf(instances []Instance) string {
 	var texts []string

@@ -17,7 +17,7 @@ import (
 const maxLength = 128
 
 var (
-	shape = regexp.MustCompile(`^v?(\d{1,4})\.(\d{1,4})(?:\+|\.(\d{1,4})(?:-(alpha|beta|rc)\.?(\d{1,4}))?(?:[-+_.]([0-9a-z][0-9a-z.+_-]*))?)?$`)
+	pattern = regexp.MustCompile(`^v?(\d{1,4})\.(\d{1,4})(?:\+|\.(\d{1,4})(?:-(alpha|beta|rc)\.?(\d{1,4}))?(?:[-+_.]([0-9a-z][0-9a-z.+_-]*))?)?$`)
 	// revision matches the vendor suffixes that count upwards. Others, such as commit hashes, have no order.
 	revision = regexp.MustCompile(`^(k3s|rke2r|k0s|gke|vmware)\.?(\d{0,9})(?:$|[.+_-])`)
 )
@@ -38,7 +38,7 @@ func Parse(text string) (Version, error) {
 	var m []string
 	// A letter outside ASCII, such as the Kelvin sign, may have its lower case inside, and then shrinks.
 	if lower := strings.ToLower(text); len(text) <= maxLength && len(lower) == len(text) {
-		m = shape.FindStringSubmatch(lower)
+		m = pattern.FindStringSubmatch(lower)
 	}
 	if m == nil {
 		return Version{}, fmt.Errorf("%.60q is not a version: write it like 1.34 or 1.34.3", text)
@@ -56,20 +56,20 @@ func Parse(text string) (Version, error) {
 
 // A cluster has a few versions, which are read for each of its nodes many times a second.
 var (
-	remembered      sync.Map
-	rememberedCount atomic.Int64
+	cache     sync.Map
+	cacheSize atomic.Int64
 )
 
-const maxRemembered = 1000
+const maxCached = 1000
 
 // Read is Parse for what a cluster reports, where an unreadable version is a fact rather than an error.
 func Read(text string) Version {
-	if v, known := remembered.Load(text); known {
+	if v, known := cache.Load(text); known {
 		return v.(Version)
 	}
 	v, _ := Parse(text)
-	if len(text) <= maxLength && rememberedCount.Add(1) <= maxRemembered {
-		remembered.Store(strings.Clone(text), v)
+	if len(text) <= maxLength && cacheSize.Add(1) <= maxCached {
+		cache.Store(strings.Clone(text), v)
 	}
 	return v
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// Adopt implements [decision.Core]. It keeps the open drains and the surges. What became of each pod shows in the cluster.
+// Adopt implements [decision.Core]. It keeps the open drains and the surges. Each pod's progress is read from the cluster again.
 func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 	if !c.Begin(in) || !c.Synced {
 		return
@@ -16,7 +16,7 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 	for _, e := range c.Unheard(in.Events) {
 		switch e.Data.(type) {
 		case *events.RolloutStarted, *events.DrainRequested, *events.DrainCancelled, *events.RolloutFinished:
-			c.consume(e)
+			c.handleEvent(e)
 		case *events.Instruction:
 			if !slices.ContainsFunc(recorded.Events, func(answer events.Event) bool { return answers(answer, e) }) {
 				c.Forced[e.Data.(*events.Instruction).PodUID] = e
@@ -28,7 +28,7 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 			c.Surges[cluster.WorkloadKey("Deployment", s.Namespace, s.Name)] = &surge{}
 		}
 		if r := effect.Remove; r != nil && r.PDB != "" {
-			c.Drawn[r.Namespace+"/"+r.PDB] = true
+			c.Disrupted[r.Namespace+"/"+r.PDB] = true
 		}
 	}
 	for _, e := range recorded.Events {

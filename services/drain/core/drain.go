@@ -1,5 +1,8 @@
-// Package core is the drain service's pure core. It decides which pod leaves
-// a cordoned node when, and says why when one cannot.
+// Package core is the drain service's pure core. It decides when each pod of a cordoned node is evicted.
+//
+// To see why a pod is not evicted, read evict.go, and internal/model/eviction for the rules and
+// PodDisruptionBudgets (PDBs) that it applies. Of the other files, obstacles.go and report.go tell the user why,
+// surge.go, webhook.go and force.go get a pod past its PDB, and confirm.go decides that the node is empty.
 package core
 
 import (
@@ -16,7 +19,7 @@ import (
 // Name is the service's name in events and journals.
 const Name = "drain"
 
-// Role is the drain service's.
+// Role tells the engine how to run this core.
 var Role = decision.Role{
 	Name: Name, New: func() decision.Core { return New(nil) }, Wants: Wants,
 	Opens: func(e events.Event) bool {
@@ -28,21 +31,21 @@ var Role = decision.Role{
 // Core is the drain core.
 type Core struct {
 	decision.Base
-	// Terse is for a rehearsal, which asks for the blockers itself and answers every request at once.
-	// It leaves out the running account of blockers and removals, and the bound on requests in flight.
-	Terse bool
+	// ForPlan is set by refit plan, which calls Obstacles itself and answers every request at once.
+	// The core then publishes no blockers or removals, probes no webhook, and does not limit the requests in flight.
+	ForPlan bool
 
-	Spec   events.Spec
-	rules  *eviction.Rules
-	Drains []*drain // oldest first, so that a shared budget finishes one node before the next
-	Known  map[string]bool
+	Spec      events.Spec
+	rules     *eviction.Rules
+	Drains    []*drain        // oldest first, so that a PDB that they share empties one node before the next
+	Requested map[string]bool // by drain id, so that a repeated request is ignored
 
-	// InFlight holds the pods whose removal is unanswered, and Busy counts the unanswered requests that bear on each budget.
-	InFlight map[string]bool
-	Busy     map[string]int
-	// Drawn holds the budgets that are short of a pod, or were, through this rollout's own doing.
-	Drawn map[string]bool
-	// Forced holds the operators' unanswered instructions to delete a pod, by its UID.
+	// InFlight holds the pods whose removal is unanswered, by UID. InFlightByPDB counts unanswered evictions and surges.
+	InFlight      map[string]bool
+	InFlightByPDB map[string]int
+	// Disrupted holds the PDBs under which this rollout has evicted or surged. A short wait for one of those is expected.
+	Disrupted map[string]bool
+	// Forced holds the users' unanswered instructions to delete a pod, by its UID.
 	Forced map[string]events.Event
 	Surges map[string]*surge
 	// Restoring says that a surge is being taken back.
@@ -54,27 +57,32 @@ type drain struct {
 	events.DrainRequested
 	Node  string
 	Cause string
-	// Ending is set once the outcome is known. It is announced when the surges are undone.
+	// Ending is set once the outcome is known. It is published when the surges are undone.
 	Ending *events.DrainFinished
 
-	Pods      map[string]*attempt
-	Listed    bool
-	Returns   decision.Table[lineage, int]
+	// Pods is by UID: a pod that comes back under the same name is another pod.
+	Pods map[string]*attempt
+	// Remaining counts the pods that have yet to be evicted.
 	Remaining int
-	// Comeback says that a pod that may come straight back was still there at the last look. Lookout is how long it is then given to.
-	Comeback bool
-	Lookout  time.Time
-	Check    confirmation
-	// Unreported holds the pods that the API server lists on the node, and that the reports do not show as it does.
+	// Scanned is set once the pods that were on the node at the start are in Pods.
+	Scanned bool
+	// ReturnsLeft counts how many more replacements of each kind of pod may land on the node before that is taken for a loop.
+	ReturnsLeft decision.Table[replicaKey, int]
+	// MayReturn says that the node still had a pod that tolerates the cordon at the last step. Its replacement could
+	// be scheduled here again, so once it has gone, the drain waits until ReturnDeadline before it calls the node empty.
+	MayReturn      bool
+	ReturnDeadline time.Time
+	// Unreported holds the pods that the API server lists on the node, and that the node's reports omit or misstate.
 	Unreported map[string]bool
-	Account    account
+	Check      confirmation
+	Report     report
 }
 
 // New returns a core that knows nothing yet. See [decision.NewBase] for borrowed.
 func New(borrowed *cluster.State) *Core {
 	return &Core{
-		Base: decision.NewBase(Name, borrowed), Known: map[string]bool{}, InFlight: map[string]bool{},
-		Busy: map[string]int{}, Drawn: map[string]bool{}, Forced: map[string]events.Event{}, Surges: map[string]*surge{},
+		Base: decision.NewBase(Name, borrowed), Requested: map[string]bool{}, InFlight: map[string]bool{},
+		InFlightByPDB: map[string]int{}, Disrupted: map[string]bool{}, Forced: map[string]events.Event{}, Surges: map[string]*surge{},
 	}
 }
 
@@ -84,13 +92,13 @@ func (c *Core) Step(in decision.Input) decision.Output {
 		return c.End()
 	}
 	if in.Synced {
-		c.recover()
+		c.forgetInFlight()
 	}
 	for _, e := range c.Unheard(in.Events) {
-		c.consume(e)
+		c.handleEvent(e)
 	}
 	for _, o := range in.Outcomes {
-		c.learn(o)
+		c.handleOutcome(o)
 	}
 	for _, d := range c.Drains {
 		c.Because(d.Cause)
@@ -116,10 +124,10 @@ func (c *Core) Undoing() bool { return len(c.Drains) > 0 || c.Restoring }
 // Rules returns the rollout's rules, once it has started.
 func (c *Core) Rules() *eviction.Rules { return c.rules }
 
-// recover forgets the effects that an earlier leader had in flight. Those still needed are decided again.
-func (c *Core) recover() {
+// forgetInFlight forgets the effects that an earlier leader had in flight. Those still needed are decided again.
+func (c *Core) forgetInFlight() {
 	clear(c.InFlight)
-	clear(c.Busy)
+	clear(c.InFlightByPDB)
 	for _, s := range c.Surges {
 		s.InFlight = false
 	}
@@ -129,7 +137,7 @@ func (c *Core) recover() {
 	c.repeatForced()
 }
 
-func (c *Core) consume(e events.Event) {
+func (c *Core) handleEvent(e events.Event) {
 	if started, ok := e.Data.(*events.RolloutStarted); ok && c.rules == nil {
 		c.Spec = started.Spec
 		c.rules, _ = eviction.Compile(c.Spec.Drain) // the orchestrator has accepted these options
@@ -140,10 +148,11 @@ func (c *Core) consume(e events.Event) {
 	}
 	switch data := e.Data.(type) {
 	case *events.DrainRequested:
-		if !c.Known[data.Drain] {
-			c.Known[data.Drain] = true
-			pods := len(c.State.PodsOn(e.Node))
-			c.Drains = append(c.Drains, &drain{DrainRequested: *data, Node: e.Node, Cause: e.ID, Pods: make(map[string]*attempt, pods), Returns: make(map[lineage]int, pods)})
+		if !c.Requested[data.Drain] {
+			c.Requested[data.Drain] = true
+			d, pods := &drain{DrainRequested: *data, Node: e.Node, Cause: e.ID}, len(c.State.PodsOn(e.Node))
+			d.Pods, d.ReturnsLeft = make(map[string]*attempt, pods), make(map[replicaKey]int, pods)
+			c.Drains = append(c.Drains, d)
 		}
 	case *events.DrainCancelled:
 		if d := c.drainOf(e.Node); d != nil && d.Drain == data.Drain {
@@ -162,14 +171,14 @@ func (c *Core) consume(e events.Event) {
 	}
 }
 
-func (c *Core) learn(o decision.Outcome) {
+func (c *Core) handleOutcome(o decision.Outcome) {
 	switch e := o.Effect; {
 	case e.Remove != nil:
 		c.removed(e.Remove, o)
 	case e.Scale != nil:
 		c.scaled(e.Scale, o)
 	case e.List != nil:
-		if d := c.drainOf(e.List.Node); d != nil && d.Check.Listing {
+		if d := c.drainOf(e.List.Node); d != nil && d.Check.InFlight {
 			c.listed(d, o)
 		}
 	}
@@ -186,7 +195,7 @@ func (d *drain) end(outcome events.Outcome, reason string) {
 	d.Ending = &events.DrainFinished{Drain: d.Drain, Outcome: outcome, Reason: reason}
 }
 
-func (c *Core) advance(d *drain, news bool) {
+func (c *Core) advance(d *drain, changed bool) {
 	switch n := c.State.Nodes[d.Node]; {
 	case d.Ending != nil:
 	case n == nil || n.UID != d.NodeUID:
@@ -194,16 +203,17 @@ func (c *Core) advance(d *drain, news bool) {
 	case c.Due(d.Deadline):
 		d.end(events.TimedOut, fmt.Sprintf("%s is not empty after %s", d.Node, time.Duration(c.Spec.Drain.Timeout)))
 		d.Ending.Findings = findingsOf(c.obstacles(d))
-	// This core's view may trail the orchestrator's. It evicts only from a node that it sees cordoned.
+	// This core's cache may trail the orchestrator's, so it evicts only once it sees the cordon itself.
 	case !n.Managed.Cordoned || c.State.Listings[d.Node] == nil:
-		c.explain(d, news)
+		c.explain(d, changed)
 	default:
-		c.check(d, c.evict(d) && len(eviction.Attached(c.State, d.Node)) == 0 && !c.Waiting(d.Lookout))
-		c.explain(d, news)
+		empty := c.evict(d) && len(eviction.Attached(c.State, d.Node)) == 0 && !c.Waiting(d.ReturnDeadline)
+		c.confirmEmpty(d, empty)
+		c.explain(d, changed)
 	}
 }
 
-// finish announces an ended drain once none of its evictions is in flight.
+// finish publishes the end of a drain once none of its evictions is in flight, and reports whether it has.
 func (c *Core) finish(d *drain) bool {
 	if d.Ending == nil {
 		return false
@@ -216,7 +226,7 @@ func (c *Core) finish(d *drain) bool {
 	c.Because(d.Cause)
 	c.forgetUnreported(d, nil)
 	if d.Ending.Outcome == events.Succeeded {
-		c.announce(d, nil)
+		c.publish(d, nil)
 	}
 	c.Emit(d.Node, d.Ending)
 	return true

@@ -18,70 +18,72 @@ const (
 	returnTime = 2 * time.Second
 )
 
-// attempt is what a drain has tried with one pod. Pods are tracked by UID: one that returns under the same name is another pod.
+// attempt is what a drain has tried with one pod.
 type attempt struct {
-	// Accepted means that the pod is on its way out, and Gone that the API server no longer has it.
+	// Accepted means that its eviction was granted, and Gone that the API server no longer has it.
 	Accepted, Gone bool
-	// Looping means that it is the latest of several pods that came straight back.
+	// Looping means that it is the latest of several pods that were scheduled back to the node. It is not evicted again.
 	Looping bool
 	Refusal *decision.Outcome
 	Backoff time.Duration
 	Retry   time.Time
-	// Surplus is how long a replica that its Deployment no longer wants is given to go.
-	Surplus time.Time
-	Signal  signal
+	// SurplusDeadline bounds the wait in awaitsScaleDown.
+	SurplusDeadline time.Time
+	Probe           webhookProbe
 }
 
-// lineage is the pods that replace one another unchanged.
-type lineage struct{ Namespace, Kind, Owner, Placement string }
+// replicaKey is the same for a pod and its replacement.
+type replicaKey struct{ Namespace, Kind, Owner, Placement string }
 
-// evict asks every pod that may leave now to do so, and reports whether none is left.
+// evict requests the eviction of each pod that may leave now, and reports whether the node has none left that must go.
+// A pod waits here if its treatment is not Evict, or a pod of a lower order is still on the node. For other waits, see request.
 func (c *Core) evict(d *drain) (empty bool) {
 	type candidate struct {
 		pod   *cluster.Pod
 		order int
 	}
 	var candidates []candidate
-	first, present, comeback := math.MaxInt, 0, false
+	lowest, present, mayReturn := math.MaxInt, 0, false
 	d.Remaining = 0
 	for _, p := range c.State.PodsOn(d.Node) {
-		fate := c.rules.TreatmentOf(c.State, p, c.Now)
-		if fate.Action == eviction.Stay {
+		treatment := c.rules.TreatmentOf(c.State, p, c.Now)
+		if treatment.Action == eviction.Stay {
 			continue
 		}
 		a := d.attemptOn(p)
-		comeback = comeback || eviction.MayReturn(c.State, p)
-		// Until its report goes too, a pod's volumes would be taken for those of one that stays.
+		mayReturn = mayReturn || eviction.MayReturn(c.State, p)
+		// A deleted pod with volumes counts until the node's report drops it. Before that,
+		// eviction.Attached would take its volumes for those of a pod that stays, and not wait for them to detach.
 		if a.Gone && len(p.Claims)+len(p.EphemeralClaims) == 0 {
 			continue
 		}
-		first, present = min(first, fate.Order), present+1
-		c.Due(c.rules.PassOverAt(p))
+		lowest, present = min(lowest, treatment.Order), present+1
+		c.Due(c.rules.SkipWaitAt(p))
 		c.Due(p.DoNotDisruptUntil)
-		if fate.Action == eviction.Evict && !a.Accepted && !a.Gone && !cluster.Terminating(p) {
+		if treatment.Action == eviction.Evict && !a.Accepted && !a.Gone && !cluster.Terminating(p) {
 			d.Remaining++
-			candidates = append(candidates, candidate{p, fate.Order})
+			candidates = append(candidates, candidate{p, treatment.Order})
 		}
 	}
-	if d.Comeback && (!comeback || present == 0) {
-		d.Lookout = c.Now.Add(returnTime)
+	if d.MayReturn && (!mayReturn || present == 0) {
+		d.ReturnDeadline = c.Now.Add(returnTime)
 	}
-	d.Listed, d.Comeback = true, comeback && present > 0
-	opened := false
+	d.Scanned, d.MayReturn = true, mayReturn && present > 0
+	sent := false
 	for _, next := range candidates {
-		if next.order == first {
-			opened = c.ask(d.Pods[next.pod.UID], next.pod) || opened
+		if next.order == lowest {
+			sent = c.request(d.Pods[next.pod.UID], next.pod) || sent
 		}
 	}
-	// A budget that has opened is about to shut again: now is the moment to say that its blocker has cleared.
-	if opened && len(d.Account.Said) > 0 {
-		d.Account.reviewBy(c.Now)
+	// The eviction just sent will exhaust its PDB again, so report now that the earlier blocker has cleared.
+	if sent && len(d.Report.Published) > 0 {
+		d.Report.reviewBy(c.Now)
 	}
 	return present == 0
 }
 
-// attemptOn gives each pod that was there at the start one replacement's grace: the
-// scheduler may not have seen the cordon yet. A further one is a loop.
+// attemptOn returns a pod's record. Each pod that was on the node at the start may be replaced there
+// once, since the scheduler may not have seen the cordon yet. A further replacement is marked as a loop.
 func (d *drain) attemptOn(p *cluster.Pod) *attempt {
 	a := d.Pods[p.UID]
 	if a != nil {
@@ -89,61 +91,65 @@ func (d *drain) attemptOn(p *cluster.Pod) *attempt {
 	}
 	a = &attempt{}
 	d.Pods[p.UID] = a
-	kin := lineage{p.Namespace, p.OwnerKind, p.OwnerName, p.Placement}
+	key := replicaKey{p.Namespace, p.OwnerKind, p.OwnerName, p.Placement}
 	if p.OwnerKind == "" {
-		kin.Owner = p.Name
+		key.Owner = p.Name
 	}
-	left, seen := d.Returns[kin]
+	left, seen := d.ReturnsLeft[key]
 	switch {
-	case !d.Listed || !seen:
-		d.Returns[kin]++
+	case !d.Scanned || !seen:
+		d.ReturnsLeft[key]++
 	case left > 0:
-		d.Returns[kin]--
+		d.ReturnsLeft[key]--
 	default:
 		a.Looping = true
 	}
 	return a
 }
 
-// ask sends a pod's request if it is time to, and reports whether it sent one that should be granted.
-func (c *Core) ask(a *attempt, p *cluster.Pod) bool {
-	ending := a.Refusal != nil && a.Refusal.Answer == decision.NamespaceEnding
-	if a.Looping || ending || c.InFlight[p.UID] || (len(c.InFlight) >= maxInFlight && !c.Terse) {
+// request sends a pod's eviction unless it has to wait, and reports whether it sent one that should be granted.
+func (c *Core) request(a *attempt, p *cluster.Pod) bool {
+	namespaceEnding := a.Refusal != nil && a.Refusal.Answer == decision.NamespaceEnding
+	if a.Looping || namespaceEnding || c.InFlight[p.UID] || (len(c.InFlight) >= maxInFlight && !c.ForPlan) {
 		return false
 	}
-	gate, budget := c.rules.GateOf(c.State, p), ""
-	if len(gate.PDBs) == 1 {
-		budget = gate.PDBs[0].Name
+	check, pdb := c.rules.CheckPDBs(c.State, p), ""
+	if len(check.PDBs) == 1 {
+		pdb = check.PDBs[0].Name
 	}
 	switch {
-	// Evictions under one budget conflict on its status, and the API server then sleeps: send one at a time.
-	case budget != "" && c.Busy[p.Namespace+"/"+budget] > 0:
-	case c.rules.NeedsSurge(c.State, p, gate) && c.addSurge(p, gate.PDBs[0]):
-	case gate.Open && !c.Waiting(a.Retry) && !c.shrinking(a, p, gate), !gate.Open && c.signalDue(a, p):
-		c.remove(p, decision.RemovePod{GracePeriod: c.rules.GracePeriod, Delete: c.rules.DisableEviction, PDB: budget})
-		a.Signal.Sent = !gate.Open
-		return gate.Open
+	// Evictions under one PDB conflict on its status, and the API server then sleeps, so they are sent one at a time.
+	case pdb != "" && c.InFlightByPDB[p.Namespace+"/"+pdb] > 0:
+		return false
+	case c.rules.NeedsSurge(c.State, p, check) && c.addSurge(p, check.PDBs[0]):
+		return false
+	case !check.Allowed && !c.probeDue(a, p):
+		return false
+	case check.Allowed && (c.Waiting(a.Retry) || c.awaitsScaleDown(a, p, check)):
+		return false
 	}
-	return false
+	c.remove(p, decision.RemovePod{GracePeriod: c.rules.GracePeriod, Delete: c.rules.DisableEviction, PDB: pdb})
+	a.Probe.Sent = !check.Allowed
+	return check.Allowed
 }
 
 func (c *Core) remove(p *cluster.Pod, how decision.RemovePod) {
 	how.Node, how.Namespace, how.Name, how.UID = p.Node, p.Namespace, p.Name, p.UID
 	c.InFlight[p.UID] = true
 	if how.PDB != "" {
-		c.Busy[p.Namespace+"/"+how.PDB]++
+		c.InFlightByPDB[p.Namespace+"/"+how.PDB]++
 	}
 	c.Do(decision.Effect{Remove: &how})
 }
 
 func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	delete(c.InFlight, r.UID)
-	if budget := r.Namespace + "/" + r.PDB; r.PDB != "" {
-		c.Busy[budget]--
-		c.Drawn[budget] = c.Drawn[budget] || o.Answer == decision.Done
+	if pdb := r.Namespace + "/" + r.PDB; r.PDB != "" {
+		c.InFlightByPDB[pdb]--
+		c.Disrupted[pdb] = c.Disrupted[pdb] || o.Answer == decision.Done
 	}
 	d, a := c.drainOf(r.Node), &attempt{}
-	removal := &events.PodRemoved{Pod: r.Namespace + "/" + r.Name, UID: r.UID, Deleted: r.Delete, Reason: "no budget holds it"}
+	removal := &events.PodRemoved{Pod: r.Namespace + "/" + r.Name, UID: r.UID, Deleted: r.Delete, Reason: "no PDB holds it"}
 	if d != nil && d.Pods[r.UID] != nil {
 		c.Because(d.Cause)
 		a = d.Pods[r.UID]
@@ -154,7 +160,7 @@ func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	case r.Delete:
 		removal.Reason = "eviction is disabled"
 	case r.PDB != "":
-		removal.Reason = "budget " + r.PDB + " allows it"
+		removal.Reason = "PDB " + r.PDB + " allows it"
 	}
 	switch o.Answer {
 	case decision.Done:
@@ -164,7 +170,7 @@ func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 			d.Remaining = max(0, d.Remaining-1)
 			removal.Remaining = d.Remaining
 		}
-		if !c.Terse {
+		if !c.ForPlan {
 			c.Emit(r.Node, removal)
 		}
 	case decision.Gone:
@@ -174,13 +180,13 @@ func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	}
 }
 
-// backOff delays the next request, unless the budget explains the refusal: then its next change is the cue, or the next signal.
+// backOff delays a refused pod's next request. If its PDB explains the refusal, the request waits for the PDB to change instead.
 func (c *Core) backOff(a *attempt, p *cluster.Pod, o decision.Outcome) {
 	if a.Accepted {
 		return
 	}
-	if p == nil || (o.Answer != decision.NamespaceEnding && !c.rules.GateOf(c.State, p).Open) {
-		*a = attempt{Signal: a.Signal.refused(o, c.Now)}
+	if p == nil || (o.Answer != decision.NamespaceEnding && !c.rules.CheckPDBs(c.State, p).Allowed) {
+		*a = attempt{Probe: a.Probe.refused(o, c.Now)}
 		return
 	}
 	floor := firstBackoff

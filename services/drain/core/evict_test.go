@@ -24,15 +24,15 @@ func TestAnAcceptedEvictionIsWaitedOutAndTheNodeLookedAtAfresh(t *testing.T) {
 }
 
 func TestABudgetIsAskedOneAtATimeAndOnlyForWhatItAllows(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), pod("web-2"), pod("web-3", on("w-2")), pod("web-4", on("spare")), budget("web", 2, 4, 4), pod("api-1"), pod("api-2"))
+	s := begin(t, plain, pod("web-1"), pod("web-2"), pod("web-3", on("w-2")), pod("web-4", on("spare")), pdb("web", 2, 4, 4), pod("api-1"), pod("api-2"))
 	s.drain("w-1").want("evict api-1", "evict api-2", "evict web-1")
 	s.drain("w-2").want()
-	s.answer("evict web-1", done, budget("web", 2, 3, 4)).want("evict web-2", "removed web-1")
-	s.answer("evict web-2", done, budget("web", 2, 2, 4)).want("removed web-2")
+	s.answer("evict web-1", done, pdb("web", 2, 3, 4)).want("evict web-2", "removed web-1")
+	s.answer("evict web-2", done, pdb("web", 2, 2, 4)).want("removed web-2")
 
-	late := budget("web", 2, 3, 4)
+	late := pdb("web", 2, 3, 4)
 	s.step(decision.Input{Changes: []cluster.Change{late}}).want() // the watch, with what the first eviction left
-	s.change(budget("web", 2, 3, 4)).want("evict web-3")
+	s.change(pdb("web", 2, 3, 4)).want("evict web-3")
 }
 
 func TestNothingIsEvictedFromANodeThatIsNotSeenCordoned(t *testing.T) {
@@ -42,19 +42,19 @@ func TestNothingIsEvictedFromANodeThatIsNotSeenCordoned(t *testing.T) {
 }
 
 func TestARefusalByTheBudgetIsNotRepeatedUntilTheBudgetOpens(t *testing.T) {
-	stale := budget("web", 1, 2, 2)
+	stale := pdb("web", 1, 2, 2)
 	stale.PDB.Stale = true
 	for _, c := range []struct {
 		fresh         cluster.Change
 		told, cleared string
 	}{
-		{budget("web", 1, 1, 2), "blocker BudgetExhausted", "[shop/web]"},
+		{pdb("web", 1, 1, 2), "blocker BudgetExhausted", "[shop/web]"},
 		{stale, "warning BudgetStale", "[]"},
 	} {
-		s := begin(t, plain, pod("web-1"), pod("web-2", unready("")), budget("web", 1, 2, 2))
+		s := begin(t, plain, pod("web-1"), pod("web-2", unready("")), pdb("web", 1, 2, 2))
 		s.drain("w-1").want("evict web-1")
 		s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}, c.fresh).wait(time.Hour).want("w-1 changed [shop/web], " + c.told)
-		s.change(budget("web", 1, 2, 2)).want("evict web-1", "w-1 cleared "+c.cleared)
+		s.change(pdb("web", 1, 2, 2)).want("evict web-1", "w-1 cleared "+c.cleared)
 	}
 }
 
@@ -64,7 +64,7 @@ func TestARefusalThatNoBudgetExplainsIsShownOnceAndBacksOff(t *testing.T) {
 		s := begin(t, plain, pod("vm-1"))
 		s.drain("w-1").want("evict vm-1")
 		s.answer("evict vm-1", refusal).wait(999 * time.Millisecond).want("w-1 changed [shop/vm-1], blocker EvictionRefused")
-		s.wantTold("the machine is migrating")
+		s.wantReported("the machine is migrating")
 		s.wait(time.Millisecond).want("evict vm-1")
 		for _, delay := range []time.Duration{2 * time.Second, 4 * time.Second, 8 * time.Second, maxBackoff, maxBackoff} {
 			s.answer("evict vm-1", refusal).wait(delay - 1).want()
@@ -82,9 +82,9 @@ func TestThrottlingIsWaitedOutForAsLongAsTheServerAsks(t *testing.T) {
 }
 
 func TestAPodWhoseBudgetWentMidRequestIsAskedAgainAtOnce(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), budget("web", 0, 1, 1))
+	s := begin(t, plain, pod("web-1"), pdb("web", 0, 1, 1))
 	s.drain("w-1").want("evict web-1")
-	s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}).change(gone(budget("web", 0, 1, 1))).wait(firstBackoff).want("evict web-1")
+	s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}).change(gone(pdb("web", 0, 1, 1))).wait(firstBackoff).want("evict web-1")
 }
 
 func TestAPodThatIsGoneIsNotAskedAgainAndItsNamesakeIsAnotherPod(t *testing.T) {
@@ -104,9 +104,9 @@ func TestAPodInATerminatingNamespaceIsWaitedFor(t *testing.T) {
 }
 
 func TestAPodUnderTwoBudgetsIsNeverAskedFor(t *testing.T) {
-	second := budget("web", 0, 1, 1)
+	second := pdb("web", 0, 1, 1)
 	second.PDB.Name = "also"
-	s := begin(t, plain, pod("web-1"), budget("web", 0, 1, 1), second)
+	s := begin(t, plain, pod("web-1"), pdb("web", 0, 1, 1), second)
 	s.drain("w-1").wait(time.Hour).want("w-1 changed [shop/web-1], blocker BudgetOverlap")
 	s.change(gone(second)).want("evict web-1", "w-1 cleared [shop/web-1]")
 }
@@ -126,7 +126,7 @@ func TestEachGroupLeavesWhenTheOnesBeforeItHaveGone(t *testing.T) {
 }
 
 func tolerant(p *cluster.Pod) {
-	p.Placement = (&cluster.Shape{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}).Encode()
+	p.Placement = (&cluster.Constraints{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}).Encode()
 }
 
 func TestAPodThatKeepsComingBackIsReportedAndLeftAlone(t *testing.T) {
@@ -149,7 +149,7 @@ func TestAVolumeMustDetachEvenIfItsPodWentBeforeItsReport(t *testing.T) {
 	s := begin(t, plain, pod("db-0", func(p *cluster.Pod) { p.Claims = []string{"data"} }), attached)
 	s.drain("w-1").answer("evict db-0", decision.Outcome{Answer: decision.Gone}).want("evict db-0")
 	s.change(gone(pod("db-0"))).wait(10 * time.Second).want("w-1 changed [disk], warning VolumeAttached")
-	s.wait(routine).want("w-1 changed [disk], blocker VolumeAttached")
+	s.wait(routineDelay).want("w-1 changed [disk], blocker VolumeAttached")
 	s.change(gone(attached)).answer("list w-1", done).want("list w-1", "w-1 cleared [disk]", "w-1 succeeded")
 }
 
@@ -161,26 +161,26 @@ func TestAPodIsEvictedOnceItsProtectionLapses(t *testing.T) {
 }
 
 func TestADeadlineEndsTheDrainWithItsBlockersAndForcesNothing(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), budget("web", 1, 1, 1), pod("api-1"))
+	s := begin(t, plain, pod("web-1"), pdb("web", 1, 1, 1), pod("api-1"))
 	s.event("w-1", &events.DrainRequested{Drain: "d", NodeUID: "w-1", Deadline: s.now.Add(time.Minute)})
 	s.wait(time.Hour).want("evict api-1", "w-1 changed [shop/web], blocker BudgetNeverAllows")
 	s.answer("evict api-1", done).want("removed api-1", "w-1 timed-out, blocker BudgetNeverAllows")
 }
 
 func TestANewLeaderAsksAgainOnlyForWhatDidNotHappen(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), budget("web", 0, 1, 1), pod("api-1"))
+	s := begin(t, plain, pod("web-1"), pdb("web", 0, 1, 1), pod("api-1"))
 	s.drain("w-1").want("evict api-1", "evict web-1")
 	s.restart(pod("api-1", s.stopsIn(time.Minute))).want("evict web-1")
 }
 
 func TestForceDeletesOnlyThePodThatTheOperatorWasShown(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), budget("web", 2, 2, 2))
+	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), pdb("web", 2, 2, 2))
 	force := func(node, name, uid string, expires time.Duration) *transcript {
 		return s.event(node, &events.Instruction{Verb: events.VerbForce, Pod: "shop/" + name, PodUID: uid, Expires: s.now.Add(expires)})
 	}
 	s.drain("w-1").want()
 	force("w-1", "web-1", "web-1", -time.Second).want("accepted=false: the instruction expired before the drain service saw it")
-	force("spare", "web-2", "web-2", time.Second).want("accepted=false: this rollout does not have spare in hand")
+	force("spare", "web-2", "web-2", time.Second).want("accepted=false: this rollout does not have spare in progress")
 	force("w-1", "web-1", "earlier", time.Second).want("accepted=false: shop/web-1 is no longer on w-1")
 	force("w-1", "web-1", "web-1", time.Second).want("delete web-1")
 	s.restart().want("delete web-1")

@@ -9,14 +9,14 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// force deletes the one pod that an operator names, past its budget.
+// force deletes the one pod that the user names, regardless of its PDB.
 func (c *Core) force(e events.Event, i *events.Instruction) {
 	n, p := c.State.Nodes[e.Node], c.State.Pods[i.PodUID]
 	switch _, already := c.Forced[i.PodUID]; {
 	case c.Now.After(i.Expires):
 		c.Reply(e, false, "the instruction expired before the drain service saw it")
 	case n == nil || n.Managed.Owner.Rollout != c.Rollout:
-		c.Reply(e, false, "this rollout does not have "+e.Node+" in hand")
+		c.Reply(e, false, "this rollout does not have "+e.Node+" in progress")
 	case p == nil || p.Node != e.Node || p.Key() != i.Pod:
 		c.Reply(e, false, i.Pod+" is no longer on "+e.Node)
 	case already:
@@ -46,7 +46,7 @@ func (c *Core) repeatForced() {
 	}
 }
 
-// answerForce tells the operator how the deletion went, and returns its reason for the record.
+// answerForce tells the user how the deletion went, and returns its reason for the record.
 func (c *Core) answerForce(e events.Event, o decision.Outcome) string {
 	i := e.Data.(*events.Instruction)
 	delete(c.Forced, i.PodUID)

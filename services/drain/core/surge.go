@@ -13,19 +13,19 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// surge is this rollout's dealings with one Deployment. Whether it is surged is read from the object.
+// surge tracks this rollout's requests to scale one Deployment. Whether it has its extra replica is read from the object.
 type surge struct {
-	Budget string
-	// Adopted is the rollout whose surge this one has found, and takes back.
+	PDB string
+	// Adopted is an earlier rollout that left its surge behind, which this one undoes.
 	Adopted  string
 	InFlight bool
 	Retry    time.Time
 	Backoff  time.Duration
-	// Declined is why it is not surged again, and Trouble why the last request failed.
-	Declined, Trouble string
+	// Declined is why it is not surged again, and Error why the last request failed.
+	Declined, Error string
 }
 
-// adoptSurges takes on the surges that a run that died has left behind.
+// adoptSurges takes over the surges that a dead run has left behind.
 func (c *Core) adoptSurges() {
 	for key, w := range c.State.Workloads {
 		if w.Scale.SurgedBy != "" && !c.Spec.NoLock {
@@ -45,7 +45,7 @@ func (c *Core) addSurge(p *cluster.Pod, b *cluster.PDB) bool {
 	}
 	s := c.Surges[w.Key()]
 	if s.Declined == "" && !s.InFlight {
-		s.Budget = b.Key()
+		s.PDB = b.Key()
 		c.scale(s, w, w.Scale.Surged(c.Rollout))
 	}
 	return s.Declined == ""
@@ -56,17 +56,17 @@ func (c *Core) scale(s *surge, w *cluster.Workload, to cluster.Scale) {
 		return
 	}
 	s.InFlight = true
-	c.Busy[s.Budget]++
+	c.InFlightByPDB[s.PDB]++
 	c.Do(decision.Effect{Scale: &decision.SetScale{Namespace: w.Namespace, Name: w.Name, UID: w.UID, From: w.Scale, To: to}})
 }
 
 func (c *Core) scaled(e *decision.SetScale, o decision.Outcome) {
 	s := c.Surges[cluster.WorkloadKey("Deployment", e.Namespace, e.Name)]
 	s.InFlight = false
-	c.Busy[s.Budget]--
-	change, before := &events.SurgeChanged{Deployment: e.Namespace + "/" + e.Name}, s.Trouble
+	c.InFlightByPDB[s.PDB]--
+	change, before := &events.SurgeChanged{Deployment: e.Namespace + "/" + e.Name}, s.Error
 	if o.Answer == decision.Done {
-		s.Trouble, s.Backoff = "", 0
+		s.Error, s.Backoff = "", 0
 	}
 	switch adding := e.To.SurgedBy != ""; {
 	case o.Answer == decision.Outdated:
@@ -75,14 +75,16 @@ func (c *Core) scaled(e *decision.SetScale, o decision.Outcome) {
 		s.Declined = o.Message
 		return
 	case o.Answer != decision.Done:
-		s.Trouble, s.Backoff = o.Message, min(max(2*s.Backoff, time.Second), maxBackoff)
-		if s.Retry = c.Now.Add(s.Backoff); adding || s.Trouble == before {
+		s.Error, s.Backoff = o.Message, min(max(2*s.Backoff, time.Second), maxBackoff)
+		if s.Retry = c.Now.Add(s.Backoff); adding || s.Error == before {
 			return
 		}
-		change.State, change.Reason = "stuck", fmt.Sprintf("its replicas cannot be set back to %d, and Refit keeps trying: %s", e.To.Replicas, o.Message)
+		change.State = "stuck"
+		change.Reason = fmt.Sprintf("its replicas cannot be set back to %d, and Refit keeps trying: %s", e.To.Replicas, o.Message)
 	case adding:
-		c.Drawn[s.Budget] = true
-		change.State, change.Reason = "added", fmt.Sprintf("budget %s allows nothing at %d, so %d run for the move", s.Budget, e.From.Replicas, e.To.Replicas)
+		c.Disrupted[s.PDB] = true
+		change.State = "added"
+		change.Reason = fmt.Sprintf("PDB %s allows nothing at %d, so %d run for the move", s.PDB, e.From.Replicas, e.To.Replicas)
 	case e.From.Overridden():
 		s.Declined = fmt.Sprintf("someone else set its replicas to %d during the surge", e.From.Replicas)
 		change.State, change.Reason = "left", s.Declined
@@ -98,7 +100,8 @@ func (c *Core) restoreSurges() (settled bool) {
 	settled = true
 	for _, key := range slices.Sorted(maps.Keys(c.Surges)) {
 		s, w := c.Surges[key], c.State.Workloads[key]
-		if w != nil && w.Scale.SurgedBy != "" && (w.Scale.SurgedBy == c.Rollout || w.Scale.SurgedBy == s.Adopted) && (w.Scale.Overridden() || !c.needs(w)) {
+		own := w != nil && w.Scale.SurgedBy != "" && (w.Scale.SurgedBy == c.Rollout || w.Scale.SurgedBy == s.Adopted)
+		if own && (w.Scale.Overridden() || !c.surgeNeeded(w)) {
 			c.scale(s, w, w.Scale.Undone())
 			settled = false
 		}
@@ -107,7 +110,7 @@ func (c *Core) restoreSurges() (settled bool) {
 	return settled
 }
 
-func (c *Core) needs(w *cluster.Workload) bool {
+func (c *Core) surgeNeeded(w *cluster.Workload) bool {
 	return slices.ContainsFunc(c.Drains, func(d *drain) bool {
 		return d.Ending == nil && slices.ContainsFunc(c.State.PodsOn(d.Node), func(p *cluster.Pod) bool {
 			return p.OwnerName == w.Name && c.State.OwnerOf(p) == w && c.rules.TreatmentOf(c.State, p, c.Now).Action == eviction.Evict
@@ -115,33 +118,31 @@ func (c *Core) needs(w *cluster.Workload) bool {
 	})
 }
 
-// shrinking reports whether a budget is open only because of a replica that its Deployment is about to
-// lose, as after a surge is undone. A Deployment that is stuck in a rolling update keeps its surplus, so the wait is bounded.
-func (c *Core) shrinking(a *attempt, p *cluster.Pod, g eviction.Gate) bool {
-	const patience = 10 * time.Second
+// awaitsScaleDown reports whether a PDB allows an eviction only because of a replica that is about to be scaled away,
+// as after a surge is undone. A Deployment that is stuck in a rolling update keeps its surplus, so the wait is bounded.
+func (c *Core) awaitsScaleDown(a *attempt, p *cluster.Pod, check eviction.PDBCheck) bool {
+	const maxWait = 10 * time.Second
 	w := c.State.OwnerOf(p)
-	if len(g.PDBs) != 1 || !p.Ready || w == nil || w.Kind != "Deployment" || g.PDBs[0].Healthy <= w.Scale.Replicas {
+	if len(check.PDBs) != 1 || !p.Ready || w == nil || w.Kind != "Deployment" || check.PDBs[0].Healthy <= w.Scale.Replicas {
 		return false
 	}
-	b := g.PDBs[0]
+	b := check.PDBs[0]
 	if wanted := c.State.Replicas(c.State.PodsUnder(b)); b.Healthy <= wanted || wanted > b.Desired {
 		return false
 	}
-	if a.Surplus.IsZero() {
-		a.Surplus = c.Now.Add(patience)
+	if a.SurplusDeadline.IsZero() {
+		a.SurplusDeadline = c.Now.Add(maxWait)
 	}
-	return c.Waiting(a.Surplus)
+	return c.Waiting(a.SurplusDeadline)
 }
 
-// noteFailedSurges makes a blocker of each budget that a surge was expected to open, and cannot.
-func (c *Core) noteFailedSurges(obstacles []eviction.Obstacle) {
-	for at := range obstacles {
-		o := &obstacles[at]
-		if !slices.Contains(o.Chain, eviction.SurgeLink) {
-			continue
-		}
-		if s := c.Surges[c.State.OwnerOf(o.Held).Key()]; s != nil && s.Declined+s.Trouble != "" {
-			o.Severity, o.Passing, o.Chain[len(o.Chain)-1] = events.Blocker, false, "no surge: "+cmp.Or(s.Declined, s.Trouble)
-		}
+// noteFailedSurge turns an obstacle into a blocker if the surge that was expected to clear it has failed.
+func (c *Core) noteFailedSurge(o *eviction.Obstacle) {
+	if !o.Surging {
+		return
+	}
+	if s := c.Surges[c.State.OwnerOf(o.Pod).Key()]; s != nil && s.Declined+s.Error != "" {
+		o.Severity, o.Transient, o.Surging = events.Blocker, false, false
+		o.Chain[len(o.Chain)-1] = "no surge: " + cmp.Or(s.Declined, s.Error)
 	}
 }

@@ -16,7 +16,7 @@ var (
 
 func beginSurge(t *testing.T) *transcript {
 	t.Helper()
-	s := begin(t, surging, pod("web-1"), budget("web", 1, 1, 1), deployment("web", one))
+	s := begin(t, surging, pod("web-1"), pdb("web", 1, 1, 1), deployment("web", one))
 	s.drain("w-1").want("scale web to 2")
 	return s
 }
@@ -30,9 +30,9 @@ func surged(t *testing.T) *transcript {
 
 func TestASurgeEvictsOnceTheExtraReplicaIsReadyAndRestoresBeforeTheEnd(t *testing.T) {
 	s := surged(t)
-	s.change(pod("web-2", unready("")), budget("web", 1, 1, 2)).wait(time.Second).want()
-	s.change(pod("web-2", on("spare")), budget("web", 1, 2, 2)).want("evict web-1")
-	s.answer("evict web-1", done, budget("web", 1, 1, 2)).want("removed web-1")
+	s.change(pod("web-2", unready("")), pdb("web", 1, 1, 2)).wait(time.Second).want()
+	s.change(pod("web-2", on("spare")), pdb("web", 1, 2, 2)).want("evict web-1")
+	s.answer("evict web-1", done, pdb("web", 1, 1, 2)).want("removed web-1")
 	s.change(gone(pod("web-1"))).want("list w-1", "scale web to 1")
 	s.answer("list w-1", done).want()
 	s.answer("scale web to 1", done, deployment("web", one)).want("surge restored", "w-1 succeeded")
@@ -54,15 +54,15 @@ func TestASurgeThatTookEffectUnansweredIsNotMadeTwice(t *testing.T) {
 }
 
 func TestTheSurgeOfARunThatDiedIsUndoneAndItsReplicaNotCountedOn(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), budget("web", 1, 2, 2), deployment("web", one.Surged("dead")))
+	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), pdb("web", 1, 2, 2), deployment("web", one.Surged("dead")))
 	s.want("scale web to 1")
 	s.answer("scale web to 1", done, deployment("web", one)).want("surge restored")
 	s.drain("w-1").wait(time.Second).want()
-	s.change(gone(pod("web-2", on("spare"))), budget("web", 1, 1, 1)).wait(time.Minute).want("w-1 changed [shop/web], blocker BudgetNeverAllows")
+	s.change(gone(pod("web-2", on("spare"))), pdb("web", 1, 1, 1)).wait(time.Minute).want("w-1 changed [shop/web], blocker BudgetNeverAllows")
 }
 
 func TestASurplusReplicaThatStaysIsCountedOnInTheEnd(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), budget("web", 1, 2, 2), deployment("web", one))
+	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), pdb("web", 1, 2, 2), deployment("web", one))
 	s.drain("w-1").want()
 	s.wait(time.Minute).want("evict web-1")
 }
@@ -71,13 +71,13 @@ func TestACountThatSomeoneElseSetIsLeftAndNotSurgedAgain(t *testing.T) {
 	s := surged(t)
 	s.change(deployment("web", cluster.Scale{Replicas: 1, SurgedBy: "r", SurgedFrom: 1})).want("scale web to 1")
 	s.answer("scale web to 1", done, deployment("web", one)).wait(time.Hour).want("surge left", "w-1 changed [shop/web], blocker BudgetNeverAllows")
-	s.wantTold("no surge: someone else set its replicas to 1")
+	s.wantReported("no surge: someone else set its replicas to 1")
 }
 
 func TestASurgeThatTheServerRefusesIsABlockerWithItsMessage(t *testing.T) {
 	for _, answer := range []decision.Answer{decision.Forbidden, decision.Errored} {
 		s := beginSurge(t)
-		s.answer("scale web to 2", decision.Outcome{Answer: answer, Message: "replicas are fixed by policy"}).wait(settle).want("w-1 changed [shop/web], blocker BudgetNeverAllows")
-		s.wantTold("no surge: replicas are fixed by policy")
+		s.answer("scale web to 2", decision.Outcome{Answer: answer, Message: "replicas are fixed by policy"}).wait(debounce).want("w-1 changed [shop/web], blocker BudgetNeverAllows")
+		s.wantReported("no surge: replicas are fixed by policy")
 	}
 }

@@ -14,34 +14,34 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// transcript plays the world to a core. Each input is followed by all that the core should decide on it, a line each.
+// transcript gives a core scripted inputs. Each is followed by all that the core should decide on it, one line each.
 type transcript struct {
 	t        *testing.T
 	core     *Core
 	now      time.Time
 	revision uint64
-	// asked holds the unanswered effects, and said the decisions since the last want.
-	asked []decision.Effect
-	said  []string
+	// inFlight holds the unanswered effects, and decided the decisions since the last want.
+	inFlight []decision.Effect
+	decided  []string
 }
 
 // begin starts a rollout in a cluster with the cordoned nodes w-1 and w-2, and a spare one.
-func begin(t *testing.T, options events.DrainOptions, world ...cluster.Change) *transcript {
+func begin(t *testing.T, options events.DrainOptions, objects ...cluster.Change) *transcript {
 	s := &transcript{t: t, core: New(nil), now: time.Date(2030, 1, 2, 12, 0, 0, 0, time.UTC)}
 	for _, name := range []string{"w-1", "w-2", "spare"} {
 		node := &cluster.Node{Name: name, UID: name, Ready: true}
 		if name != "spare" {
 			node.Managed = cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r"}}
 		}
-		world = append(world, cluster.Change{Node: node}, cluster.Change{Listing: &cluster.Listing{Node: name}})
+		objects = append(objects, cluster.Change{Node: node}, cluster.Change{Listing: &cluster.Listing{Node: name}})
 	}
 	s.step(decision.Input{Lead: &decision.Lead{Rollout: "r"}})
-	s.change(world...)
+	s.change(objects...)
 	s.step(decision.Input{Synced: true})
 	return s.event("", &events.RolloutStarted{Spec: events.Spec{Drain: options}})
 }
 
-// stamp gives budgets and workloads rising revisions, as the API server does.
+// stamp gives PDBs and workloads rising revisions, as the API server does.
 func (s *transcript) stamp(c cluster.Change) cluster.Change {
 	switch s.revision++; {
 	case c.PDB != nil:
@@ -57,10 +57,10 @@ func (s *transcript) step(in decision.Input) *transcript {
 	in.Time, in.ID = s.now, fmt.Sprintf("%08d-00000", s.revision)
 	out := s.core.Step(in)
 	for _, e := range out.Effects {
-		s.asked, s.said = append(s.asked, e), append(s.said, effectLine(e))
+		s.inFlight, s.decided = append(s.inFlight, e), append(s.decided, effectLine(e))
 	}
 	for _, e := range out.Events {
-		s.said = append(s.said, s.eventLine(e))
+		s.decided = append(s.decided, s.eventLine(e))
 	}
 	return s
 }
@@ -107,17 +107,17 @@ func findingsLine(findings []events.Finding) (line string) {
 
 func (s *transcript) want(lines ...string) {
 	s.t.Helper()
-	if !slices.Equal(s.said, lines) {
-		s.t.Fatalf("the core decided:\n  %s\nwant:\n  %s", strings.Join(s.said, "\n  "), strings.Join(lines, "\n  "))
+	if !slices.Equal(s.decided, lines) {
+		s.t.Fatalf("the core decided:\n  %s\nwant:\n  %s", strings.Join(s.decided, "\n  "), strings.Join(lines, "\n  "))
 	}
-	s.said = nil
+	s.decided = nil
 }
 
-// wantTold requires the account of w-1's blockers to hold a text.
-func (s *transcript) wantTold(text string) {
+// wantReported requires the report of w-1's blockers to hold a text.
+func (s *transcript) wantReported(text string) {
 	s.t.Helper()
-	if told := fmt.Sprint(s.core.drainOf("w-1").Account.Said); !strings.Contains(told, text) {
-		s.t.Fatalf("no %q in %s", text, told)
+	if reported := fmt.Sprint(s.core.drainOf("w-1").Report.Published); !strings.Contains(reported, text) {
+		s.t.Fatalf("no %q in %s", text, reported)
 	}
 }
 
@@ -150,12 +150,12 @@ func (s *transcript) wait(d time.Duration) *transcript {
 // answer gives the outcome of the effect with that line, and the object as it stood afterwards, if any.
 func (s *transcript) answer(line string, o decision.Outcome, fresh ...cluster.Change) *transcript {
 	s.t.Helper()
-	at := slices.IndexFunc(s.asked, func(e decision.Effect) bool { return effectLine(e) == line })
+	at := slices.IndexFunc(s.inFlight, func(e decision.Effect) bool { return effectLine(e) == line })
 	if at < 0 {
 		s.t.Fatalf("%q is not in flight", line)
 	}
-	o.Effect = s.asked[at]
-	s.asked = slices.Delete(s.asked, at, at+1)
+	o.Effect = s.inFlight[at]
+	s.inFlight = slices.Delete(s.inFlight, at, at+1)
 	for _, c := range fresh {
 		o.Fresh = new(s.stamp(c))
 	}
@@ -164,7 +164,7 @@ func (s *transcript) answer(line string, o decision.Outcome, fresh ...cluster.Ch
 
 // restart has a new leader take over. What was in flight is never answered.
 func (s *transcript) restart(meanwhile ...cluster.Change) *transcript {
-	s.asked = nil
+	s.inFlight = nil
 	s.step(decision.Input{Lead: &decision.Lead{Rollout: "r", Epoch: s.core.Epoch + 1}})
 	return s.change(meanwhile...).step(decision.Input{Synced: true})
 }
@@ -193,8 +193,8 @@ func gone(c cluster.Change) cluster.Change {
 
 func on(node string) podEdit { return func(p *cluster.Pod) { p.Node = node } }
 
-func unready(trouble string) podEdit {
-	return func(p *cluster.Pod) { p.Node, p.Ready, p.Trouble = "spare", false, trouble }
+func unready(why string) podEdit {
+	return func(p *cluster.Pod) { p.Node, p.Ready, p.Trouble = "spare", false, why }
 }
 
 func pending(why string) podEdit {
@@ -205,12 +205,11 @@ func (s *transcript) stopsIn(d time.Duration) podEdit {
 	return func(p *cluster.Pod) { p.Deleted = s.now.Add(d) }
 }
 
-// budget returns an app's budget, with a whole number as minAvailable.
-func budget(app string, desired, healthy, expected int) cluster.Change {
-	return cluster.Change{PDB: &cluster.PDB{
-		Namespace: "shop", Name: app, Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}},
-		MinAvailable: fmt.Sprint(desired), Desired: desired, Healthy: healthy, Expected: expected, Allowed: max(0, healthy-desired),
-	}}
+// pdb returns an app's PDB, with a whole number as minAvailable.
+func pdb(app string, desired, healthy, expected int) cluster.Change {
+	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
+	b := &cluster.PDB{Namespace: "shop", Name: app, Selector: selector, MinAvailable: fmt.Sprint(desired)}
+	return cluster.Change{PDB: b.WithCounts(healthy, expected)}
 }
 
 func deployment(app string, scale cluster.Scale) cluster.Change {

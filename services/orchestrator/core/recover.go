@@ -53,7 +53,7 @@ func (c *Core) noteUnready(v *operation) {
 	for at := range v.Displaced {
 		d := &v.Displaced[at]
 		d.Awaited, d.Unborn = nil, c.State.Missing(d.Owner) > 0
-		for _, p := range c.State.FamilyOf(d.Owner).Unready {
+		for _, p := range c.State.OwnedBy(d.Owner).Unready {
 			d.Awaited = append(d.Awaited, p.UID)
 		}
 	}
@@ -89,7 +89,7 @@ func (c *Core) unrecovered(v *operation, n *cluster.Node) (missing string, spare
 
 // spares reports whether a workload's missing pods are only starting, and its budget could lose another even so.
 func (c *Core) spares(o cluster.Owner) bool {
-	starting := c.State.FamilyOf(o).Unready
+	starting := c.State.OwnedBy(o).Unready
 	if len(starting) == 0 || slices.ContainsFunc(starting, func(p *cluster.Pod) bool { return p.Trouble != "" }) {
 		return false
 	}
@@ -104,7 +104,7 @@ func (c *Core) mayOverlap() bool {
 }
 
 func (c *Core) shortfall(o cluster.Owner) int {
-	return len(c.State.FamilyOf(o).Unready) + c.State.Missing(o)
+	return len(c.State.OwnedBy(o).Unready) + c.State.Missing(o)
 }
 
 func (c *Core) short(d displaced) int {

@@ -28,7 +28,7 @@ func (c *Core) newTrial() *trial {
 	t.start = t.room.Checkpoint()
 	for _, v := range c.Operations {
 		if v.Drains && (v.Cordon || v.Phase == admitted) {
-			t.room.Close(v.Node)
+			t.room.Cordon(v.Node)
 		}
 	}
 	t.record(t.place(slices.DeleteFunc(slices.Clone(c.State.PodsOn("")), func(p *cluster.Pod) bool {
@@ -128,7 +128,7 @@ func (t *trial) contends(node string) bool {
 // admit adds a node's drain to the trial, or says why the node must wait for those in hand.
 func (t *trial) admit(node string) events.RolloutWaiting {
 	before := t.room.Checkpoint()
-	t.room.Close(node)
+	t.room.Cordon(node)
 	fates := t.place(slices.Concat(t.leaving(node), t.landed[node]))
 	wait := t.judge(node, fates)
 	if wait.Reason == "" {

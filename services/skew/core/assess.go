@@ -36,15 +36,15 @@ func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
 	}
 	short := status.Desired != "" && history[0].State == partial
 	status.Current = c.current(f.Oldest(), version.Read(status.Desired), short).String()
-	c.holdBack(&status)
+	c.capClaims(&status)
 	status.Conditions = []events.Condition{
 		f.Upgradeable(policy), c.progressing(f, status, lagging), f.Health(&status, c.failedNodes()), f.Available(),
 	}
 	return status
 }
 
-// holdBack keeps a claim from rising while some node has no report, in which an older instance may be yet to show.
-func (c *Core) holdBack(status *events.ClusterStatus) {
+// capClaims keeps a claim from rising while some node has no report, in which an older instance may be yet to show.
+func (c *Core) capClaims(status *events.ClusterStatus) {
 	if !slices.ContainsFunc(c.State.NodeNames(), func(node string) bool { return c.State.ReportOf(node) == nil }) {
 		return
 	}
@@ -72,12 +72,12 @@ func (c *Core) survey() *skew.Fleet {
 	missing := maps.Clone(c.Upgrade.Seen)
 	for i := range f.All() {
 		if i.Component != events.APIServer || f.Source == skew.FromPods {
-			key := placed{i.Node, c.State.Nodes[i.Node].UID, i.Component}
+			key := nodeComponent{i.Node, c.State.Nodes[i.Node].UID, i.Component}
 			c.Upgrade.Seen[key] = true
 			delete(missing, key)
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b placed) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }) {
+	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b nodeComponent) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }) {
 		switch n, gone := c.State.Nodes[key.Node], (skew.Instance{Component: key.Component, Node: key.Node}); {
 		case n == nil || n.UID != key.UID:
 		case key.Component != events.APIServer:

@@ -26,8 +26,10 @@ var Role = decision.Role{
 	},
 }
 
-// pace bounds how often the whole fleet is assessed while it keeps changing: ten times a second, down to twice at 5,000 nodes.
-func pace(nodes int) time.Duration { return time.Duration(max(nodes, 1000)) * 100 * time.Microsecond }
+// assessInterval bounds how often the whole fleet is assessed while it keeps changing: ten times a second, down to twice at 5,000 nodes.
+func assessInterval(nodes int) time.Duration {
+	return time.Duration(max(nodes, 1000)) * 100 * time.Microsecond
+}
 
 // Core is the skew core.
 type Core struct {
@@ -44,10 +46,10 @@ type upgrade struct {
 	Paused string
 	Phases map[string]events.Phase
 	// Seen remembers each node's components, so that one whose pod is being replaced is not taken for done.
-	Seen decision.Table[placed, bool]
+	Seen decision.Table[nodeComponent, bool]
 }
 
-type placed struct{ Node, UID, Component string }
+type nodeComponent struct{ Node, UID, Component string }
 
 // New returns a core that knows nothing yet.
 func New() *Core { return &Core{Base: decision.NewBase(Name, nil)} }
@@ -66,7 +68,7 @@ func (c *Core) Step(in decision.Input) decision.Output {
 		history = c.consume(e, history)
 	}
 	c.Dirty = c.Dirty || in.Synced || slices.ContainsFunc(c.Applied(), func(change cluster.Change) bool { return change.Status == nil })
-	if !reflect.DeepEqual(history, c.Status.History) || (c.Dirty && !c.Waiting(c.Assessed.Add(pace(len(c.State.Nodes))))) {
+	if !reflect.DeepEqual(history, c.Status.History) || (c.Dirty && !c.Waiting(c.Assessed.Add(assessInterval(len(c.State.Nodes))))) {
 		c.publish(c.assess(history))
 	}
 	return c.End()
@@ -89,7 +91,7 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 
 func (c *Core) consume(e events.Event, history []events.Upgrade) []events.Upgrade {
 	if started, ok := e.Data.(*events.RolloutStarted); ok && started.Spec.Kind == events.KindUpgrade {
-		c.Policy, c.Upgrade = started.Spec.Policy, &upgrade{Phases: map[string]events.Phase{}, Seen: map[placed]bool{}}
+		c.Policy, c.Upgrade = started.Spec.Policy, &upgrade{Phases: map[string]events.Phase{}, Seen: map[nodeComponent]bool{}}
 		return c.begin(history, e, started.Spec.Target)
 	}
 	if c.Upgrade == nil {

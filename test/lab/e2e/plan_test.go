@@ -179,7 +179,7 @@ func TestPlanNeedsOnlyTheRightToList(t *testing.T) {
 	kubeconfig, err := c.NewUser("planner")
 	c.Must(err)
 	c.Await("the rights to take effect", func() error { return c.Kubectl(t.Context(), "auth", "can-i", "list", "nodes", "--as", "planner").Run() })
-	c.Refit("plan", "--to", labtest.Version, "--kubeconfig", kubeconfig).Exits(3, "[w-1] [w-2]", "Budget shop/ledger (maxUnavailable: 0", "Not seen: ", "Deployment")
+	c.Refit("plan", "--to", labtest.Version, "--kubeconfig", kubeconfig).Exits(3, "[w-1] [w-2]", "PDB shop/ledger (maxUnavailable: 0", "Not seen: ", "Deployment")
 	if asked := c.Requests("planner"); len(asked) > 0 {
 		t.Errorf("plan asked for changes: %+v", asked)
 	}

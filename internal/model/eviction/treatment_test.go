@@ -16,7 +16,7 @@ func withRules(rules ...events.PodRule) events.DrainOptions {
 	return events.DrainOptions{Rules: events.Rules{Pods: rules}}
 }
 
-func TestFateFollowsTheFlagsAndTheRules(t *testing.T) {
+func TestTreatmentFollowsTheFlagsAndTheRules(t *testing.T) {
 	type options = events.DrainOptions
 	named := func(name string) events.Match { return events.Match{Name: name} }
 	inEtcd := func(p *cluster.Pod) { p.Namespace = "openshift-etcd" }
@@ -58,7 +58,7 @@ func TestFateFollowsTheFlagsAndTheRules(t *testing.T) {
 			want: Treatment{Action: Evict, Order: 2},
 		},
 	} {
-		got := compiled(t, c.options).TreatmentOf(world(c.pod), c.pod, now)
+		got := compiled(t, c.options).TreatmentOf(stateWith(c.pod), c.pod, now)
 		if c.refusal != "" && (got.Action != Refuse || got.Refusal.Reason != c.refusal) || c.refusal == "" && got != c.want {
 			t.Errorf("%s: got %+v with %+v, want %+v %s", name, got, got.Refusal, c.want, c.refusal)
 		}
@@ -67,7 +67,7 @@ func TestFateFollowsTheFlagsAndTheRules(t *testing.T) {
 
 func TestADaemonSetThatCannotBeSeenIsNotTakenForGone(t *testing.T) {
 	p := pod("a", ownedBy("DaemonSet", "unseen"))
-	s := world(p)
+	s := stateWith(p)
 	s.Apply(cluster.Change{Platform: &cluster.Platform{Unseen: []string{"DaemonSet"}}})
 	if got := compiled(t, events.DrainOptions{Force: true, IgnoreDaemonSets: true}).TreatmentOf(s, p, now); got.Action != Stay {
 		t.Errorf("got %+v, want it to stay", got)
@@ -76,7 +76,7 @@ func TestADaemonSetThatCannotBeSeenIsNotTakenForGone(t *testing.T) {
 
 func TestRefusalsGiveEveryCauseAtOnce(t *testing.T) {
 	var got []string
-	for _, f := range compiled(t, events.DrainOptions{}).Refusals(world(pod("a", bare, scratch), pod("b"), pod("c", bare, on("w-2"))), "w-1", now) {
+	for _, f := range compiled(t, events.DrainOptions{}).Refusals(stateWith(pod("a", bare, scratch), pod("b"), pod("c", bare, on("w-2"))), "w-1", now) {
 		got = append(got, f.Object+" "+f.Reason)
 	}
 	if want := []string{"shop/a LocalData", "shop/a UnmanagedPod"}; !slices.Equal(got, want) {
@@ -96,7 +96,7 @@ func TestCompileNamesWhatIsWrong(t *testing.T) {
 		`"guard-{host}" can match no name`:      match(events.Match{Name: "guard-{host}"}),
 		`selector "app in web"`:                 match(events.Match{Selector: "app in web"}),
 		`action "ignore" is not evict`:          withRules(events.PodRule{Match: events.Match{Name: "a"}, Action: "ignore"}),
-		"managed budget 1":                      {Rules: events.Rules{ManagedBudgets: []events.Match{{}}}},
+		"managedBudgets entry 1":                {Rules: events.Rules{ManagedBudgets: []events.Match{{}}}},
 		`pod selector "=="`:                     {PodSelector: "=="},
 		"more than 500 rules":                   withRules(make([]events.PodRule, MaxRules+1)...),
 	} {
@@ -106,34 +106,34 @@ func TestCompileNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestGateForetellsTheEvictionAPI(t *testing.T) {
+func TestCheckPDBsPredictsTheEvictionAPI(t *testing.T) {
 	starting := func(p *cluster.Pod) { p.Phase, p.Ready = "Pending", false }
 	stale := func(b *cluster.PDB) { b.Stale = true }
 	for name, c := range map[string]struct {
-		pods   []*cluster.Pod
-		budget cluster.PDB
-		edits  []func(*cluster.PDB)
-		open   bool
+		pods    []*cluster.Pod
+		pdb     cluster.PDB
+		edits   []func(*cluster.PDB)
+		allowed bool
 	}{
-		"one to spare":                 {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
-		"none to spare":                {pods: []*cluster.Pod{pod("a"), pod("b", unready)}, budget: cluster.PDB{MinAvailable: "1"}},
-		"a percentage rounds up":       {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.PDB{MinAvailable: "51%"}},
-		"a stale status":               {pods: []*cluster.Pod{pod("a"), pod("b")}, budget: cluster.PDB{MinAvailable: "1"}, edits: []func(*cluster.PDB){stale}},
-		"a Pending pod":                {pods: []*cluster.Pod{pod("a", starting)}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
-		"a finished pod":               {pods: []*cluster.Pod{pod("a", finished)}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
-		"unready, with the budget met": {pods: []*cluster.Pod{pod("a", unready), pod("b")}, budget: cluster.PDB{MinAvailable: "1"}, open: true},
-		"unready, with it unmet":       {pods: []*cluster.Pod{pod("a", unready), pod("b", unready)}, budget: cluster.PDB{MinAvailable: "1"}},
-		"unready, with none desired":   {pods: []*cluster.Pod{pod("a", unready)}, budget: cluster.PDB{MaxUnavailable: "1"}},
-		"unready, and always allowed":  {pods: []*cluster.Pod{pod("a", unready)}, budget: cluster.PDB{MinAvailable: "1", AlwaysAllow: true}, open: true},
-		"Ready, whatever the policy":   {pods: []*cluster.Pod{pod("a")}, budget: cluster.PDB{MinAvailable: "1", AlwaysAllow: true}},
+		"one to spare":                {pods: []*cluster.Pod{pod("a"), pod("b")}, pdb: cluster.PDB{MinAvailable: "1"}, allowed: true},
+		"none to spare":               {pods: []*cluster.Pod{pod("a"), pod("b", unready)}, pdb: cluster.PDB{MinAvailable: "1"}},
+		"a percentage rounds up":      {pods: []*cluster.Pod{pod("a"), pod("b")}, pdb: cluster.PDB{MinAvailable: "51%"}},
+		"a stale status":              {pods: []*cluster.Pod{pod("a"), pod("b")}, pdb: cluster.PDB{MinAvailable: "1"}, edits: []func(*cluster.PDB){stale}},
+		"a Pending pod":               {pods: []*cluster.Pod{pod("a", starting)}, pdb: cluster.PDB{MinAvailable: "1"}, allowed: true},
+		"a finished pod":              {pods: []*cluster.Pod{pod("a", finished)}, pdb: cluster.PDB{MinAvailable: "1"}, allowed: true},
+		"unready, with the PDB met":   {pods: []*cluster.Pod{pod("a", unready), pod("b")}, pdb: cluster.PDB{MinAvailable: "1"}, allowed: true},
+		"unready, with it unmet":      {pods: []*cluster.Pod{pod("a", unready), pod("b", unready)}, pdb: cluster.PDB{MinAvailable: "1"}},
+		"unready, with none desired":  {pods: []*cluster.Pod{pod("a", unready)}, pdb: cluster.PDB{MaxUnavailable: "1"}},
+		"unready, and always allowed": {pods: []*cluster.Pod{pod("a", unready)}, pdb: cluster.PDB{MinAvailable: "1", AlwaysAllow: true}, allowed: true},
+		"Ready, whatever the policy":  {pods: []*cluster.Pod{pod("a")}, pdb: cluster.PDB{MinAvailable: "1", AlwaysAllow: true}},
 	} {
-		s := world(c.pods...)
-		protect(s, c.budget, c.edits...)
-		if got := compiled(t, events.DrainOptions{}).GateOf(s, c.pods[0]); got.Open != c.open {
-			t.Errorf("%s: open is %t", name, got.Open)
+		s := stateWith(c.pods...)
+		protect(s, c.pdb, c.edits...)
+		if got := compiled(t, events.DrainOptions{}).CheckPDBs(s, c.pods[0]); got.Allowed != c.allowed {
+			t.Errorf("%s: allowed is %t", name, got.Allowed)
 		}
-		if !compiled(t, events.DrainOptions{DisableEviction: true}).GateOf(s, c.pods[0]).Open {
-			t.Errorf("%s: a budget holds a deletion", name)
+		if !compiled(t, events.DrainOptions{DisableEviction: true}).CheckPDBs(s, c.pods[0]).Allowed {
+			t.Errorf("%s: a PDB holds a deletion", name)
 		}
 	}
 }
@@ -141,14 +141,14 @@ func TestGateForetellsTheEvictionAPI(t *testing.T) {
 func TestOnlyAControlledPodThatToleratesTheCordonMayReturn(t *testing.T) {
 	tolerating := func(key string) podEdit {
 		return func(p *cluster.Pod) {
-			p.Placement = (&cluster.Shape{Tolerations: []corev1.Toleration{{Key: key, Operator: corev1.TolerationOpExists}}}).Encode()
+			p.Placement = (&cluster.Constraints{Tolerations: []corev1.Toleration{{Key: key, Operator: corev1.TolerationOpExists}}}).Encode()
 		}
 	}
 	for p, want := range map[*cluster.Pod]bool{
 		pod("all", tolerating("")): true, pod("cordon", tolerating(corev1.TaintNodeUnschedulable)): true,
 		pod("other", tolerating("gpu")): false, pod("bare", tolerating(""), bare): false, pod("none"): false,
 	} {
-		if MayReturn(world(p), p) != want {
+		if MayReturn(stateWith(p), p) != want {
 			t.Errorf("%s: want %t", p.Name, want)
 		}
 	}

@@ -1,7 +1,6 @@
 package eviction
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -23,14 +22,14 @@ const (
 	Evict
 	// Await waits for the pod to finish or leave by itself.
 	Await
-	// Refuse needs a flag that the operator has not given.
+	// Refuse needs a flag that the user has not given.
 	Refuse
 )
 
-// Treatment is what becomes of one pod.
+// Treatment is what a drain does with one pod, and when.
 type Treatment struct {
 	Action Action
-	// Order is the pod's group. Lower ones go first.
+	// Order groups the pods. A group is evicted once the pods of all lower groups have gone.
 	Order int
 	// Refusal is set with Refuse.
 	Refusal *events.Finding
@@ -42,26 +41,27 @@ func (r *Rules) TreatmentOf(s *cluster.State, p *cluster.Pod, now time.Time) Tre
 	daemon := p.OwnerKind == "DaemonSet" && !finished
 	orphan := daemon && s.Sees("DaemonSet") && s.OwnerOf(p) == nil
 	switch {
-	case !r.selector.Matches(labels.Set(p.Labels)), rule.action == events.PodSkip, r.passedOver(p, now):
+	case !r.selector.Matches(labels.Set(p.Labels)), rule.action == events.PodSkip, r.waitSkipped(p, now):
 		return Treatment{Action: Stay}
-	case cluster.Own(p) && !finished && s.Immovable(p):
+	case cluster.IsRefit(p) && !finished && s.Immovable(p):
 		return Treatment{Action: Stay}
-	case cluster.Own(p): // a NATS replica's emptyDir is a copy
-		return Treatment{Action: Evict, Order: ownOrder}
+	case cluster.IsRefit(p): // needs no flag: a NATS replica's emptyDir holds only a copy
+		return Treatment{Action: Evict, Order: refitOrder}
 	case orphan && !r.Force:
-		return refuse(p, "UnmanagedPod", fmt.Sprintf("%s belongs to DaemonSet %s, which no longer exists, so nothing would recreate it.", p.Key(), p.OwnerName),
+		return refuse(p, "UnmanagedPod", "belongs to DaemonSet "+p.OwnerName+", which no longer exists, so nothing would recreate it.",
 			"Delete the pod yourself, or accept its loss with --force.")
 	case daemon && !orphan && !r.IgnoreDaemonSets:
-		return refuse(p, "DaemonSetPod", fmt.Sprintf("%s belongs to DaemonSet %s, which would put it straight back.", p.Key(), p.OwnerName),
+		return refuse(p, "DaemonSetPod", "belongs to DaemonSet "+p.OwnerName+", which would put it straight back.",
 			"Leave such pods in place with --ignore-daemonsets.")
 	case daemon && !orphan, p.Mirror, finished && rule.action == events.PodWait:
 		return Treatment{Action: Stay}
 	case rule.action == events.PodWait:
 		return Treatment{Action: Await, Order: rule.order}
 	case p.EmptyDir && !finished && !r.DeleteEmptyDirData:
-		return refuse(p, "LocalData", p.Key()+" has an emptyDir volume, whose data would be lost.", "Save the data, or accept its loss with --delete-emptydir-data.")
+		return refuse(p, "LocalData", "has an emptyDir volume, whose data would be lost.",
+			"Save the data, or accept its loss with --delete-emptydir-data.")
 	case p.OwnerKind == "" && !finished && !r.Force && rule.action != events.PodGuard:
-		return refuse(p, "UnmanagedPod", p.Key()+" has no controller, so nothing would recreate it.",
+		return refuse(p, "UnmanagedPod", "has no controller, so nothing would recreate it.",
 			"Move it yourself, accept its loss with --force, or, if an operator recreates it, give it a guard rule with --rules.")
 	case Protected(p, now) && !rule.stated:
 		return Treatment{Action: Await, Order: rule.order}
@@ -69,20 +69,20 @@ func (r *Rules) TreatmentOf(s *cluster.State, p *cluster.Pod, now time.Time) Tre
 	return Treatment{Action: Evict, Order: rule.order}
 }
 
-func refuse(p *cluster.Pod, reason, message, fix string) Treatment {
-	return Treatment{Action: Refuse, Refusal: &events.Finding{Severity: events.Blocker, Reason: reason, Node: p.Node, Object: p.Key(), Message: message, Fix: fix}}
+func refuse(p *cluster.Pod, reason, predicate, fix string) Treatment {
+	return Treatment{Action: Refuse, Refusal: new(podObstacle(p, events.Blocker, reason, p.Key()+" "+predicate, fix).Finding)}
 }
 
-// PassOverAt returns when a terminating pod stops being waited for, or the zero time if it never does.
-func (r *Rules) PassOverAt(p *cluster.Pod) time.Time {
+// SkipWaitAt returns when a terminating pod stops being waited for, or the zero time if it never does.
+func (r *Rules) SkipWaitAt(p *cluster.Pod) time.Time {
 	if r.SkipWaitForDelete <= 0 || !cluster.Terminating(p) {
 		return time.Time{}
 	}
 	return p.Deleted.Add(time.Duration(r.SkipWaitForDelete))
 }
 
-func (r *Rules) passedOver(p *cluster.Pod, now time.Time) bool {
-	at := r.PassOverAt(p)
+func (r *Rules) waitSkipped(p *cluster.Pod, now time.Time) bool {
+	at := r.SkipWaitAt(p)
 	return !at.IsZero() && !now.Before(at)
 }
 
@@ -96,9 +96,9 @@ func (r *Rules) Refusals(s *cluster.State, node string, now time.Time) []events.
 		}
 		found = append(found, *first)
 		if first.Reason == "LocalData" {
-			bare := *p
-			bare.EmptyDir = false
-			if second := r.TreatmentOf(s, &bare, now).Refusal; second != nil {
+			withoutData := *p
+			withoutData.EmptyDir = false
+			if second := r.TreatmentOf(s, &withoutData, now).Refusal; second != nil {
 				found = append(found, *second)
 			}
 		}
@@ -109,29 +109,7 @@ func (r *Rules) Refusals(s *cluster.State, node string, now time.Time) []events.
 // MayReturn reports whether a pod's replacement could be scheduled to a cordoned node.
 func MayReturn(s *cluster.State, p *cluster.Pod) bool {
 	cordon := &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
-	return p.OwnerKind != "" && p.OwnerKind != "DaemonSet" && !cluster.Finished(p) &&
-		slices.ContainsFunc(s.ShapeOf(p).Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, cordon, false) })
-}
-
-// Gate is how the Eviction API would answer for a pod.
-type Gate struct {
-	Open bool
-	// PDBs are those that have a say. The API lets a pod that is not running go whatever selects it.
-	PDBs []*cluster.PDB
-}
-
-// GateOf foretells the Eviction API's answer from the budgets' status.
-func (r *Rules) GateOf(s *cluster.State, p *cluster.Pod) Gate {
-	if r.DisableEviction || p.Phase == "Pending" || cluster.Finished(p) || cluster.Terminating(p) {
-		return Gate{Open: true}
-	}
-	g := Gate{PDBs: s.PDBsOf(p)}
-	if len(g.PDBs) != 1 {
-		g.Open = len(g.PDBs) == 0
-		return g
-	}
-	b := g.PDBs[0]
-	unhealthyMayGo := b.AlwaysAllow || (b.Healthy >= b.Desired && b.Desired > 0)
-	g.Open = (!p.Ready && unhealthyMayGo) || (!b.Stale && b.Allowed > 0)
-	return g
+	tolerates := func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, cordon, false) }
+	replaced := p.OwnerKind != "" && p.OwnerKind != "DaemonSet" && !cluster.Finished(p)
+	return replaced && slices.ContainsFunc(s.ConstraintsOf(p).Tolerations, tolerates)
 }

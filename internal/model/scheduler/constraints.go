@@ -6,18 +6,18 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// shape is a [cluster.Shape] with its requests numbered.
-type shape struct {
-	*cluster.Shape
+// constraints is a [cluster.Shape] with its requests numbered.
+type constraints struct {
+	*cluster.Constraints
 	requests []request
 }
 
-func (r *Capacity) shapeOf(p *cluster.Pod) *shape {
-	given := r.state.ShapeOf(p)
-	s := r.shapes[given]
+func (r *Capacity) constraintsOf(p *cluster.Pod) *constraints {
+	given := r.state.ConstraintsOf(p)
+	s := r.constraints[given]
 	if s == nil {
-		s = &shape{Shape: given, requests: r.resources.requestsOf(given.Requests)}
-		r.shapes[given] = s
+		s = &constraints{Constraints: given, requests: r.resources.requestsOf(given.Requests)}
+		r.constraints[given] = s
 	}
 	return s
 }
@@ -26,7 +26,7 @@ func (r *Capacity) shapeOf(p *cluster.Pod) *shape {
 type rules struct {
 	pools        []nodeSet
 	affinity     affinity
-	antiAffinity []*view
+	antiAffinity []*domainCounts
 	spread       []spread
 	unmodelled   []string
 }
@@ -34,17 +34,17 @@ type rules struct {
 var noRules rules
 
 type rulesKey struct {
-	shape     *shape
-	namespace string
+	constraints *constraints
+	namespace   string
 	// labels are the pod's values for the shape's matchLabelKeys.
 	labels string
 }
 
-func (r *Capacity) rulesOf(p *cluster.Pod, s *shape) *rules {
+func (r *Capacity) rulesOf(p *cluster.Pod, s *constraints) *rules {
 	if len(s.NodeSelector)+len(s.Affinity)+len(s.AntiAffinity)+len(s.Spread)+len(s.Unmodelled) == 0 && s.NodeAffinity == nil {
 		return &noRules
 	}
-	key := rulesKey{shape: s, namespace: p.Namespace, labels: matchedLabels(p, s)}
+	key := rulesKey{constraints: s, namespace: p.Namespace, labels: matchedLabels(p, s)}
 	prepared := r.rules[key]
 	if prepared == nil {
 		pools := r.poolsOf(s)
@@ -57,7 +57,7 @@ func (r *Capacity) rulesOf(p *cluster.Pod, s *shape) *rules {
 	return prepared
 }
 
-func matchedLabels(p *cluster.Pod, s *shape) string {
+func matchedLabels(p *cluster.Pod, s *constraints) string {
 	var text strings.Builder
 	for i := range s.Spread {
 		for _, key := range s.Spread[i].MatchLabelKeys {

@@ -8,14 +8,14 @@ import (
 	"k8s.io/component-helpers/resource"
 )
 
-// Shape is what decides where a pod's replacement can run. Replicas share one.
-type Shape struct {
+// Constraints are the parts of a pod's spec that decide where it can be scheduled. Replicas share one value.
+type Constraints struct {
 	// Requests take in init containers, sidecars and overhead. Limits matter only to quotas.
 	Requests     Resources           `json:"requests,omitempty"`
 	Limits       Resources           `json:"limits,omitempty"`
 	NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
 	Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
-	// Only constraints that bind are kept. Prefers says that there are others.
+	// Only required constraints are kept. Prefers says that the pod also has preferred ones.
 	Prefers       bool                              `json:"prefers,omitempty"`
 	NodeAffinity  *corev1.NodeSelector              `json:"nodeAffinity,omitempty"`
 	Affinity      []corev1.PodAffinityTerm          `json:"affinity,omitempty"`
@@ -23,32 +23,32 @@ type Shape struct {
 	Spread        []corev1.TopologySpreadConstraint `json:"spread,omitempty"`
 	Ports         []corev1.ContainerPort            `json:"ports,omitempty"`
 	NeverPreempts bool                              `json:"neverPreempts,omitempty"`
-	// Unmodelled names what else has a say in the placement.
+	// Unmodelled names what else affects scheduling, and is not modelled.
 	Unmodelled []string `json:"unmodelled,omitempty"`
 }
 
-// Encode returns the shape as a pod's Placement.
-func (s *Shape) Encode() string {
+// Encode returns the constraints as a pod's Placement.
+func (s *Constraints) Encode() string {
 	text, _ := json.Marshal(s) // it holds nothing that cannot be encoded
 	return string(text)
 }
 
-// ShapeOf returns a pod's shape. Pods with the same placement get the same pointer.
-func (x *index) ShapeOf(p *Pod) *Shape {
-	shape := x.shapes[p.Placement]
-	if shape == nil {
-		shape = &Shape{}
-		if p.Placement != "" && json.Unmarshal([]byte(p.Placement), shape) != nil {
-			shape = &Shape{Unmodelled: []string{"constraints that this release cannot read"}}
+// ConstraintsOf returns a pod's constraints. Pods with the same Placement get the same pointer.
+func (x *index) ConstraintsOf(p *Pod) *Constraints {
+	decoded := x.constraints[p.Placement]
+	if decoded == nil {
+		decoded = &Constraints{}
+		if p.Placement != "" && json.Unmarshal([]byte(p.Placement), decoded) != nil {
+			decoded = &Constraints{Unmodelled: []string{"constraints that this release cannot read"}}
 		}
-		x.shapes[p.Placement] = shape
+		x.constraints[p.Placement] = decoded
 	}
-	return shape
+	return decoded
 }
 
-func shapeOf(p *corev1.Pod, ownerKind string) *Shape {
+func constraintsOf(p *corev1.Pod, ownerKind string) *Constraints {
 	spec := &p.Spec
-	s := &Shape{
+	s := &Constraints{
 		Requests:      resourcesOf(resource.PodRequests(p, resource.PodResourcesOptions{})),
 		Limits:        resourcesOf(resource.PodLimits(p, resource.PodResourcesOptions{})),
 		NodeSelector:  spec.NodeSelector,
@@ -62,7 +62,7 @@ func shapeOf(p *corev1.Pod, ownerKind string) *Shape {
 	}
 	if a := spec.Affinity; a != nil {
 		s.Prefers = prefers(a)
-		// A DaemonSet's pod is tied to its node by affinity, which would make every one a shape of its own.
+		// A DaemonSet's pod is tied to its node by affinity, which would keep its pods from sharing their constraints.
 		if a.NodeAffinity != nil && ownerKind != "DaemonSet" {
 			s.NodeAffinity = a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 		}

@@ -13,7 +13,7 @@ func protected(p *cluster.Pod) { p.DoNotDisrupt = true }
 
 func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
 	under := func(b cluster.PDB, pods ...*cluster.Pod) *cluster.State {
-		s := world(pods...)
+		s := stateWith(pods...)
 		protect(s, b)
 		return s
 	}
@@ -35,24 +35,24 @@ func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
 		options events.DrainOptions
 		want    []string
 	}{
-		"a budget with neither field": {
+		"a PDB with neither field": {
 			under(cluster.PDB{}, pod("a"), pod("b", on("w-2"))), events.DrainOptions{Surge: true},
 			[]string{"blocker BudgetNeverAllows", "neither minAvailable nor maxUnavailable", `"maxUnavailable":1`},
 		},
-		"a budget that counts a finished pod": {
+		"a PDB that counts a finished pod": {
 			state: replicas(under(one, pod("a"), pod("b", on("w-2"), finished)), 1, ""), want: []string{"blocker BudgetNeverAllows", "--surge"},
 		},
-		"a budget that counts a pod already replaced": {
+		"a PDB that counts a pod already replaced": {
 			state: replicas(under(one, pod("a"), pod("b", on("w-2"), dueIn(-time.Hour))), 1, ""), want: []string{"blocker BudgetNeverAllows"},
 		},
 		"a replacement that is refused": {
-			state: replicas(under(one, pod("a")), 2, "exceeded quota: small"), want: []string{"blocker", "passing=false", "exceeded quota: small"},
+			state: replicas(under(one, pod("a")), 2, "exceeded quota: small"), want: []string{"blocker", "transient=false", "exceeded quota: small"},
 		},
 		"a replica that cannot start": {state: under(one, pod("a"), pod("b", on("w-2"), crashing)), want: []string{"describe pod b"}},
 		"a database with no standby":  {state: under(database, pod("a", instance)), want: []string{"blocker BudgetNeverAllows", "enablePDB"}},
 		"a guard whose twin is gone":  {under(one, pod("a", bare)), rule(events.PodGuard), []string{"uncordon the nodes"}},
-		"an awaited Deployment":       {world(pod("a")), rule(events.PodWait), []string{"never finishes", "delete pod a"}},
-		"a protected Deployment":      {state: world(pod("a", protected)), want: []string{"blocker DoNotDisrupt", "do-not-disrupt-"}},
+		"an awaited Deployment":       {stateWith(pod("a")), rule(events.PodWait), []string{"never finishes", "delete pod a"}},
+		"a protected Deployment":      {state: stateWith(pod("a", protected)), want: []string{"blocker DoNotDisrupt", "do-not-disrupt-"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantObstacle(t, c.state, c.options, c.want...)
@@ -68,8 +68,8 @@ func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
 
 func TestAPodThatIsNotToBeDisruptedIsAwaitedUnlessARuleSaysOtherwise(t *testing.T) {
 	lapsesIn := func(d time.Duration) podEdit { return func(p *cluster.Pod) { p.DoNotDisruptUntil = now.Add(d) } }
-	wantObstacle(t, world(pod("a", protected, ownedBy("Job", "j"))), events.DrainOptions{}, "warning DoNotDisrupt", "left to finish")
-	wantObstacle(t, world(pod("a", protected, lapsesIn(time.Hour))), events.DrainOptions{}, "warning DoNotDisrupt", "13:00:00 UTC")
+	wantObstacle(t, stateWith(pod("a", protected, ownedBy("Job", "j"))), events.DrainOptions{}, "warning DoNotDisrupt", "left to finish")
+	wantObstacle(t, stateWith(pod("a", protected, lapsesIn(time.Hour))), events.DrainOptions{}, "warning DoNotDisrupt", "13:00:00 UTC")
 	for name, c := range map[string]struct {
 		pod  *cluster.Pod
 		rule events.PodRule
@@ -82,7 +82,7 @@ func TestAPodThatIsNotToBeDisruptedIsAwaitedUnlessARuleSaysOtherwise(t *testing.
 	} {
 		c.rule.Namespace = "shop"
 		rules := compiled(t, events.DrainOptions{Force: true, Rules: events.Rules{Pods: []events.PodRule{c.rule}}})
-		if got := rules.TreatmentOf(world(c.pod), c.pod, now).Action; got != c.want {
+		if got := rules.TreatmentOf(stateWith(c.pod), c.pod, now).Action; got != c.want {
 			t.Errorf("%s: got action %d, want %d", name, got, c.want)
 		}
 	}

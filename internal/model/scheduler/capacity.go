@@ -28,18 +28,18 @@ type Capacity struct {
 	nodes   []node
 	byName  map[string]*node
 	all     nodeSet
-	shunned nodeSet
-	// roomy nodes are open, are not shunned, and have fewer pods than meanPods.
-	roomy    nodeSet
-	meanPods int
+	avoided nodeSet
+	// underused nodes are open, are not shunned, and have fewer pods than meanPods.
+	underused nodeSet
+	meanPods  int
 
-	resources  resourceNames
-	shapes     map[*cluster.Shape]*shape
-	rules      map[rulesKey]*rules
-	pools      pools
-	layouts    layouts
-	tallies    tallies
-	influences influences
+	resources   resourceNames
+	constraints map[*cluster.Constraints]*constraints
+	rules       map[rulesKey]*rules
+	pools       pools
+	layouts     layouts
+	tallies     tallies
+	affinities  affinityIndex
 
 	// Each search uses these again.
 	query   query
@@ -48,29 +48,29 @@ type Capacity struct {
 
 // step is one tentative change.
 type step struct {
-	kind     stepKind
-	node     *node
-	resident int
+	kind stepKind
+	node *node
+	pod  int
 }
 
 type stepKind uint8
 
 const (
-	closed stepKind = iota
-	removed
-	added
+	cordonedNode stepKind = iota
+	removedPod
+	addedPod
 )
 
 // New returns a view of a state. It does no work until it is used.
 // Whoever changes a pod or node of the state from then on must call [Room.Invalidate].
 func New(s *cluster.State) *Capacity { return &Capacity{state: s} }
 
-// Close tentatively cordons a node.
-func (r *Capacity) Close(node string) {
+// Cordon tentatively cordons a node.
+func (r *Capacity) Cordon(node string) {
 	r.catchUp()
-	if n := r.node(node); n != nil && !n.closed {
-		r.setClosed(n, true)
-		r.steps = append(r.steps, step{kind: closed, node: n})
+	if n := r.node(node); n != nil && !n.trialCordon {
+		r.setTrialCordon(n, true)
+		r.steps = append(r.steps, step{kind: cordonedNode, node: n})
 	}
 }
 
@@ -83,13 +83,13 @@ func (r *Capacity) Remove(p *cluster.Pod) {
 		return
 	}
 	r.read(n)
-	at := slices.IndexFunc(n.residents, func(o resident) bool { return o.pod == p })
+	at := slices.IndexFunc(n.pods, func(o nodePod) bool { return o.pod == p })
 	if at < 0 {
-		at = slices.IndexFunc(n.residents, func(o resident) bool { return o.pod.UID == p.UID })
+		at = slices.IndexFunc(n.pods, func(o nodePod) bool { return o.pod.UID == p.UID })
 	}
-	if at >= 0 && n.residents[at].present {
-		r.leave(n, &n.residents[at])
-		r.steps = append(r.steps, step{kind: removed, node: n, resident: at})
+	if at >= 0 && n.pods[at].present {
+		r.leave(n, &n.pods[at])
+		r.steps = append(r.steps, step{kind: removedPod, node: n, pod: at})
 	}
 }
 
@@ -103,9 +103,9 @@ func (r *Capacity) Add(p *cluster.Pod, node string) {
 	r.read(n)
 	replacement := *p
 	replacement.Node, replacement.Phase, replacement.Deleted = node, string(corev1.PodRunning), time.Time{}
-	n.residents = append(n.residents, r.admit(n, &replacement))
-	r.gauge(n, len(n.residents))
-	r.steps = append(r.steps, step{kind: added, node: n, resident: len(n.residents) - 1})
+	n.pods = append(n.pods, r.addPod(n, &replacement))
+	r.updateUnderused(n, len(n.pods))
+	r.steps = append(r.steps, step{kind: addedPod, node: n, pod: len(n.pods) - 1})
 }
 
 // Checkpoint returns a point to which [Room.Rollback] can return. Zero is the state itself.
@@ -117,14 +117,14 @@ func (r *Capacity) Rollback(checkpoint int) {
 		s := r.steps[len(r.steps)-1]
 		r.steps = r.steps[:len(r.steps)-1]
 		switch n := s.node; s.kind {
-		case closed:
-			r.setClosed(n, false)
-		case removed:
-			r.enter(n, &n.residents[s.resident])
-		case added:
-			r.leave(n, &n.residents[s.resident])
-			n.residents = n.residents[:s.resident]
-			r.gauge(n, len(n.residents))
+		case cordonedNode:
+			r.setTrialCordon(n, false)
+		case removedPod:
+			r.enter(n, &n.pods[s.pod])
+		case addedPod:
+			r.leave(n, &n.pods[s.pod])
+			n.pods = n.pods[:s.pod]
+			r.updateUnderused(n, len(n.pods))
 		}
 	}
 }
@@ -179,17 +179,17 @@ func (r *Capacity) build() {
 	names := r.state.NodeNames()
 	*r = Capacity{
 		state: r.state, built: true, names: names, byName: make(map[string]*node, len(names)),
-		nodes: make([]node, len(names)), all: newNodeSet(len(names)), shunned: newNodeSet(len(names)),
-		roomy: newNodeSet(len(names)), meanPods: len(r.state.Pods) / max(len(names), 1),
-		resources: newResourceNames(), shapes: map[*cluster.Shape]*shape{}, rules: map[rulesKey]*rules{},
-		pools: newPools(), layouts: newLayouts(), tallies: newTallies(), influences: newInfluences(),
+		nodes: make([]node, len(names)), all: newNodeSet(len(names)), avoided: newNodeSet(len(names)),
+		underused: newNodeSet(len(names)), meanPods: len(r.state.Pods) / max(len(names), 1),
+		resources: newResourceNames(), constraints: map[*cluster.Constraints]*constraints{}, rules: map[rulesKey]*rules{},
+		pools: newPools(), layouts: newLayouts(), tallies: newTallies(), affinities: newAffinityIndex(),
 	}
 	for i, name := range names {
 		n := &r.nodes[i]
 		n.index, r.byName[name] = i, n
-		r.describe(n, r.state.Nodes[name])
+		r.setNode(n, r.state.Nodes[name])
 		r.all.put(i, true)
-		r.gauge(n, len(r.state.PodsOn(name)))
+		r.updateUnderused(n, len(r.state.PodsOn(name)))
 	}
 }
 

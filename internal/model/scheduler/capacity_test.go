@@ -15,7 +15,7 @@ import (
 var (
 	someNode  = rapid.SampledFrom([]string{"a1", "a2", "b1", "c1"})
 	someApp   = rapid.SampledFrom([]string{"web", "db"})
-	someShape = rapid.SampledFrom([]cluster.Shape{
+	someShape = rapid.SampledFrom([]cluster.Constraints{
 		cpus(1500), cpus(3000), spreading("web"), spreading("db", honourTaints), {AntiAffinity: term("web", host)},
 		{AntiAffinity: term("db", zone)}, {Affinity: term("db", zone)}, {Ports: []corev1.ContainerPort{{HostPort: 80}}},
 	})
@@ -49,7 +49,7 @@ func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
 		case kind == 0:
 			n := *s.Nodes[name]
 			cordon(&n)
-			room.Close(name)
+			room.Cordon(name)
 			twin.Apply(cluster.Change{Node: &n})
 		case kind == 1 && len(pods) > 0:
 			p := rapid.SampledFrom(pods).Draw(t, "pod")
@@ -116,7 +116,7 @@ func BenchmarkShortLivedRoom(b *testing.B) {
 	s := largeCluster(5000)
 	for b.Loop() {
 		room, name := New(s), s.NodeNames()[0]
-		room.Close(name)
+		room.Cordon(name)
 		for _, p := range s.PodsOn(name) {
 			room.Remove(p)
 			room.Add(p, room.Find(p, Choice{}).Node)

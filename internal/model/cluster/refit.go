@@ -12,15 +12,15 @@ const (
 // PartNATS is the [PartLabel] of a NATS server.
 const PartNATS = "nats"
 
-// Own reports whether a pod is one of Refit's services or NATS servers.
-func Own(p *Pod) bool {
+// IsRefit reports whether a pod is one of Refit's services or NATS servers.
+func IsRefit(p *Pod) bool {
 	return strings.HasPrefix(p.OwnerName, "refit-") && p.OwnerKind != "DaemonSet" && p.Labels[PartLabel] != ""
 }
 
-// Immovable reports whether a pod is Refit's own, and would take Refit with it if it left its node.
+// Immovable reports whether a pod is Refit's own, and evicting it would stop Refit: it is pinned, or no other node is available.
 func (s *State) Immovable(p *Pod) bool {
-	if !Own(p) || p.Labels[PinnedLabel] == "true" {
-		return Own(p)
+	if !IsRefit(p) || p.Labels[PinnedLabel] == "true" {
+		return IsRefit(p)
 	}
 	for name, n := range s.Nodes {
 		if name != p.Node && !n.Unavailable() {
