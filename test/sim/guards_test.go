@@ -25,7 +25,7 @@ type guard struct {
 // The fence's check that the mark names the command is not here: in every seed tried, its other checks refuse such a command too.
 var guards = []guard{
 	{"working", "services/orchestrator/core/verify.go", `r.Working != ""`, false},
-	{"new-boot", "services/orchestrator/core/verify.go", `v.OldBoot != "" && (n.BootID == v.OldBoot || n.BootID == "")`, false},
+	{"new-boot", "services/orchestrator/core/goal.go", `v.OldBoot != "" && (n.BootID == v.OldBoot || n.BootID == "")`, false},
 	{"version-shown", "services/orchestrator/core/verify.go", `short != ""`, false},
 	{"heartbeat", "services/orchestrator/core/verify.go", `!r.Heartbeat.After(v.Since)`, false},
 	{"hand-over", "services/orchestrator/core/leave.go", "case «v.Begun»:\n\t\twant", false},

@@ -135,7 +135,13 @@ func (s *sim) checkPhase(r *followed, e events.Event, change *events.NodeChanged
 func (s *sim) hasCause(r *followed, e events.Event) bool {
 	// A pod that finds no node holds up a recovery, and the drains that share its PDB.
 	return s.now.Sub(s.lastHarm) < harmLasts || s.now.Sub(s.lastUnschedulable) < harmLasts || len(s.truth.PodsOn("")) > 0 ||
-		r.factsOf(e.Node).released || s.outlastedDeadline(r, e)
+		r.factsOf(e.Node).released || s.outlastedDeadline(r, e) || s.missedEarlierReboot(r, e.Node)
+}
+
+// missedEarlierReboot reports whether a host has not had a reboot that an earlier rollout asked for, and that r does not repeat.
+func (s *sim) missedEarlierReboot(r *followed, node string) bool {
+	n := s.truth.Nodes[node]
+	return n != nil && n.Managed.Owner.Rebooted == s.hosts[node].boot && !slices.Contains(r.Spec.Work, events.Task{Kind: events.CommandReboot})
 }
 
 func (s *sim) outlastedDeadline(r *followed, e events.Event) bool {

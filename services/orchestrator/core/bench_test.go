@@ -30,6 +30,8 @@ type bench struct {
 	ids   int
 	stuck bool
 	log   []events.Event
+
+	rollsBack bool
 }
 
 func newBench(t *testing.T, nodes ...string) *bench {
@@ -100,6 +102,9 @@ func (b *bench) report(n *cluster.Node, rebootPending bool) cluster.Change {
 	status := n.Status(nil)
 	status.Reporter, status.Heartbeat, status.RebootPending = events.ReporterAgent, b.now, rebootPending
 	status.Driver = &events.Driver{Commands: []events.CommandKind{events.CommandReboot, events.CommandUpgradeKubelet}}
+	if b.rollsBack {
+		status.Driver.Commands = append(status.Driver.Commands, events.CommandRollBackKubelet)
+	}
 	return cluster.Change{Report: &cluster.Report{Node: n.Name, KubeletStatus: status}}
 }
 

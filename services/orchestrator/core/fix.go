@@ -15,6 +15,9 @@ func (c *Core) fixFor(v *operation) string {
 	if n == nil {
 		return "Wait for the node to register again, or go on without it: " + skip
 	}
+	if fix := c.inheritedFix(v, n); fix != "" {
+		return fix
+	}
 	fix := fmt.Sprintf("Read refit events --node %s and mend the cause, then run refit retry %[1]s.", v.Node)
 	if pool := c.PausedPool(c.State, n); pool != "" && v.Begun {
 		fix = fmt.Sprintf("It cannot be tried again until you run refit resume --pool %s.", pool)

@@ -35,3 +35,41 @@ func TestAReleaseHoldsANodeToTheVersionInItsAnnotation(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeThatLacksAnEarlierRolloutsWorkFailsWithAFixThatWorks(t *testing.T) {
+	inherit := func(owner cluster.Ownership) *bench {
+		b := newBench(t, "w-1")
+		b.rollsBack = true
+		b.edit("w-1", func(n *cluster.Node) {
+			owner.Rollout, owner.Cordon, owner.Work = "earlier", true, true
+			n.BootID, n.Managed = "first", cluster.Managed{Cordoned: true, Owner: owner}
+		})
+		return b
+	}
+	wantNoRetry := func(b *bench, cause string) {
+		b.Helper()
+		b.pass(15 * time.Minute)
+		b.tell("w-1", &events.Instruction{Verb: events.VerbRetry, Expires: b.now})
+		fix, answer := b.Node("w-1").Fix, logged[*events.InstructionAnswered](b, "w-1")[0]
+		if !strings.Contains(fix, cause) || strings.Contains(fix, "retry") || answer.Accepted || len(logged[*events.Command](b, "w-1")) != 1 {
+			b.Fatalf("the fix is %q, and a retry gets %+v", fix, answer)
+		}
+	}
+
+	b := inherit(cluster.Ownership{Rebooted: "first"})
+	b.request(events.Spec{Kind: events.KindUpgrade, Target: newKubelet})
+	b.upgraded("w-1")
+	wantNoRetry(b, "the reboot that an earlier rollout asked for")
+	b.instruct(events.VerbRelease, "w-1")
+	b.pass(time.Second)
+	b.want(events.Succeeded, newKubelet)
+
+	b = inherit(cluster.Ownership{Goal: cluster.Goal{Part: events.PartKubelet, Version: newKubelet, OldKubelet: "1.33.1"}})
+	b.maintain(program, "w-1")
+	b.end("w-1", events.CommandSucceeded)
+	wantNoRetry(b, "refit upgrade --to "+newKubelet)
+	b.edit("w-1", func(n *cluster.Node) { n.Kubelet = newKubelet })
+	b.instruct(events.VerbRelease, "w-1")
+	b.pass(time.Second)
+	b.want(events.Succeeded, "verified")
+}

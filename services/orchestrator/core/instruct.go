@@ -119,6 +119,8 @@ func (c *Core) retryNode(node, by string) (string, error) {
 	switch v, n := c.operationOf(node), c.State.Nodes[node]; {
 	case n == nil:
 		return "", fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", node)
+	case v != nil && v.Phase == failed && c.inheritedFix(v, n) != "":
+		return "", fmt.Errorf("%s would only fail again. %s", node, c.inheritedFix(v, n))
 	case v != nil && v.Phase == failed && v.Begun && c.PausedPool(c.State, n) != "":
 		return "", fmt.Errorf("no work starts on %s while its pool is paused: run refit resume --pool %s first", node, c.PausedPool(c.State, n))
 	case v != nil && v.Phase == failed:

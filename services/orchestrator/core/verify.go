@@ -59,7 +59,7 @@ func (c *Core) unproven(v *operation, n *cluster.Node) string {
 		v.NeedsAgent = false
 		c.workEnded(v, v.Since)
 		return c.unproven(v, n)
-	case v.OldBoot != "" && (n.BootID == v.OldBoot || n.BootID == ""):
+	case v.awaitsBoot(n) && c.reboots():
 		return "a new boot id"
 	case !n.Ready || !r.Ready:
 		return "the node to be Ready" + c.networkCause(n)
@@ -88,8 +88,11 @@ func (c *Core) verifying(v *operation, n *cluster.Node) move {
 	}
 	c.hold(n, c.inHand(v, n, v.Cordon))
 	missing := c.unproven(v, n)
+	// The kubelet has proved itself, so neither of these is a reason to roll it back.
+	if missing == "" && v.awaitsBoot(n) {
+		return c.quietly(v, "the reboot that an earlier rollout asked for, which this one does not repeat")
+	}
 	if missing == "" && v.Cordon {
-		// The kubelet has proved itself, so this is no reason to roll it back.
 		if missing = c.networkMissing(v); missing != "" {
 			return c.quietly(v, missing)
 		}
