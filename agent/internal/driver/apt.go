@@ -26,18 +26,19 @@ const (
 var (
 	// unattended keeps apt from asking questions, and its hooks from restarting the container runtime.
 	unattended = []string{"DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "LC_ALL=C"}
-	// underOurLock tells dpkg that its caller holds the frontend lock.
-	underOurLock = slices.Concat(unattended, []string{"DPKG_FRONTEND_LOCKED=true"})
+	// frontendLocked tells dpkg that its caller holds the frontend lock.
+	frontendLocked = slices.Concat(unattended, []string{"DPKG_FRONTEND_LOCKED=true"})
 
 	failedIndex = regexp.MustCompile(`(?m)^W: (Failed to fetch|Some index files failed|GPG error|An error occurred during the signature)`)
 	signedBy    = regexp.MustCompile(`(?i)signed-by[=:][ \t]*(/[^\s\],]+)`)
 )
 
-// aptGet is the package manager of Debian and Ubuntu.
-type aptGet struct{ packages }
+// aptManager is the packageManager for Debian and Ubuntu.
+type aptManager struct{ packages }
 
-// command takes no lock: the lists and the cache are the version's own, and dpkg's lock is taken by [aptGet.lock].
-func (a aptGet) command(v version.Version, args ...string) []string {
+// command returns an apt-get command line that uses the version's own sources, lists and cache.
+// It turns apt's locking off, because nothing else uses those, and [aptManager.lock] takes dpkg's lock.
+func (a aptManager) command(v version.Version, args ...string) []string {
 	at := func(name string) string { return a.host.Path(a.staged(v, name)) }
 	line := []string{"apt-get"}
 	for _, option := range []string{
@@ -57,47 +58,48 @@ func pinDebs(v version.Version, names []string) (pinned []string) {
 	return pinned
 }
 
-func (a aptGet) installing(v version.Version, names []string, options ...string) []string {
+func (a aptManager) installing(v version.Version, names []string, options ...string) []string {
 	always := []string{"install", "-y", "--allow-change-held-packages", "--allow-downgrades", "--no-remove"}
 	return a.command(v, slices.Concat(always, options, pinDebs(v, names))...)
 }
 
 // update fetches the index of a version's repository.
-func (a aptGet) update(ctx context.Context, v version.Version) error {
+func (a aptManager) update(ctx context.Context, v version.Version) error {
 	if err := a.makeFolders(v); err != nil {
 		return err
 	}
 	// Without Error-Mode, which apt has since 2.1.16, an index that cannot be fetched is only a warning.
-	output, err := a.execute(ctx, invocation{args: a.command(v, "-o", "APT::Update::Error-Mode=any", "update"), env: downloading(unattended)})
+	args := a.command(v, "-o", "APT::Update::Error-Mode=any", "update")
+	output, err := a.execute(ctx, invocation{args: args, env: withProxies(unattended)})
 	if err == nil && failedIndex.MatchString(output) {
 		err = &programFailure{"apt-get", errors.New("the repository's index was not fetched"), output}
 	}
 	return err
 }
 
-func (a aptGet) download(ctx context.Context, v version.Version, names []string) error {
+func (a aptManager) download(ctx context.Context, v version.Version, names []string) error {
 	err := a.update(ctx, v)
 	if err != nil {
 		return err
 	}
 	// apt cannot work out dependencies while a package is half installed, and a repair needs none.
-	err = a.runWith(ctx, downloading(unattended), a.installing(v, names, "--download-only", "--reinstall")...)
+	err = a.runWith(ctx, withProxies(unattended), a.installing(v, names, "--download-only", "--reinstall")...)
 	if repairing := a.job.Kind != events.CommandStage && a.host.Has(a.state(installingFile)); err != nil && !repairing {
 		return err
 	}
-	// That also leaves the packages of a file: repository where they are.
+	// --download-only does not copy the packages of a file: repository into the cache, but `apt-get download` does.
 	if a.firstMissing(v, names) == "" {
 		return nil
 	}
 	_, err = a.execute(ctx, invocation{
 		args: a.command(v, append([]string{"download"}, pinDebs(v, names)...)...),
-		env:  downloading(unattended), folder: a.staged(v, "cache", "archives"),
+		env:  withProxies(unattended), folder: a.staged(v, "cache", "archives"),
 	})
 	return err
 }
 
-// makeFolders lets the user _apt, as which apt downloads, reach the folders that apt gives it. The copy of the sources stays private.
-func (a aptGet) makeFolders(v version.Version) (err error) {
+// makeFolders creates apt's folders, and opens them to the user _apt, which does apt's downloads. The copy of the sources stays private.
+func (a aptManager) makeFolders(v version.Version) (err error) {
 	for _, folder := range []string{"lists/partial", "cache/archives/partial"} {
 		err = errors.Join(err, os.MkdirAll(a.host.Path(a.staged(v, folder)), 0o700))
 	}
@@ -107,9 +109,9 @@ func (a aptGet) makeFolders(v version.Version) (err error) {
 	return err
 }
 
-func (aptGet) cached() []string { return []string{"lists/*_*", "cache/archives/*.deb"} }
+func (aptManager) cached() []string { return []string{"lists/*_*", "cache/archives/*.deb"} }
 
-func (a aptGet) archives(v version.Version) map[string]string {
+func (a aptManager) archives(v version.Version) map[string]string {
 	archives := map[string]string{}
 	for _, file := range a.matching(v, "cache/archives/*.deb") {
 		name, _, _ := strings.Cut(filepath.Base(file), "_")
@@ -118,9 +120,9 @@ func (a aptGet) archives(v version.Version) map[string]string {
 	return archives
 }
 
-func (a aptGet) query(ctx context.Context, name string) packageState {
+func (a aptManager) query(ctx context.Context, name string) packageState {
 	// As in "hold ok installed 1.34.3-1.1".
-	answer, _ := a.ask(ctx, nil, "dpkg-query", "--show", "--showformat=${Status} ${Version}", name) // it fails for an unknown package
+	answer, _ := a.capture(ctx, nil, "dpkg-query", "--show", "--showformat=${Status} ${Version}", name) // it fails for an unknown package
 	words := strings.Fields(answer)
 	if len(words) < 3 {
 		return packageState{}
@@ -133,8 +135,8 @@ func (a aptGet) query(ctx context.Context, name string) packageState {
 	return state
 }
 
-func (a aptGet) keyFix(repository string) string {
-	keyring := "the keyring that " + a.file() + " names with signed-by"
+func (a aptManager) keyFix(repository string) string {
+	keyring := "the keyring that " + a.repositoryPath() + " names with signed-by"
 	if found := signedBy.FindStringSubmatch(repository); found != nil {
 		keyring = found[1]
 	}
@@ -142,10 +144,10 @@ func (a aptGet) keyFix(repository string) string {
 		withoutPassword(minorURL.FindString(repository)), keyring)
 }
 
-// lock takes dpkg's frontend lock, so that no other program comes between an install and its hold.
-func (a aptGet) lock(ctx context.Context) (unlock func(), err error) {
+// lock takes dpkg's frontend lock, so that no other program can run between an install and the `apt-mark hold` that follows it.
+func (a aptManager) lock(ctx context.Context) (unlock func(), err error) {
 	var file *os.File
-	err = a.await(ctx, func() (held string, err error) {
+	err = a.waitForLock(ctx, func() (held string, err error) {
 		// A dpkg whose frontend was killed has only the inner lock.
 		for _, name := range []string{dpkgFrontendLock, dpkgLock} {
 			if held, err = a.heldLock(name); held != "" || err != nil {
@@ -166,39 +168,39 @@ func (a aptGet) lock(ctx context.Context) (unlock func(), err error) {
 	return func() { _ = file.Close() }, err
 }
 
-// configurePending finishes what an interrupted dpkg left, whoever started it. It leaves numbered files in updates/.
-func (a aptGet) configurePending(ctx context.Context) error {
+// configurePending finishes any interrupted run of dpkg, which it recognises by the numbered files in updates/.
+func (a aptManager) configurePending(ctx context.Context) error {
 	journal, _ := os.ReadDir(a.host.Path("/var/lib/dpkg/updates")) // without the folder nothing is pending
 	if !slices.ContainsFunc(journal, func(file os.DirEntry) bool { return strings.Trim(file.Name(), "0123456789") == "" }) {
 		return nil
 	}
-	return a.runWith(ctx, underOurLock, "dpkg", "--force-confold", "--configure", "-a")
+	return a.runWith(ctx, frontendLocked, "dpkg", "--force-confold", "--configure", "-a")
 }
 
-func (a aptGet) installCached(ctx context.Context, v version.Version, names []string) error {
+func (a aptManager) installCached(ctx context.Context, v version.Version, names []string) error {
 	if err := a.configurePending(ctx); err != nil {
 		return fmt.Errorf("an earlier run of dpkg was interrupted, and cannot be finished: see dpkg --audit: %w", err)
 	}
-	return a.runWith(ctx, downloading(underOurLock), a.installing(v, names, "-o", "Dpkg::Options::=--force-confold")...)
+	return a.runWith(ctx, withProxies(frontendLocked), a.installing(v, names, "-o", "Dpkg::Options::=--force-confold")...)
 }
 
-func (a aptGet) reinstall(ctx context.Context, archives []string) error {
+func (a aptManager) reinstall(ctx context.Context, archives []string) error {
 	// A package that is half installed can only be unpacked again, and what depends on it can be configured only then.
-	if err := a.runWith(ctx, underOurLock, append([]string{"dpkg", "--unpack"}, archives...)...); err != nil {
+	if err := a.runWith(ctx, frontendLocked, append([]string{"dpkg", "--unpack"}, archives...)...); err != nil {
 		return err
 	}
-	return a.runWith(ctx, underOurLock, "dpkg", "--force-confold", "--force-confmiss", "--force-hold", "--configure", "-a")
+	return a.runWith(ctx, frontendLocked, "dpkg", "--force-confold", "--force-confmiss", "--force-hold", "--configure", "-a")
 }
 
-func (a aptGet) hold(ctx context.Context, names []string) error {
-	return a.runWith(ctx, underOurLock, append([]string{"apt-mark", "hold"}, names...)...)
+func (a aptManager) hold(ctx context.Context, names []string) error {
+	return a.runWith(ctx, frontendLocked, append([]string{"apt-mark", "hold"}, names...)...)
 }
 
-// shareLists gives the host the index of the repository that its file is about to name, as apt-get update would.
-func (a aptGet) shareLists(v version.Version) {
+// shareLists copies a repository's index into the host's apt lists, as apt-get update would once the host's file names that repository.
+func (a aptManager) shareLists(v version.Version) {
 	for _, list := range a.matching(v, "lists/*_*") {
 		to := a.host.Path(filepath.Join("/var/lib/apt/lists", filepath.Base(list)))
-		// If this fails, the host's next update fetches the index. apt asks the server for what is newer than the file.
+		// If this fails, the host's next update fetches the index. The copy keeps its time, because apt asks only for newer files.
 		if info, err := os.Stat(list); err == nil && a.host.Has("/var/lib/apt/lists") && host.Sum(to) == "" && host.Copy(list, to) == nil {
 			_ = os.Chtimes(to, info.ModTime(), info.ModTime())
 		}

@@ -17,7 +17,7 @@ import (
 // binaries installs kubeadm, the kubelet and kubectl as plain files.
 type binaries struct{ *work }
 
-// each stages the programs, and hands on each one's path. A source may do without kubectl.
+// each stages each program, and calls use with its path. It skips kubectl if the source has none.
 func (b binaries) each(ctx context.Context, v version.Version, names []string, use func(staged, name string) error) error {
 	for _, name := range names {
 		file := path.Join("v"+v.String(), "bin", "linux", runtime.GOARCH, name)
@@ -28,7 +28,7 @@ func (b binaries) each(ctx context.Context, v version.Version, names []string, u
 		staged, err := b.stageBinary(ctx, artifact{name: name, file: file, sums: file + ".sha256", version: v})
 		switch {
 		case name == "kubectl" && errors.Is(err, fs.ErrNotExist):
-			b.say("the source has no kubectl, so the host's stays as it is")
+			b.log("the source has no kubectl, so the host's stays as it is")
 			err = host.Write(b.host.Path(absent), 0o600, "")
 		case err == nil:
 			err = use(staged, name)
@@ -52,10 +52,10 @@ func (b binaries) install(ctx context.Context, v version.Version, names ...strin
 	return b.each(ctx, v, names, func(staged, name string) error { return b.swap(ctx, staged, name) })
 }
 
-// repair has nothing to do: a file is replaced whole or not at all.
+// repair has nothing to do, because binaries are replaced atomically.
 func (binaries) repair(context.Context) error { return nil }
 
-func (b binaries) keepKubelet(folder string) error {
+func (b binaries) copyKubelet(folder string) error {
 	kubelet, err := b.host.Look("kubelet")
 	if err != nil {
 		return err
@@ -67,7 +67,6 @@ func (b binaries) restoreKubelet(ctx context.Context, _ version.Version, folder 
 	return b.swap(ctx, path.Join(folder, "kubelet"), "kubelet")
 }
 
-// stagedProgram returns the host's path of a runnable copy of a program, and installs nothing.
 func (b binaries) stagedProgram(ctx context.Context, v version.Version, name string) (string, error) {
 	return b.staged(v, name), b.fetch(ctx, v, name)
 }

@@ -29,9 +29,9 @@ const (
 
 // Settings are a driver's section of the agent's configuration.
 type Settings struct {
-	// Source is a folder or a URL, laid out as the project's own releases are.
+	// Source is a folder or a URL, with the same layout as the upstream project's releases.
 	Source string `json:"source"`
-	// Checksums, by path under Source, take the place of the source's own.
+	// Checksums holds each file's SHA-256 by its path under Source. They override the checksums that the source publishes.
 	Checksums map[string]string `json:"checksums"`
 	BinDir    string            `json:"binDir"`
 
@@ -42,7 +42,7 @@ type Settings struct {
 	SkipChecks   []string `json:"skipChecks"`
 	SkipSnapshot bool     `json:"skipSnapshot"`
 
-	// Only kubeadm has these, except that RKE2 has RepositoryFile too.
+	// These apply only to kubeadm, except that RepositoryFile also applies to RKE2.
 	Install        string   `json:"install"`
 	Repository     string   `json:"repository"`
 	RepositoryFile string   `json:"repositoryFile"`
@@ -51,7 +51,7 @@ type Settings struct {
 	// SkipRollbackPackage lets stage pass without the package of the installed kubelet.
 	SkipRollbackPackage bool `json:"skipRollbackPackage"`
 
-	// Only k3s and RKE2 have these.
+	// These apply only to k3s and RKE2.
 	Service string `json:"service"`
 	DataDir string `json:"dataDir"`
 }
@@ -62,7 +62,7 @@ var (
 	forcing    = regexp.MustCompile(`^(--force|-y*fy*)(=|$)`)
 )
 
-// Check says what is wrong with the driver's settings.
+// Check validates the driver's settings.
 func (d Driver) Check() error {
 	s := &d.Settings
 	for _, text := range s.Versions {
@@ -90,7 +90,7 @@ func (d Driver) Check() error {
 	case !unitName.MatchString(s.Service):
 		return fmt.Errorf("service is %q: give the name of a systemd unit", s.Service)
 	case d.Name == RKE2 && s.Source == "" && len(s.Checksums) == 0:
-		return nil // a host that has RKE2 from RPMs needs no source, and stage tells any other
+		return nil // RKE2 from RPMs needs no source. On any other host, stage reports that it is missing.
 	}
 	return s.checkSource()
 }

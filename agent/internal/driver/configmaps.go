@@ -21,7 +21,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// kubeletKubeconfig is on every node, and kubeadm lets it read both of its ConfigMaps.
+// kubeletKubeconfig exists on every node, and kubeadm grants it access to the ConfigMaps kubeadm-config and kubelet-config.
 const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 
 // clusterConfig is what the driver needs of kubeadm's ClusterConfiguration.
@@ -36,7 +36,7 @@ type clusterConfig struct {
 		ServiceSubnet string `json:"serviceSubnet"`
 	} `json:"networking"`
 
-	// fields has all of it, for kubeadm.
+	// fields holds the whole document, to pass back to kubeadm.
 	fields map[string]json.RawMessage
 }
 
@@ -72,13 +72,13 @@ func (k *kubeadm) configMap(ctx context.Context, name, key string) ([]byte, erro
 	return document, nil
 }
 
-// getConfigMap waits out an API server that is restarting, as one may be between two steps of an upgrade.
+// getConfigMap retries while the API server is unavailable, because it may be restarting between two steps of an upgrade.
 func (k *kubeadm) getConfigMap(ctx context.Context, name string) (data map[string]string, err error) {
 	client, err := k.nodeClient()
 	if err != nil {
 		return nil, err
 	}
-	_ = wait.PollUntilContextTimeout(ctx, time.Second, 2*answerTime, true, func(context.Context) (bool, error) { // err tells more
+	_ = wait.PollUntilContextTimeout(ctx, time.Second, 2*queryTimeout, true, func(context.Context) (bool, error) { // keep err
 		found, failed := client.ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
 		if err = failed; err == nil {
 			data = found.Data
@@ -105,7 +105,7 @@ func (k *kubeadm) nodeClient() (*corev1client.CoreV1Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Timeout = answerTime; config.Proxy == nil {
+	if config.Timeout = queryTimeout; config.Proxy == nil {
 		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } // the agent's proxy is for downloads
 	}
 	return corev1client.NewForConfig(config)

@@ -22,12 +22,12 @@ const (
 
 const snapshotPrefix = "refit-before-"
 
-func (b *bundle) data(name string) string {
+func (b *rancher) data(name string) string {
 	return filepath.Join(cmp.Or(b.DataDir, "/var/lib/rancher/"+b.name), name)
 }
 
 // datastore returns the database on this host, or "" if it has none.
-func (b *bundle) datastore() string {
+func (b *rancher) datastore() string {
 	for _, name := range []string{etcdFile, sqliteFile} {
 		if b.host.Has(b.data(name)) {
 			return b.data(name)
@@ -36,11 +36,11 @@ func (b *bundle) datastore() string {
 	return ""
 }
 
-// snapshot reports whether it stopped the service, as SQLite needs: a copy of a database in use may be torn.
-func (b *bundle) snapshot(ctx context.Context, unit string) (stopped bool, err error) {
+// snapshot saves the datastore, and reports whether it stopped the service. It must for SQLite, whose files are inconsistent while in use.
+func (b *rancher) snapshot(ctx context.Context, unit string) (stopped bool, err error) {
 	switch store := b.datastore(); {
 	case b.SkipSnapshot:
-		b.say("taking no snapshot, since skipSnapshot is set")
+		b.log("taking no snapshot, since skipSnapshot is set")
 		return false, nil
 	case store == "":
 		return false, b.noDatastore()
@@ -53,36 +53,36 @@ func (b *bundle) snapshot(ctx context.Context, unit string) (stopped bool, err e
 	return true, b.copyData(b.snapshotPath(""))
 }
 
-func (b *bundle) etcdSnapshot(ctx context.Context, args ...string) error {
+func (b *rancher) etcdSnapshot(ctx context.Context, args ...string) error {
 	if b.DataDir != "" {
 		args = append(args, "--data-dir", b.DataDir)
 	}
 	return b.run(ctx, append([]string{b.name, "etcd-snapshot"}, args...)...)
 }
 
-// prune follows a successful upgrade. The server's own command also reaches its copies in S3, and takes the name as a prefix.
-// A server that has just restarted may refuse it, which does not undo the upgrade.
-func (b *bundle) prune(ctx context.Context) error {
+// prune deletes old snapshots after a successful upgrade. `etcd-snapshot prune` treats the name as a prefix, and also deletes copies in S3.
+// A server that has just restarted may refuse it, which does not fail the upgrade.
+func (b *rancher) prune(ctx context.Context) error {
 	if b.datastore() == b.data(etcdFile) && !b.SkipSnapshot {
 		if err := b.etcdSnapshot(ctx, "prune", "--name", snapshotPrefix, "--snapshot-retention", strconv.Itoa(keptSnapshots)); err != nil {
-			b.say("old snapshots stay until the next upgrade: " + err.Error())
+			b.log("old snapshots stay until the next upgrade: " + err.Error())
 		}
 	}
 	return b.pruneSnapshots()
 }
 
-func (b *bundle) noDatastore() error {
+func (b *rancher) noDatastore() error {
 	return fmt.Errorf("%s has neither etcd nor SQLite: the datastore is external or on other servers, or dataDir is wrong",
 		b.data("server/db"))
 }
 
-func (b *bundle) noSnapshot(cause error) error {
-	return fmt.Errorf("no snapshot could be taken, so %s was not upgraded: mend that, or take your own and set skipSnapshot: %w",
+func (b *rancher) noSnapshot(cause error) error {
+	return fmt.Errorf("no snapshot could be taken, so %s was not upgraded: fix the cause, or take your own and set skipSnapshot: %w",
 		b.name, cause)
 }
 
-// copyData takes the token too, without which the database cannot be restored.
-func (b *bundle) copyData(folder string) error {
+// copyData copies the SQLite database, and the token without which it cannot be restored.
+func (b *rancher) copyData(folder string) error {
 	to := b.host.Path(folder)
 	err := os.RemoveAll(to + ".new")
 	for _, name := range []string{sqliteFile, sqliteFile + "-wal", "server/token"} {
@@ -96,6 +96,6 @@ func (b *bundle) copyData(folder string) error {
 	if err := errors.Join(os.RemoveAll(to), os.Rename(to+".new", to)); err != nil {
 		return err
 	}
-	b.say("a copy of the SQLite datastore is in " + folder)
+	b.log("a copy of the SQLite datastore is in " + folder)
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// dnf4Lock holds the id of the process that has it. The other locks are taken with fcntl.
+// dnf4Lock is a file that holds the process id of the lock's holder. The other locks are taken with fcntl.
 const dnf4Lock = "/var/lib/dnf/rpmdb_lock.pid"
 
 var (
@@ -29,10 +29,10 @@ var (
 	gpgKey    = regexp.MustCompile(`(?m)^gpgkey\s*=\s*(\S+)`)
 )
 
-// dnfTool is the package manager of RHEL, Fedora and their like.
-type dnfTool struct{ packages }
+// dnfManager is the packageManager for RHEL, Fedora and related distributions.
+type dnfManager struct{ packages }
 
-func (d dnfTool) command(v version.Version, args ...string) []string {
+func (d dnfManager) command(v version.Version, args ...string) []string {
 	at := func(name string) string { return d.host.Path(d.staged(v, name)) }
 	line := []string{"dnf"}
 	for _, option := range []string{
@@ -44,15 +44,15 @@ func (d dnfTool) command(v version.Version, args ...string) []string {
 }
 
 // pin names exact versions, which dnf installs even if that is a downgrade. RKE2's packages have a tilde for the plus.
-func (d dnfTool) pin(v version.Version, names []string) (pinned []string) {
+func (d dnfManager) pin(v version.Version, names []string) (pinned []string) {
 	for _, name := range names {
 		pinned = append(pinned, name+"-"+strings.ReplaceAll(d.asPackaged(v).String(), "+", "~"))
 	}
 	return pinned
 }
 
-// patiently runs a program again for as long as it fails because another has taken a lock first.
-func (d dnfTool) patiently(ctx context.Context, env []string, args ...string) error {
+// retryWhileLocked runs a program, and runs it again for as long as it fails because another process took a lock first.
+func (d dnfManager) retryWhileLocked(ctx context.Context, env []string, args ...string) error {
 	for {
 		if _, err := d.lock(ctx); err != nil {
 			return err
@@ -61,22 +61,22 @@ func (d dnfTool) patiently(ctx context.Context, env []string, args ...string) er
 		if err == nil || !lostLock.MatchString(output) || d.job.overdue() {
 			return err
 		}
-		time.Sleep(lockEvery)
+		time.Sleep(lockPoll)
 	}
 }
 
-func (d dnfTool) dnf(ctx context.Context, v version.Version, args ...string) error {
+func (d dnfManager) dnf(ctx context.Context, v version.Version, args ...string) error {
 	// Only this job uses the cache, so a lock in it is from before a power cut.
 	for _, stale := range d.matching(v, "cache/*_lock.pid") {
 		if err := os.Remove(stale); err != nil {
 			return err
 		}
 	}
-	return d.patiently(ctx, downloading(inEnglish), d.command(v, args...)...)
+	return d.retryWhileLocked(ctx, withProxies(inEnglish), d.command(v, args...)...)
 }
 
-func (d dnfTool) download(ctx context.Context, v version.Version, names []string) error {
-	// install downloads nothing that is installed, and reinstall nothing else.
+func (d dnfManager) download(ctx context.Context, v version.Version, names []string) error {
+	// `dnf install` skips a package that is already installed, and `dnf reinstall` skips one that is not.
 	byVerb := map[string][]string{}
 	for _, name := range names {
 		verb := "install"
@@ -91,7 +91,7 @@ func (d dnfTool) download(ctx context.Context, v version.Version, names []string
 		}
 		args := append([]string{verb, "-y", "--refresh", "--downloadonly"}, d.pin(v, byVerb[verb])...)
 		err := d.dnf(ctx, v, args...)
-		// The packages of a file: repository are copied only on request.
+		// dnf copies the packages of a file: repository only with --destdir.
 		if err == nil && d.firstMissing(v, byVerb[verb]) != "" {
 			err = d.dnf(ctx, v, append(args, "--destdir="+d.host.Path(d.staged(v, "cache", "local", "packages")))...)
 		}
@@ -102,9 +102,9 @@ func (d dnfTool) download(ctx context.Context, v version.Version, names []string
 	return nil
 }
 
-func (dnfTool) cached() []string { return []string{"cache/*/repodata/*", "cache/*/packages/*.rpm"} }
+func (dnfManager) cached() []string { return []string{"cache/*/repodata/*", "cache/*/packages/*.rpm"} }
 
-func (d dnfTool) archives(v version.Version) map[string]string {
+func (d dnfManager) archives(v version.Version) map[string]string {
 	archives := map[string]string{}
 	for _, file := range d.matching(v, "cache/*/packages/*.rpm") {
 		if parts := rpmName.FindStringSubmatch(filepath.Base(file)); parts != nil {
@@ -114,16 +114,16 @@ func (d dnfTool) archives(v version.Version) map[string]string {
 	return archives
 }
 
-func (d dnfTool) versions(ctx context.Context, name string) (versions []version.Version) {
-	answer, _ := d.ask(ctx, nil, "rpm", "--query", `--queryformat=%{VERSION}\n`, name) // it fails for one that is not installed
+func (d dnfManager) versions(ctx context.Context, name string) (versions []version.Version) {
+	answer, _ := d.capture(ctx, nil, "rpm", "--query", `--queryformat=%{VERSION}\n`, name) // it fails for one that is not installed
 	for text := range strings.FieldsSeq(answer) {
 		versions = append(versions, version.Read(strings.ReplaceAll(text, "~", "+")))
 	}
 	return versions
 }
 
-// query finds an interrupted transaction by its duplicates: rpm adds the new package before it removes the old.
-func (d dnfTool) query(ctx context.Context, name string) packageState {
+// query recognises an interrupted transaction by duplicate versions, because rpm adds the new package before it removes the old one.
+func (d dnfManager) query(ctx context.Context, name string) packageState {
 	versions := d.versions(ctx, name)
 	if len(versions) == 0 {
 		return packageState{}
@@ -131,7 +131,7 @@ func (d dnfTool) query(ctx context.Context, name string) packageState {
 	return packageState{version: versions[0], broken: len(versions) > 1}
 }
 
-func (d dnfTool) keyFix(repository string) string {
+func (d dnfManager) keyFix(repository string) string {
 	key := "the repository's key"
 	if found := gpgKey.FindStringSubmatch(repository); found != nil {
 		key = withoutPassword(found[1])
@@ -139,14 +139,15 @@ func (d dnfTool) keyFix(repository string) string {
 	return "remove any old copy with rpm --erase gpg-pubkey-ID, and run rpm --import " + key
 }
 
-// lock only waits, since dnf and rpm must take their locks themselves. The hold is a line in a file, which an install does not lift.
-func (d dnfTool) lock(ctx context.Context) (unlock func(), err error) {
-	rpmLock, err := d.ask(ctx, nil, "rpm", "--eval", "%{_rpmlock_path}")
+// lock only waits until the locks are free, because dnf and rpm must take them themselves.
+// That is enough here: the hold is an exclude line in the repository file, which an install does not remove.
+func (d dnfManager) lock(ctx context.Context) (unlock func(), err error) {
+	rpmLock, err := d.capture(ctx, nil, "rpm", "--eval", "%{_rpmlock_path}")
 	if err != nil {
 		return nil, err
 	}
 	locks := append([]string{strings.TrimSpace(rpmLock)}, dnf5Locks...)
-	return func() {}, d.await(ctx, func() (held string, err error) {
+	return func() {}, d.waitForLock(ctx, func() (held string, err error) {
 		held, err = d.heldByDnf4()
 		for _, name := range locks {
 			if held == "" && err == nil {
@@ -157,7 +158,7 @@ func (d dnfTool) lock(ctx context.Context) (unlock func(), err error) {
 	})
 }
 
-func (d dnfTool) heldByDnf4() (string, error) {
+func (d dnfManager) heldByDnf4() (string, error) {
 	file := d.host.Path(dnf4Lock)
 	info, err := os.Stat(file)
 	if err != nil {
@@ -174,7 +175,7 @@ func (d dnfTool) heldByDnf4() (string, error) {
 	return "", nil
 }
 
-func (d dnfTool) beforeBoot(at time.Time) bool {
+func (d dnfManager) beforeBoot(at time.Time) bool {
 	stat, _ := os.ReadFile(d.host.Path("/proc/stat")) // without it no time is before the boot
 	found := bootTime.FindSubmatch(stat)
 	if found == nil {
@@ -184,14 +185,14 @@ func (d dnfTool) beforeBoot(at time.Time) bool {
 	return err == nil && at.Unix() < booted
 }
 
-func (d dnfTool) installCached(ctx context.Context, v version.Version, names []string) error {
+func (d dnfManager) installCached(ctx context.Context, v version.Version, names []string) error {
 	return d.dnf(ctx, v, append([]string{"install", "-y", "--setopt=*.metadata_expire=-1"}, d.pin(v, names)...)...)
 }
 
-// reinstall also removes a package's duplicates, as an upgrade removes every other version.
-func (d dnfTool) reinstall(ctx context.Context, archives []string) error {
+// reinstall also removes a package's duplicates, because `rpm --upgrade` removes every other version.
+func (d dnfManager) reinstall(ctx context.Context, archives []string) error {
 	args := []string{"rpm", "--upgrade", "--replacepkgs", "--replacefiles", "--oldpackage"}
-	return d.patiently(ctx, inEnglish, append(args, archives...)...)
+	return d.retryWhileLocked(ctx, inEnglish, append(args, archives...)...)
 }
 
-func (dnfTool) hold(context.Context, []string) error { return nil }
+func (dnfManager) hold(context.Context, []string) error { return nil }

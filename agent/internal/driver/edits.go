@@ -17,15 +17,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// This file finds what kubeadm's rewrite would take from a node: a setting in today's
-// files that the cluster's ConfigMaps and the patches do not make. What it would add is no loss.
+// This file implements the preflight check for hand edits. It finds the settings in a node's current files that kubeadm
+// would drop when it regenerates them from the cluster's ConfigMaps and the patches. Settings that it would add do not matter.
 
 // maxListed is how many characters of lost settings an error lists, so that the fix still fits in a command's result.
 const maxListed = 1100
 
-// kubeadmsOwn matches the settings of a manifest that differ with no edit: by the version of kubeadm that wrote it
-// (etcd's may be several upgrades old), by how the node joined, or by which folders the host had.
-var kubeadmsOwn = regexp.MustCompile(`^(` + strings.Join([]string{
+// notAnEdit matches the settings of a manifest that can differ although nobody edited them. They depend on the version of kubeadm
+// that wrote it (etcd's may be several upgrades old), on how the node joined, or on which folders the host had.
+var notAnEdit = regexp.MustCompile(`^(` + strings.Join([]string{
 	`(image|imagePullPolicy|\w+Probe\.httpGet\..*|startupProbe\.failureThreshold|ports\[probe-port\]\..*): .*`,
 	`(spec\.volumes|volumeMounts)\[(etc-pki[a-z-]*|(etc|usr-share|usr-local-share)-ca-certificates|flexvolume-dir)\]\..*`,
 	`spec\.priority(ClassName)?: .*|resources\.requests\.ephemeral-storage: 100Mi`,
@@ -42,7 +42,7 @@ var kubeletZero = regexp.MustCompile(`^(.*: 0s|logging\..*: (0|false)|(readOnlyP
 // envValue finds a variable's value, which may hold a password and so stays out of the log.
 var envValue = regexp.MustCompile(`(env\[.*?\])\.value: (?s:.*)`)
 
-// noEditsLost is the check. The log gets every setting, and the error as many as fit.
+// noEditsLost fails if kubeadm would drop a setting. It logs all such settings, and lists in the error as many as fit.
 func (k *kubeadm) noEditsLost(ctx context.Context, options upgradeOptions) error {
 	lost := map[string][]string{}
 	var fixes []string
@@ -66,7 +66,7 @@ func (k *kubeadm) noEditsLost(ctx context.Context, options upgradeOptions) error
 	}
 	var files []string
 	for _, file := range slices.Sorted(maps.Keys(lost)) {
-		k.say("kubeadm would drop from " + file + ":\n  " + strings.Join(lost[file], "\n  "))
+		k.log("kubeadm would drop from " + file + ":\n  " + strings.Join(lost[file], "\n  "))
 		files = append(files, "from "+file+": "+strings.Join(lost[file], ", "))
 	}
 	list := strings.Join(files, "; and ")
@@ -96,7 +96,7 @@ func (k *kubeadm) lostFromManifests(ctx context.Context, options upgradeOptions,
 		for _, line := range podSettings(now, component) {
 			// A dry run makes no users for the control plane to run as.
 			rootless := cluster.FeatureGates["RootlessControlPlane"] && strings.Contains(line, "securityContext.")
-			if !slices.Contains(kept, line) && !kubeadmsOwn.MatchString(line) && !rootless {
+			if !slices.Contains(kept, line) && !notAnEdit.MatchString(line) && !rootless {
 				path := manifestOf(component)
 				lost[path] = append(lost[path], envValue.ReplaceAllString(line, "$1"))
 			}
@@ -143,7 +143,7 @@ func podSettings(pod corev1.Pod, component string) (lines []string) {
 	return append(lines, flatten("", document)...)
 }
 
-// flatten lists a JSON document as lines of "path: value". A list's items go by their name if they have one, and never by position.
+// flatten lists a JSON document as lines of "path: value". A list item's path has its name, if any, and never its position.
 func flatten(path string, document json.RawMessage) (lines []string) {
 	var object map[string]json.RawMessage
 	if json.Unmarshal(document, &object) == nil { // null too

@@ -20,30 +20,30 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-const snapshotTime = 15 * time.Minute
+const snapshotTimeout = 15 * time.Minute
 
-// snapshotEtcd asks etcd itself, at the addresses and with the certificate that the API server uses.
+// snapshotEtcd takes a snapshot through etcd's API, with the addresses and the certificate that the API server uses.
 // So the host needs no etcdctl, and etcd may be external.
 func (k *kubeadm) snapshotEtcd(ctx context.Context) error {
 	if k.SkipSnapshot {
-		k.say("taking no etcd snapshot, since skipSnapshot is set")
+		k.log("taking no etcd snapshot, since skipSnapshot is set")
 		return nil
 	}
 	what := "etcd"
 	if !k.host.Has(manifestOf(events.Etcd)) {
 		what = "the external etcd"
-		k.say("etcd is external: neither kubeadm nor Refit upgrades it")
+		k.log("etcd is external: neither kubeadm nor Refit upgrades it")
 	}
 	path := k.snapshotPath(".db")
 	if err := k.saveEtcd(ctx, k.host.Path(path)); err != nil {
-		return fmt.Errorf("no snapshot of %s could be taken, so kubeadm was not run: mend that, or take your own and set skipSnapshot: %w",
-			what, err)
+		return fmt.Errorf("no snapshot of %s could be taken, so kubeadm was not run: "+
+			"fix the cause, or take your own and set skipSnapshot: %w", what, err)
 	}
-	k.say(fmt.Sprintf("a snapshot of %s is in %s", what, path))
+	k.logf("a snapshot of %s is in %s", what, path)
 	return nil
 }
 
-// etcdClient returns the API server's addresses of etcd, and a transport with its certificate.
+// etcdClient returns the etcd addresses that the API server uses, and a transport with its client certificate.
 func (k *kubeadm) etcdClient() (servers []string, _ *http.Transport, _ error) {
 	api, err := readStaticPod(k.host, events.APIServer)
 	if err != nil {
@@ -52,7 +52,7 @@ func (k *kubeadm) etcdClient() (servers []string, _ *http.Transport, _ error) {
 	if api.flag("etcd-servers") == "" {
 		return nil, nil, fmt.Errorf("%s has no --etcd-servers", manifestOf(events.APIServer))
 	}
-	transport := &http.Transport{Protocols: new(http.Protocols), TLSHandshakeTimeout: answerTime}
+	transport := &http.Transport{Protocols: new(http.Protocols), TLSHandshakeTimeout: queryTimeout}
 	transport.Protocols.SetHTTP2(true)
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	if transport.TLSClientConfig, err = k.etcdTLS(api); err != nil {
@@ -96,11 +96,11 @@ func (k *kubeadm) etcdTLS(api staticPod) (*tls.Config, error) {
 
 // streamSnapshot writes what `etcdctl snapshot save` would: the database, and then its SHA-256, which comes as a message of its own.
 func streamSnapshot(ctx context.Context, transport *http.Transport, server string, to io.Writer) error {
-	ctx, cancel := context.WithTimeout(ctx, snapshotTime)
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
 	const blob = 3
 	hash, last := sha256.New(), []byte(nil)
-	err := call(ctx, transport, strings.TrimRight(server, "/")+"/etcdserverpb.Maintenance/Snapshot", nil, func(answer message) error {
+	err := callGRPC(ctx, transport, strings.TrimRight(server, "/")+"/etcdserverpb.Maintenance/Snapshot", nil, func(answer message) error {
 		hash.Write(last)
 		last = answer.last(blob)
 		_, err := to.Write(last)

@@ -17,8 +17,8 @@ func etcdVersionOf(image string) version.Version {
 	return version.Read(version.OfImage(image)).Release()
 }
 
-// etcdMayMove refuses to let kubeadm take this node's etcd to 3.6 while any member is older than 3.5.26.
-func (k *kubeadm) etcdMayMove(ctx context.Context, options upgradeOptions) error {
+// checkEtcdUpgrade fails if kubeadm would take this node's etcd to 3.6 while any member is older than [version.EtcdSafeFor36].
+func (k *kubeadm) checkEtcdUpgrade(ctx context.Context, options upgradeOptions) error {
 	if !options.upgradesEtcd() || !k.host.Has(manifestOf(events.Etcd)) {
 		return nil
 	}
@@ -56,9 +56,9 @@ func (k *kubeadm) etcdMembers(ctx context.Context) map[string]version.Version {
 	versions := map[string]version.Version{}
 	servers, transport, err := k.etcdClient()
 	ask := func(server, method string, use func(message) error) error {
-		ctx, cancel := context.WithTimeout(ctx, answerTime)
+		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		defer cancel()
-		return call(ctx, transport, strings.TrimRight(server, "/")+"/etcdserverpb."+method, nil, use)
+		return callGRPC(ctx, transport, strings.TrimRight(server, "/")+"/etcdserverpb."+method, nil, use)
 	}
 	var list [][]byte
 	for at := 0; at < len(servers) && list == nil; at++ {
@@ -77,7 +77,7 @@ func (k *kubeadm) etcdMembers(ctx context.Context) map[string]version.Version {
 		}
 	}
 	if err != nil {
-		k.say("not every member of etcd told its version: " + err.Error())
+		k.log("not every etcd member reported its version: " + err.Error())
 	}
 	return versions
 }

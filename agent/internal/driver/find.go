@@ -26,22 +26,20 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// FindVersions is the kind of job that lists the patches of the minor in its Version. It writes only in its
-// StateDir, where it leaves the answer in OfferFile.
+// FindVersions is the kind of job that lists the available patches of the minor in its Version. It writes only in its StateDir.
 const FindVersions events.CommandKind = "find-versions"
 
-const (
-	OfferFile = "offer.json"
-)
+// OfferFile is the file in the StateDir in which a FindVersions job leaves its result.
+const OfferFile = "offer.json"
 
 const (
-	findTime   = 6 * time.Minute
-	maxChannel = 1 << 20
-	// maxOffered keeps an answer small. The newest are kept.
+	findTimeout = 6 * time.Minute
+	maxChannel  = 1 << 20
+	// maxOffered limits the size of the result. The newest versions are kept.
 	maxOffered = 100
 )
 
-// channelServers redirect from a minor's name to its newest release. They are asked when source is the project's own.
+// channelServers holds, for each upstream source, the server that redirects from a minor to its newest release.
 var channelServers = map[string]string{
 	"https://github.com/k3s-io/k3s/releases/download":   "https://update.k3s.io/v1-release/channels",
 	"https://github.com/rancher/rke2/releases/download": "https://update.rke2.io/v1-release/channels",
@@ -57,38 +55,37 @@ func (j Job) find(ctx context.Context, h host.Host) error {
 	if err := cmp.Or(err, h.Check()); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, findTime)
+	ctx, cancel := context.WithTimeout(ctx, findTimeout)
 	defer cancel()
-	h.BinDir = j.Driver.Settings.BinDir
-	w := &work{Settings: j.Driver.Settings, job: j, target: minor, host: h, out: io.Discard}
+	w := j.newWork(minor, h, io.Discard)
 	offer, err := w.offer(ctx)
 	if err != nil {
 		return errors.New(password.ReplaceAllString(err.Error(), "://"))
 	}
 	text, err := json.Marshal(offer)
-	return cmp.Or(err, host.Write(h.Path(w.state(OfferFile)), 0o600, string(text)))
+	return cmp.Or(err, w.writeState(OfferFile, string(text)))
 }
 
 func (w *work) offer(ctx context.Context) (offer cluster.Offer, err error) {
 	var found []string
 	var where string
-	p, names := packages{w}, (&bundle{work: w, name: w.job.Driver.Name}).rpms(ctx)
+	p, names := packages{w}, (&rancher{work: w, name: w.job.Driver.Name}).rpms(ctx)
 	if w.Install == byApt || w.Install == byDnf {
 		names = p.packaged([]string{"kubeadm", "kubelet", "kubectl"})
 	}
 	switch {
 	case names != nil:
 		found, err = p.available(ctx, names)
-		where = "the repository in " + p.file()
+		where = "the repository in " + p.repositoryPath()
 	case w.Source == "":
 		err = w.checkSource()
 	case filepath.IsAbs(w.Source):
-		found, err = w.inFolder()
+		found, err = w.versionsInFolder()
 		where = w.Source
 	case isURL(w.Source, "http"):
-		found, where = w.inChecksums(), "checksums, which a plain http source needs,"
+		found, where = w.versionsInChecksums(), "checksums, which a plain http source needs,"
 	default:
-		found, err = w.inChannel(ctx)
+		found, err = w.versionInChannel(ctx)
 		where, offer.AndOlder = "the release channel", true
 	}
 	if err != nil {
@@ -111,20 +108,20 @@ func (w *work) offer(ctx context.Context) (offer cluster.Offer, err error) {
 	return offer, nil
 }
 
-// complete keeps the releases, by their folders' names, of which the source has every program that this host needs.
-func (w *work) complete(folders []string, has func(file string) bool) []string {
+// completeReleases filters release folders down to those that have every program that this host needs.
+func (w *work) completeReleases(folders []string, has func(file string) bool) []string {
 	return slices.DeleteFunc(folders, func(folder string) bool {
 		if name := w.job.Driver.Name; name != Kubeadm {
 			release := *w
 			release.target = version.Read(folder)
-			return !has((&bundle{work: &release, name: name}).artifact(runtime.GOARCH).file)
+			return !has((&rancher{work: &release, name: name}).artifact(runtime.GOARCH).file)
 		}
 		programs := path.Join(folder, "bin", "linux", runtime.GOARCH)
 		return !strings.HasPrefix(folder, "v") || !has(programs+"/kubeadm") || !has(programs+"/kubelet")
 	})
 }
 
-func (w *work) inFolder() ([]string, error) {
+func (w *work) versionsInFolder() ([]string, error) {
 	entries, err := os.ReadDir(w.host.Path(w.Source))
 	if err != nil {
 		return nil, fmt.Errorf("%w: check source in the agent's configuration", err)
@@ -133,24 +130,24 @@ func (w *work) inFolder() ([]string, error) {
 	for _, entry := range entries {
 		folders = append(folders, entry.Name())
 	}
-	return w.complete(folders, func(file string) bool { return w.host.Has(path.Join(w.Source, file)) }), nil
+	return w.completeReleases(folders, func(file string) bool { return w.host.Has(path.Join(w.Source, file)) }), nil
 }
 
-func (w *work) inChecksums() []string {
+func (w *work) versionsInChecksums() []string {
 	var folders []string
 	for file := range maps.Keys(w.Checksums) {
 		folder, _, _ := strings.Cut(file, "/")
 		folders = append(folders, folder)
 	}
-	return w.complete(folders, func(file string) bool { return w.Checksums[file] != "" })
+	return w.completeReleases(folders, func(file string) bool { return w.Checksums[file] != "" })
 }
 
-// inChannel returns the minor's newest release: from the project's channel server, or from a file like Kubernetes' own stable-1.34.txt.
-func (w *work) inChannel(ctx context.Context) ([]string, error) {
+// versionInChannel returns the minor's newest release, from the upstream channel server or from a file like Kubernetes' stable-1.34.txt.
+func (w *work) versionInChannel(ctx context.Context) ([]string, error) {
 	if server := channelServers[strings.TrimRight(w.Source, "/")]; server != "" {
 		newest, err := redirectOf(ctx, fmt.Sprintf("%s/v%s", server, w.target))
 		if err != nil {
-			return nil, fmt.Errorf("%w: check the version and the host's way there, or list versions in the agent's configuration", err)
+			return nil, fmt.Errorf("%w: check the version and the network, or list versions in the agent's configuration", err)
 		}
 		return []string{newest}, nil
 	}

@@ -55,7 +55,8 @@ func TestAPlainHTTPSourceOffersWhatHasChecksums(t *testing.T) {
 	for _, file := range []string{released("1.34.3", "kubeadm"), released("1.34.3", "kubelet"), released("1.34.4", "kubeadm")} {
 		sums[strings.TrimPrefix(file, "/srv/")] = strings.Repeat("0", 64)
 	}
-	newMachine(t, Driver{Kubeadm, Settings{Install: byBinaries, Source: "http://releases.example", Checksums: sums}}).finds("1.34", "1.34.3")
+	settings := Settings{Install: byBinaries, Source: "http://releases.example", Checksums: sums}
+	newMachine(t, Driver{Kubeadm, settings}).finds("1.34", "1.34.3")
 }
 
 func TestAChannelOffersItsNewestRelease(t *testing.T) {
@@ -88,9 +89,11 @@ func TestRealAptFindsWhatTheMinorsRepositoryHas(t *testing.T) {
 		if err != nil {
 			t.Skip("this machine has no apt")
 		}
-		m.write("/usr/bin/"+name, fmt.Sprintf("#!/bin/sh\nPATH=/usr/bin:/bin APT_CONFIG='%s' exec %s \"$@\"\n", m.path("/apt.conf"), program))
+		m.write("/usr/bin/"+name, fmt.Sprintf("#!/bin/sh\nPATH=/usr/bin:/bin APT_CONFIG='%s' exec %s \"$@\"\n",
+			m.path("/apt.conf"), program))
 	}
-	m.write("/apt.conf", fmt.Sprintf(`Dir "%[1]s"; Dir::State::status "%[1]s/status"; APT::Architecture "amd64"; Acquire::Retries "0";`, m.root))
+	m.write("/apt.conf", fmt.Sprintf(`Dir "%[1]s"; Dir::State::status "%[1]s/status"; APT::Architecture "amd64"; Acquire::Retries "0";`,
+		m.root))
 	m.write("/status", "")
 	var index strings.Builder
 	for _, p := range []string{
@@ -126,7 +129,8 @@ func TestDnfFindsWhatTheMinorsRepositoryHas(t *testing.T) {
 	m := newMachine(t, Driver{Kubeadm, Settings{Install: byDnf}})
 	m.write(dnfFile, dnfText+dnfHold)
 	m.program("/usr/bin/dnf", "")
-	m.on("dnf", `echo "Kubernetes  12 kB/s"; for v in 1.34.3 1.34.2; do echo "kubeadm | $v-150500.1.1 | "; done; echo "kubelet | 1.34.2-150500.1.1 | "`)
+	m.on("dnf", `echo "Kubernetes  12 kB/s"; for v in 1.34.3 1.34.2; do echo "kubeadm | $v-150500.1.1 | "; done; `+
+		`echo "kubelet | 1.34.2-150500.1.1 | "`)
 	m.finds("1.34", "1.34.2")
 	m.holds("/lookup/staged/1.34/sources/kubernetes.repo", strings.ReplaceAll(dnfText, "v1.33", "v1.34"))
 	m.on("dnf", `echo "Error: Failed to download metadata for https://user:secret@packages.example/"; exit 1`)

@@ -194,7 +194,8 @@ func (m *machine) serveRuntime(socket, status string) {
 	m.remove(socket)
 	listener, err := net.Listen("unix", m.path(socket))
 	m.must(err)
-	server := &http.Server{Handler: m.runtimeCalls(answering("/runtime.v1.RuntimeService/Version", status, "2.1.0")), Protocols: new(http.Protocols)}
+	handler := m.runtimeCalls(answering("/runtime.v1.RuntimeService/Version", status, "2.1.0"))
+	server := &http.Server{Handler: handler, Protocols: new(http.Protocols)}
 	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(listener) }()
 	m.Cleanup(func() { _ = server.Close() })
@@ -208,7 +209,8 @@ func sealed(parts ...string) []string {
 // serveEtcd makes the machine a control-plane node, with a simulated etcd that wants a client certificate.
 func (m *machine) serveEtcd(status string, blobs ...string) {
 	server := httptest.NewUnstartedServer(m.etcdCalls(answering("/etcdserverpb.Maintenance/Snapshot", status, blobs...)))
-	server.EnableHTTP2, server.TLS, server.Config.ErrorLog = true, &tls.Config{ClientAuth: tls.RequireAnyClientCert}, log.New(io.Discard, "", 0)
+	server.EnableHTTP2, server.TLS = true, &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	m.Cleanup(server.Close)
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
@@ -216,12 +218,15 @@ func (m *machine) serveEtcd(status string, blobs ...string) {
 	m.write("/pki/etcd.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	m.write("/pki/etcd.key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	// The first address is a member that does not serve snapshots.
-	m.manifest(events.APIServer, "v1.33.4", "--etcd-servers="+server.URL+"/down,"+server.URL, "--etcd-cafile=/pki/etcd.crt", "--etcd-certfile=/pki/etcd.crt", "--etcd-keyfile=/pki/etcd.key")
+	m.manifest(events.APIServer, "v1.33.4", "--etcd-servers="+server.URL+"/down,"+server.URL,
+		"--etcd-cafile=/pki/etcd.crt", "--etcd-certfile=/pki/etcd.crt", "--etcd-keyfile=/pki/etcd.key")
 	m.manifest(events.Etcd, "3.5.21-0")
 }
 
 func (m *machine) manifest(component, tag string, flags ...string) {
-	m.write(manifestOf(component), fmt.Sprintf("spec:\n  containers:\n  - name: %[1]s\n    image: images.example:5000/%[1]s:%s\n    command:\n    - %s\n",
-		component, tag, strings.Join(append([]string{component}, flags...), "\n    - "))+"metadata: {annotations: {"+endpointAnnotation+": '192.0.2.7:6443'}}\n")
+	const spec = "spec:\n  containers:\n  - name: %[1]s\n    image: images.example:5000/%[1]s:%s\n    command:\n    - %s\n"
+	const metadata = "metadata: {annotations: {" + endpointAnnotation + ": '192.0.2.7:6443'}}\n"
+	command := strings.Join(append([]string{component}, flags...), "\n    - ")
+	m.write(manifestOf(component), fmt.Sprintf(spec, component, tag, command)+metadata)
 	m.write("/rendered/"+component+".yaml", m.read(manifestOf(component)))
 }

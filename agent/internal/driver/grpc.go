@@ -22,7 +22,7 @@ const maxMessage = 4 << 20
 
 var errUnimplemented = errors.New("the server does not have that call")
 
-// message holds an answer's strings and bytes, by field number. A field may be repeated.
+// message holds the string, bytes and message fields of a protobuf response, by field number. A field may be repeated.
 type message map[protowire.Number][][]byte
 
 func (m message) last(number protowire.Number) []byte {
@@ -32,23 +32,23 @@ func (m message) last(number protowire.Number) []byte {
 	return m[number][len(m[number])-1]
 }
 
-// field encodes a request's string, or a message within it.
+// field encodes a string field, or a nested message, of a protobuf request.
 func field(number protowire.Number, value []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
 }
 
-// callRuntime makes a call of the CRI.
+// callRuntime calls a CRI method of the container runtime.
 func (w *work) callRuntime(ctx context.Context, endpoint, method string, request []byte, each func(message) error) error {
 	transport := &http.Transport{Protocols: new(http.Protocols), DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", w.host.Path(strings.TrimPrefix(endpoint, "unix://")))
 	}}
 	transport.Protocols.SetUnencryptedHTTP2(true)
-	return call(ctx, transport, "http://localhost/runtime.v1."+method, request, each)
+	return callGRPC(ctx, transport, "http://localhost/runtime.v1."+method, request, each)
 }
 
-// call makes a gRPC call. The drivers make a few simple ones, which do not
-// warrant the size that gRPC and the clients of etcd and the CRI would add to every node's agent.
-func call(ctx context.Context, transport *http.Transport, address string, body []byte, each func(message) error) error {
+// callGRPC makes a gRPC call, and passes each response message to each. The drivers need only a few simple calls,
+// which do not justify the size that gRPC and the etcd and CRI clients would add to the agent on every node.
+func callGRPC(ctx context.Context, transport *http.Transport, address string, body []byte, each func(message) error) error {
 	defer transport.CloseIdleConnections()
 	var prefix [5]byte // a flag for compression, and a length
 	body = append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
@@ -61,7 +61,7 @@ func call(ctx context.Context, transport *http.Transport, address string, body [
 	if err != nil {
 		return err
 	}
-	defer func() { _ = response.Body.Close() }()
+	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the server answers %s", response.Status)
 	}

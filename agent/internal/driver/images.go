@@ -45,8 +45,8 @@ type clusterImages struct {
 	} `json:"proxy,omitzero"`
 }
 
-// targetImages asks the target's own kubeadm, since only it knows its versions of etcd, CoreDNS and pause.
-// It gets no other field of the cluster's configuration, which may be some minors older than it can read.
+// targetImages lists the images with the new kubeadm, because only it knows its versions of etcd, CoreDNS and pause.
+// It passes kubeadm only the image settings, because the rest of the cluster's configuration may be too old for it to read.
 func (k *kubeadm) targetImages(ctx context.Context) ([]string, error) {
 	cluster, err := k.clusterConfig(ctx)
 	if err != nil {
@@ -73,7 +73,7 @@ func (k *kubeadm) targetImages(ctx context.Context) ([]string, error) {
 	if err := writeKubeadmConfig(file, kind.APIVersion, document, apiEndpoint{"192.0.2.1", 6443}, upgradeOptions{}); err != nil {
 		return nil, err
 	}
-	answer, err := k.ask(ctx, nil, program, "config", "images", "list", "--config", file)
+	answer, err := k.capture(ctx, nil, program, "config", "images", "list", "--config", file)
 	if err != nil {
 		return nil, fmt.Errorf("listing the images of %s: %w", k.target, err)
 	}
@@ -107,7 +107,7 @@ func (k *kubeadm) manifestImage(options upgradeOptions, image string) string {
 	return pod.Spec.Containers[at].Image
 }
 
-// pullImages has the container runtime pull what this node will run, and does not have yet.
+// pullImages has the container runtime pull the images that this node will need and does not have yet.
 func (k *kubeadm) pullImages(ctx context.Context, options []upgradeOptions) error {
 	images, err := k.targetImages(ctx)
 	if err != nil {
@@ -118,7 +118,7 @@ func (k *kubeadm) pullImages(ctx context.Context, options []upgradeOptions) erro
 		return err
 	}
 	if k.isControlPlane() {
-		// kubeadm's preflight pulls its whole list, whatever the patches make of it.
+		// Add the patched images, and keep the originals: kubeadm's own preflight pulls those regardless of the patches.
 		for _, image := range images {
 			for _, each := range options {
 				if patched := k.manifestImage(each, image); !slices.Contains(images, patched) {
@@ -144,9 +144,9 @@ func (k *kubeadm) pullImages(ctx context.Context, options []upgradeOptions) erro
 	return nil
 }
 
-// runsKubeProxy tells a cluster whose CNI has taken kube-proxy's place, which kubeadm's configuration need not say.
+// runsKubeProxy asks the runtime whether kube-proxy runs on this node. A CNI may replace it without kubeadm's configuration saying so.
 func (k *kubeadm) runsKubeProxy(ctx context.Context, endpoint string) (found bool, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	const filter, labelSelector, key, value, items protowire.Number = 1, 3, 1, 2, 1
 	label := slices.Concat(field(key, []byte("k8s-app")), field(value, []byte(events.KubeProxy)))
@@ -162,7 +162,7 @@ func (k *kubeadm) runsKubeProxy(ctx context.Context, endpoint string) (found boo
 }
 
 func (k *kubeadm) pull(ctx context.Context, endpoint, image string) error {
-	ctx, cancel := context.WithTimeout(ctx, downloadTime)
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
 	// Both calls take an ImageSpec, and answer with the image, in their first field.
 	request, present := field(1, field(1, []byte(image))), false
@@ -174,11 +174,11 @@ func (k *kubeadm) pull(ctx context.Context, endpoint, image string) error {
 		return err
 	}
 	if present {
-		k.say(image + " is present")
+		k.log(image + " is present")
 		return nil
 	}
 	for range pullTries {
-		k.say("pulling " + image)
+		k.log("pulling " + image)
 		if err = k.callRuntime(ctx, endpoint, "ImageService/PullImage", request, func(message) error { return nil }); err == nil {
 			break
 		}

@@ -1,18 +1,18 @@
 //go:build unix
 
-// Package driver holds the kubeadm, k3s and RKE2 drivers. A [Job] is one command's work, and runs
-// on the host itself. Each can be run again after a failure, and then finishes what was left.
+// Package driver implements the kubeadm, k3s and RKE2 drivers, which upgrade a node's host. They run as root on the host itself.
+//
+// A [Job] is the work of one command. Every job is safe to run again after a failure or a power cut, and then finishes what was left.
+// Start at kubeadm.go or, for k3s and RKE2, at rancher.go. The kubeadm driver installs through packages.go or binaries.go.
 package driver
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/refit-k8s/refit/agent/internal/host"
@@ -20,16 +20,16 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// answerTime is how long a program or a socket has to answer a question.
-const answerTime = time.Minute
+// queryTimeout is how long a program or a socket has to answer a read-only request.
+const queryTimeout = time.Minute
 
-// Driver is a driver as the agent's configuration sets it up.
+// Driver is a driver with its settings from the agent's configuration.
 type Driver struct {
 	Name     string   `json:"name"`
 	Settings Settings `json:"settings"`
 }
 
-// Job is all that a host needs to know to carry out a command.
+// Job is one command, with everything that the host needs to run it.
 type Job struct {
 	Driver   Driver             `json:"driver"`
 	Kind     events.CommandKind `json:"kind"`
@@ -38,19 +38,19 @@ type Job struct {
 	StateDir string             `json:"stateDir"`
 	// WaitUntil, if set, is when the job stops waiting for the package manager's lock.
 	WaitUntil time.Time `json:"waitUntil,omitzero"`
-	// Waiting, if set, is told what the job waits for, and "" when it goes on.
+	// Waiting, if set, is called with what the job is waiting for, and with "" when the wait ends.
 	Waiting func(what string) `json:"-"`
 }
 
 func (j Job) overdue() bool { return !j.WaitUntil.IsZero() && time.Now().After(j.WaitUntil) }
 
-func (j Job) tellWaiting(what string) {
+func (j Job) reportWaiting(what string) {
 	if j.Waiting != nil {
 		j.Waiting(what)
 	}
 }
 
-// Shape says what the driver can do to a host.
+// Shape returns the driver's capabilities, which the agent reports in its status.
 func (d Driver) Shape(h host.Host) events.Driver {
 	shape := events.Driver{
 		Name: d.Name, Versions: d.Settings.Versions, Expect: d.Settings.Expect, Combined: d.Name != Kubeadm,
@@ -58,7 +58,7 @@ func (d Driver) Shape(h host.Host) events.Driver {
 	}
 	shape.FindsVersions, shape.Resumes = len(shape.Versions) == 0, true
 	if d.Name == Kubeadm {
-		// A worker runs kubeadm only when its kubelet moves, and kubeadm takes one minor at a time.
+		// kubeadm upgrades by one minor at a time, and a worker runs it only when its kubelet is upgraded.
 		shape.MaxMinorJump, shape.Expect = 1, withEtcd(h, shape.Expect)
 		shape.Commands = append(shape.Commands, events.CommandRollBackKubelet)
 	}
@@ -78,7 +78,7 @@ func (d Driver) Installed(ctx context.Context, h host.Host) string {
 	return "v" + v.String()
 }
 
-// Target reads a command's version, and spells it as the driver's releases do.
+// Target parses a command's version, and returns it in the form that the driver's releases use.
 func (d Driver) Target(text string) (string, error) {
 	v, err := version.Parse(text)
 	if err != nil || !v.Exact() {
@@ -90,7 +90,7 @@ func (d Driver) Target(text string) (string, error) {
 	return withRevision(d.Name, v)
 }
 
-// work is a job under way.
+// work is a job that is running. Its methods are shared by all drivers.
 type work struct {
 	Settings
 	job    Job
@@ -99,7 +99,7 @@ type work struct {
 	out    io.Writer
 }
 
-// Run does the job, and tells of it on out.
+// Run does the job, and writes its progress and the programs' output to out.
 func (j Job) Run(ctx context.Context, h host.Host, out io.Writer) error {
 	if j.Kind == FindVersions {
 		return j.find(ctx, h)
@@ -108,28 +108,41 @@ func (j Job) Run(ctx context.Context, h host.Host, out io.Writer) error {
 	if err := cmp.Or(err, h.Check()); err != nil {
 		return err
 	}
-	h.BinDir = j.Driver.Settings.BinDir
-	w := &work{Settings: j.Driver.Settings, job: j, target: version.Read(target), host: h, out: out}
+	w := j.newWork(version.Read(target), h, out)
 	if j.Driver.Name == Kubeadm {
 		return newKubeadm(w).do(ctx)
 	}
-	return (&bundle{work: w, name: j.Driver.Name}).do(ctx)
+	return (&rancher{work: w, name: j.Driver.Name}).do(ctx)
 }
 
-func (w *work) say(text string) { _, _ = fmt.Fprintln(w.out, text) }
+func (j Job) newWork(target version.Version, h host.Host, out io.Writer) *work {
+	h.BinDir = j.Driver.Settings.BinDir
+	return &work{Settings: j.Driver.Settings, job: j, target: target, host: h, out: out}
+}
 
-// state names a file in the state folder, as the host spells it.
+func (w *work) log(text string) { _, _ = fmt.Fprintln(w.out, text) }
+
+func (w *work) logf(format string, args ...any) { w.log(fmt.Sprintf(format, args...)) }
+
+// state returns the host path of a file in the state folder.
 func (w *work) state(parts ...string) string {
 	return filepath.Join(w.job.StateDir, filepath.Join(parts...))
 }
 
+func (w *work) writeState(name, text string) error {
+	return host.Write(w.host.Path(w.state(name)), 0o600, text)
+}
+
+func (w *work) removeState(name string) error { return os.RemoveAll(w.host.Path(w.state(name))) }
+
+// staged returns the host path of a file among a version's downloads.
 func (w *work) staged(v version.Version, parts ...string) string {
 	return w.state("staged", v.String(), filepath.Join(parts...))
 }
 
-// forgetOlder removes the downloads of the versions before the target, except the packages of the kubelet that is kept for a rollback.
-func (w *work) forgetOlder() {
-	folders, _ := os.ReadDir(w.host.Path(w.state("staged"))) // what stays only takes up room
+// removeOlderDownloads removes the downloads of versions before the target, except the packages that a rollback needs.
+func (w *work) removeOlderDownloads() {
+	folders, _ := os.ReadDir(w.host.Path(w.state("staged"))) // a leftover only wastes space
 	for _, folder := range folders {
 		needed := w.Install != byBinaries && w.host.Has(w.state("rollback", folder.Name()))
 		if !needed && version.Read(folder.Name()).Older(w.target) {
@@ -146,40 +159,4 @@ func (w *work) restart(ctx context.Context, unit string) error {
 		return fmt.Errorf("%w: see journalctl -u %s", err, unit)
 	}
 	return nil
-}
-
-// versionOf asks a program for its version: the first word of its answer that is one.
-func versionOf(ctx context.Context, h host.Host, program string) (version.Version, error) {
-	args := []string{program, "--version"}
-	switch filepath.Base(program) {
-	case "kubeadm":
-		args = []string{program, "version", "-o", "short"}
-	case "kubectl":
-		args = []string{program, "version", "--client"}
-	}
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
-	defer cancel()
-	cmd, err := h.Command(ctx, args...)
-	if err != nil {
-		return version.Version{}, err
-	}
-	answer, err := cmd.Output()
-	if err == nil {
-		for word := range strings.FieldsSeq(string(answer)) {
-			if v := version.Read(word); v.Exact() {
-				return v, nil
-			}
-		}
-		err = errors.New("its answer names none")
-	}
-	return version.Version{}, fmt.Errorf("asking %s for its version: %w", program, err)
-}
-
-// expectVersion fails unless a program says that it is the given version.
-func (w *work) expectVersion(ctx context.Context, program string, want version.Version) error {
-	got, err := versionOf(ctx, w.host, program)
-	if err == nil && !got.Reached(want) {
-		err = fmt.Errorf("%s is %s, not %s", program, got, want)
-	}
-	return err
 }

@@ -8,31 +8,30 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/refit-k8s/refit/agent/internal/host"
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// installer brings kubeadm, the kubelet and kubectl to a host.
+// installer installs kubeadm, the kubelet and kubectl on a host, from packages or as plain binaries.
 type installer interface {
 	// fetch downloads, and installs nothing.
 	fetch(ctx context.Context, v version.Version, names ...string) error
-	// ensure fetches only what is not staged, as install does first.
+	// ensure downloads only what is not staged yet. install does the same first.
 	ensure(ctx context.Context, v version.Version, names ...string) error
 	install(ctx context.Context, v version.Version, names ...string) error
 	// stagedProgram returns the host's path of a runnable copy of a program, and installs nothing.
 	stagedProgram(ctx context.Context, v version.Version, name string) (string, error)
 	// repair finishes an install that was interrupted.
 	repair(ctx context.Context) error
-	// keepKubelet puts in a folder what restoreKubelet needs.
-	keepKubelet(folder string) error
+	// copyKubelet saves in a folder whatever restoreKubelet will need.
+	copyKubelet(folder string) error
 	restoreKubelet(ctx context.Context, v version.Version, folder string) error
 }
 
 type kubeadm struct {
 	*work
 	installer
-	// configMaps are those that this job has read, by name.
+	// configMaps caches the ConfigMaps that this job has read, by name.
 	configMaps map[string]map[string]string
 }
 
@@ -72,8 +71,9 @@ func (k *kubeadm) withKubectl(names ...string) []string {
 	return names
 }
 
-// oneMinor fails if the target is more than a minor past a program. One that does not run was being installed, and will be again.
-func (k *kubeadm) oneMinor(ctx context.Context, program string) error {
+// checkOneMinor fails if the target is more than one minor newer than an installed program.
+// A program that does not run passes: its install was interrupted, and is about to be repeated.
+func (k *kubeadm) checkOneMinor(ctx context.Context, program string) error {
 	if now, _ := versionOf(ctx, k.host, program); now.Known() && k.target.Minor() > now.Minor()+1 {
 		return fmt.Errorf("%s is %s, and kubeadm moves one minor at a time: upgrade this node to 1.%d first", program, now, now.Minor()+1)
 	}
@@ -90,63 +90,58 @@ func (k *kubeadm) installChecked(ctx context.Context, names ...string) error {
 	return nil
 }
 
-// upgrade runs `kubeadm upgrade`. What that wrote is synced even if it failed.
+// upgrade runs `kubeadm upgrade`, and syncs the files that it wrote even if it failed.
 func (k *kubeadm) upgrade(ctx context.Context, args ...string) error {
 	return errors.Join(k.run(ctx, append([]string{"kubeadm", "upgrade"}, args...)...), k.syncRewritten())
 }
 
 func (k *kubeadm) upgradeControlPlane(ctx context.Context) error {
-	if err := errors.Join(k.mendManifests(), k.mendSettings()); err != nil {
+	if err := errors.Join(k.repairManifests(), k.repairSettings()); err != nil {
 		return err
 	}
 	if !k.isControlPlane() {
 		return fmt.Errorf("there is no %s, so kubeadm did not set up a control plane here: check the agent's driver",
 			manifestOf(events.APIServer))
 	}
-	// An apply that failed late leaves a new API server, so that its retry is not sent as the first.
-	// But `upgrade node` would then go by the cluster's configuration, which still names the old version.
-	applying := k.state("applying-" + k.target.String())
-	args := append([]string{upgradeOther}, k.NodeArgs...)
-	if k.job.First || k.host.Has(applying) {
+	// An apply that fails late leaves a new API server running, so the orchestrator does not send the retry as the first node.
+	// But `upgrade node` would use the cluster's configuration, which still names the old version. This file makes the retry an apply.
+	applying := "applying-" + k.target.String()
+	args := append([]string{upgradeNode}, k.NodeArgs...)
+	if k.job.First || k.host.Has(k.state(applying)) {
 		args = append([]string{upgradeApply, "v" + k.target.String(), "--yes"}, k.ApplyArgs...)
 	}
 	if err := k.prepareControlPlane(ctx, args[0]); err != nil {
 		return err
 	}
 	if args[0] == upgradeApply {
-		if err := host.Write(k.host.Path(applying), 0o600, ""); err != nil {
+		if err := k.writeState(applying, ""); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(k.keepManifests(), k.noteEtcdCopies(), host.Write(k.host.Path(k.state(lastRun)), 0o600, args[0])); err != nil {
+	if err := errors.Join(k.saveManifests(), k.recordEtcdCopies(), k.writeState(lastRunFile, args[0])); err != nil {
 		return err
 	}
-	if err := errors.Join(k.upgrade(ctx, args...), k.mendManifests(), k.claimEtcdCopy()); err != nil {
+	if err := errors.Join(k.upgrade(ctx, args...), k.repairManifests(), k.claimEtcdCopy()); err != nil {
 		return err
 	}
-	return errors.Join(k.pruneSnapshots(), k.pruneEtcdCopies(), k.forget(rolledBack), os.RemoveAll(k.host.Path(applying)))
+	return errors.Join(k.pruneSnapshots(), k.pruneEtcdCopies(), k.removeState(rolledBackFile), k.removeState(applying))
 }
 
-// lastRun is a file in the state folder that says whether this control-plane node last ran `apply` or `node`.
-const lastRun = "kubeadm-upgrade"
+// lastRunFile is a file in the state folder that says whether this control-plane node last ran `apply` or `node`.
+const lastRunFile = "kubeadm-upgrade"
 
-func (k *kubeadm) forget(name string) error { return os.RemoveAll(k.host.Path(k.state(name))) }
-
-// prepareControlPlane installs kubeadm, once nothing speaks against running it.
+// prepareControlPlane runs the last checks, saves what a rollback needs, and installs kubeadm.
 func (k *kubeadm) prepareControlPlane(ctx context.Context, subcommand string) error {
 	options, err := k.optionsOf(subcommand)
-	if err == nil {
-		err = k.oneMinor(ctx, "kubeadm")
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = k.etcdMayMove(ctx, options)
-	}
-	if err == nil {
-		err = k.checkAgain(ctx, options)
-	}
-	if err == nil {
-		err = k.keep(ctx)
-	}
+	err = inOrder(
+		func() error { return k.checkOneMinor(ctx, "kubeadm") },
+		func() error { return k.checkEtcdUpgrade(ctx, options) },
+		func() error { return k.checkAgain(ctx, options) },
+		func() error { return k.saveKubelet(ctx) },
+	)
 	if err == nil && subcommand == upgradeApply {
 		err = k.snapshotEtcd(ctx)
 	}
@@ -156,70 +151,73 @@ func (k *kubeadm) prepareControlPlane(ctx context.Context, subcommand string) er
 	return k.installChecked(ctx, "kubeadm")
 }
 
+// inOrder runs the steps until one fails.
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (k *kubeadm) upgradeKubelet(ctx context.Context) error {
-	err := k.oneMinor(ctx, "kubelet")
-	if err == nil {
-		err = k.mendSettings()
-	}
-	if err == nil {
-		err = k.rewriteKubeletSettings(ctx)
-	}
-	if err == nil {
-		err = errors.Join(k.forget(rolledBack), k.installChecked(ctx, k.withKubectl("kubelet")...))
-	}
+	err := inOrder(
+		func() error { return k.checkOneMinor(ctx, "kubelet") },
+		k.repairSettings,
+		func() error { return k.rewriteKubeletSettings(ctx) },
+		func() error {
+			return errors.Join(k.removeState(rolledBackFile), k.installChecked(ctx, k.withKubectl("kubelet")...))
+		},
+	)
 	if err != nil {
 		return err
 	}
-	k.forgetOlder()
+	k.removeOlderDownloads()
 	return k.restartKubelet(ctx)
 }
 
 // postUpgradeMinor is the minor from which kubeadm's post-upgrade phase removes flags that the new kubelet refuses.
 const postUpgradeMinor = 35
 
-// rewriteKubeletSettings runs kubeadm. On a control-plane node it has run in the step before, unless a rollback has undone that.
+// rewriteKubeletSettings has kubeadm write the new kubelet's settings. On a control-plane node, the control-plane step
+// has already done so, and kubeadm runs again only if a rollback has since restored the old settings.
 func (k *kubeadm) rewriteKubeletSettings(ctx context.Context) error {
 	if !k.isControlPlane() {
 		return k.upgradeWorker(ctx)
 	}
-	if err := k.keep(ctx); err != nil {
+	if err := k.saveKubelet(ctx); err != nil {
 		return err
 	}
-	subcommand, err := os.ReadFile(k.host.Path(k.state(lastRun)))
-	if err != nil || !k.host.Has(k.state(rolledBack)) {
+	subcommand, err := os.ReadFile(k.host.Path(k.state(lastRunFile)))
+	if err != nil || !k.host.Has(k.state(rolledBackFile)) {
 		return nil
 	}
 	options, err := k.optionsOf(string(subcommand))
 	if err != nil || !options.runs(phaseKubeletConfig) {
 		return err
 	}
-	args := []string{upgradeOther, "phase", phaseKubeletConfig}
+	args := []string{upgradeNode, "phase", phaseKubeletConfig}
 	if options.Patches.Directory != "" {
 		args = append(args, "--patches", options.Patches.Directory)
 	}
 	if err := k.upgrade(ctx, args...); err != nil || k.target.Minor() < postUpgradeMinor {
 		return err
 	}
-	return k.upgrade(ctx, upgradeOther, "phase", "post-upgrade")
+	return k.upgrade(ctx, upgradeNode, "phase", "post-upgrade")
 }
 
-// upgradeWorker lets kubeadm rewrite the kubelet's settings only once the new kubelet is at hand.
+// upgradeWorker runs `kubeadm upgrade node`, but only once the new kubelet is downloaded, because that rewrites the kubelet's settings.
 func (k *kubeadm) upgradeWorker(ctx context.Context) error {
-	options, err := k.optionsOf(upgradeOther)
-	if err == nil {
-		err = k.checkAgain(ctx, options)
-	}
-	if err == nil {
-		err = k.keep(ctx)
-	}
-	if err == nil {
-		err = k.ensure(ctx, k.target, k.withKubectl("kubeadm", "kubelet")...)
-	}
-	if err == nil {
-		err = k.installChecked(ctx, "kubeadm")
-	}
+	options, err := k.optionsOf(upgradeNode)
 	if err != nil {
 		return err
 	}
-	return k.upgrade(ctx, append([]string{upgradeOther}, k.NodeArgs...)...)
+	return inOrder(
+		func() error { return k.checkAgain(ctx, options) },
+		func() error { return k.saveKubelet(ctx) },
+		func() error { return k.ensure(ctx, k.target, k.withKubectl("kubeadm", "kubelet")...) },
+		func() error { return k.installChecked(ctx, "kubeadm") },
+		func() error { return k.upgrade(ctx, append([]string{upgradeNode}, k.NodeArgs...)...) },
+	)
 }

@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	reload      = "systemctl daemon-reload"
-	restart     = "systemctl restart kubelet"
-	apply       = "kubeadm@1.34.3 upgrade apply v1.34.3 --yes"
-	upgradeNode = "kubeadm@1.34.3 upgrade node"
-	snapshot    = state + "/snapshots/before-1.34.3.db"
+	reload          = "systemctl daemon-reload"
+	restart         = "systemctl restart kubelet"
+	apply           = "kubeadm@1.34.3 upgrade apply v1.34.3 --yes"
+	runsUpgradeNode = "kubeadm@1.34.3 upgrade node"
+	snapshot        = state + "/snapshots/before-1.34.3.db"
 )
 
 func TestAWorkerIsStagedUntouchedAndUpgradedWithoutItsSource(t *testing.T) {
@@ -30,7 +30,7 @@ func TestAWorkerIsStagedUntouchedAndUpgradedWithoutItsSource(t *testing.T) {
 	m.on("kubeadm", `echo "$#" > "$root/count"; kubelet --version > "$root/during-kubeadm"`)
 	m.on("systemctl", `kubelet --version > "$root/during-restart"`)
 	for range 2 {
-		m.does(kubelet, "1.34.3", upgradeNode+" --patches /etc/$(id) patches", reload, restart)
+		m.does(kubelet, "1.34.3", runsUpgradeNode+" --patches /etc/$(id) patches", reload, restart)
 		m.on("kubeadm", "")
 	}
 	m.holds("/count", "4\n")
@@ -60,14 +60,14 @@ func TestAnotherControlPlaneNodeRunsUpgradeNode(t *testing.T) {
 	m := newWorker(t, fromFolder)
 	m.fails(m.run(controlPlane, "1.34.3", false), "did not set up a control plane here")
 	m.serveEtcd("0", sealed("keys")...)
-	m.does(controlPlane, "1.34.3", upgradeNode)
+	m.does(controlPlane, "1.34.3", runsUpgradeNode)
 	m.holds(snapshot, "")
 }
 
 func TestAControlPlanesKubeadmMayBeAheadOfItsKubelet(t *testing.T) {
 	m := newWorker(t, fromFolder)
 	m.serveEtcd("0")
-	m.does(controlPlane, "1.34.3", upgradeNode)
+	m.does(controlPlane, "1.34.3", runsUpgradeNode)
 	m.does(controlPlane, "1.35.0", "kubeadm@1.35.0 upgrade node")
 	m.does(kubelet, "1.34.3", reload, restart)
 	m.runs("kubeadm", "1.35.0")
@@ -87,10 +87,10 @@ func TestAFailedApplyIsRetriedAsAnApplyAndKeepsItsSnapshot(t *testing.T) {
 	m.does(controlPlane, "1.34.3", apply)
 	m.holds(snapshot, strings.Join(sealed("before"), ""))
 	m.holds(state+"/snapshots/before-1.34.3-retry.db", strings.Join(sealed("midway"), ""))
-	m.does(controlPlane, "1.34.3", upgradeNode)
+	m.does(controlPlane, "1.34.3", runsUpgradeNode)
 }
 
-func TestWithoutASoundSnapshotNothingIsInstalled(t *testing.T) {
+func TestWithoutAValidSnapshotNothingIsInstalled(t *testing.T) {
 	for want, spoil := range map[string]func(*machine){
 		"fails its checksum":    func(m *machine) { m.serveEtcd("0", "other keys", sealed("keys")[1]) },
 		`gRPC status "14"`:      func(m *machine) { m.serveEtcd("14", sealed("keys")...) },
@@ -156,7 +156,7 @@ func TestARollbackRestoresWhatTheFirstTryFound(t *testing.T) {
 	rewrite := `echo 'maxPods: 7' > "$root` + config + `"; echo new > "$root` + flags + `"; echo '{}' > "$root` + instance + `"`
 	m.on("kubeadm", rewrite+"; exit 1")
 	m.fails(m.run(kubelet, "1.34.3", false), "kubeadm: exit status 1")
-	m.called(upgradeNode)
+	m.called(runsUpgradeNode)
 	m.runs("kubelet", "1.33.4")
 	m.on("kubeadm", rewrite)
 	m.on("systemctl", `[ "$1" != restart ]`)
@@ -176,8 +176,11 @@ func TestARollbackRestoresWhatTheFirstTryFound(t *testing.T) {
 }
 
 func TestAVersionWithShellCharactersRunsNothing(t *testing.T) {
-	for _, m := range []*machine{newWorker(t, fromFolder), newPackaged(t, byApt), newBundle(t, K3s, "k3s")} {
-		for _, text := range []string{"", "1.34", "1.34.3; id", "1.34.3-$(id)+k3s1", "1.34.3-`id`", "1.34.3\nid", "1.34.3 --force", "1.34.3/../../x", "-1.34.3", "1.34.3-*"} {
+	for _, m := range []*machine{newWorker(t, fromFolder), newPackaged(t, byApt), newRancher(t, K3s, "k3s")} {
+		for _, text := range []string{
+			"", "1.34", "1.34.3; id", "1.34.3-$(id)+k3s1", "1.34.3-`id`", "1.34.3\nid",
+			"1.34.3 --force", "1.34.3/../../x", "-1.34.3", "1.34.3-*",
+		} {
 			for _, kind := range []events.CommandKind{stage, controlPlane, kubelet, rollBack} {
 				m.fails(m.run(kind, text, true), "not an exact version")
 				m.called()
@@ -187,11 +190,12 @@ func TestAVersionWithShellCharactersRunsNothing(t *testing.T) {
 }
 
 func TestKubeadmsFailedChecksAreTheReason(t *testing.T) {
-	said := lastLine{[]byte("[preflight] Some fatal errors occurred:\n\t[ERROR A]: one\n\t[ERROR B]: two\nerror: preflight checks failed\n")}
+	said := outputTail{[]byte("[preflight] Some fatal errors occurred:\n\t[ERROR A]: one\n\t[ERROR B]: two\n" +
+		"error: preflight checks failed\n")}
 	if got := said.String(); got != " ([ERROR A]: one; [ERROR B]: two)" {
 		t.Errorf("got %q", got)
 	}
-	said = lastLine{[]byte("error: the version is invalid:\n\n\t- no nodes\n\nIt can be forced\n")}
+	said = outputTail{[]byte("error: the version is invalid:\n\n\t- no nodes\n\nIt can be forced\n")}
 	if got := said.String(); got != " (no nodes)" {
 		t.Errorf("got %q", got)
 	}

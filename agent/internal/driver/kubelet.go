@@ -103,7 +103,7 @@ func (k *kubeadm) nextKubeletConfig(ctx context.Context, options upgradeOptions)
 	return k.patched(options, kubeletTarget, document)
 }
 
-// kubeletSettings are those that the kubelet will have once kubeadm has run. Each source overrides the ones before it.
+// kubeletSettings returns the settings that the kubelet will have once kubeadm has run. Each source overrides those before it.
 func (k *kubeadm) kubeletSettings(ctx context.Context, options upgradeOptions) (kubeletSettings, error) {
 	file := struct {
 		FailSwapOn   bool   `json:"failSwapOn"`

@@ -21,14 +21,14 @@ var controlPlanePods = []string{events.APIServer, events.ControllerManager, even
 
 func manifestOf(component string) string { return "/etc/kubernetes/manifests/" + component + ".yaml" }
 
-// staticPod is a component's container, as its manifest asks for it.
+// staticPod is a control-plane component's container, from its static pod manifest.
 type staticPod corev1.Container
 
 func containerOf(pod corev1.Pod, component string) int {
 	return slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == component })
 }
 
-// readManifest returns a component's pod, and the place of its container.
+// readManifest returns a component's static pod, and the index of its container.
 func readManifest(h host.Host, component string) (pod corev1.Pod, at int, _ error) {
 	text, err := os.ReadFile(h.Path(manifestOf(component)))
 	if err == nil {
@@ -77,8 +77,8 @@ func (p staticPod) flag(name string) (value string) {
 	return value
 }
 
-// withEtcd adds to the configured expectations that etcd runs what kubeadm last wrote in its manifest.
-// kubeadm's default would be wrong wherever a cluster pins etcd's image, or does not let kubeadm upgrade it.
+// withEtcd adds to the configured expectations that etcd runs the version in its manifest, as kubeadm last wrote it.
+// kubeadm's default version would be wrong if the cluster pins etcd's image, or does not let kubeadm upgrade it.
 func withEtcd(h host.Host, expect map[string]map[string]string) map[string]map[string]string {
 	of := func(component string) version.Version {
 		pod, _ := readStaticPod(h, component) // what cannot be read has no version

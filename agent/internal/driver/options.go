@@ -23,10 +23,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// The subcommands of `kubeadm upgrade`, and the phases of theirs that rewrite files.
+// The subcommands of `kubeadm upgrade`, and their phases that rewrite files.
 const (
 	upgradeApply = "apply"
-	upgradeOther = "node"
+	upgradeNode  = "node"
 
 	phaseControlPlane  = "control-plane"
 	phaseKubeletConfig = "kubelet-config"
@@ -39,7 +39,7 @@ type patchesOption struct {
 	Directory string `json:"directory"`
 }
 
-// upgradeOptions are what applyArgs or nodeArgs, and the file that they name, tell kubeadm to rewrite.
+// upgradeOptions are the options that decide which files kubeadm rewrites, from applyArgs or nodeArgs and their --config file.
 type upgradeOptions struct {
 	Patches     patchesOption `json:"patches"`
 	EtcdUpgrade bool          `json:"etcdUpgrade"`

@@ -12,43 +12,43 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// packages installs with apt or dnf. Each version has a copy of the host's repository file, turned
-// to its minor, and a cache of its own. So a download changes nothing that the host's own updates see.
+// packages is the installer for apt and dnf. Each version gets its own cache, and its own copy of the host's repository file
+// that points at its minor. So a download changes nothing that the host's own updates see.
 type packages struct{ *work }
 
 // packageManager is what apt and dnf do differently.
 type packageManager interface {
 	// download fills a version's cache with the packages, installed or not, and with what they depend on.
 	download(ctx context.Context, v version.Version, names []string) error
-	// cached gives the patterns of the files in a version's folder that an install reads.
+	// cached returns glob patterns for the files in a version's folder that an install reads.
 	cached() []string
 	// archives returns the files in a version's cache by the name of their package.
 	archives(v version.Version) map[string]string
 	// query reads the host's package database.
 	query(ctx context.Context, name string) packageState
-	// keyFix says how to give the host the current key of a repository.
+	// keyFix tells the user how to install a repository's current signing key.
 	keyFix(repository string) string
 
 	// lock waits until no other program is changing packages. The methods below need it.
 	lock(ctx context.Context) (unlock func(), err error)
 	installCached(ctx context.Context, v version.Version, names []string) error
-	// reinstall writes the packages' files anew, whatever the package database says of them.
+	// reinstall writes the packages' files again, whatever the package database says about them.
 	reinstall(ctx context.Context, archives []string) error
 	hold(ctx context.Context, names []string) error
 }
 
-// packageState is what the package database says of a package. Its version is unknown if it is not installed.
+// packageState is a package's entry in the package database. Its version is unknown if it is not installed.
 type packageState struct {
 	version version.Version
-	// broken is set if an install of it was cut short.
+	// broken is set if its install was interrupted.
 	broken bool
 }
 
-func (p packages) tool() packageManager {
+func (p packages) manager() packageManager {
 	if p.Install == byApt {
-		return aptGet{p}
+		return aptManager{p}
 	}
-	return dnfTool{p}
+	return dnfManager{p}
 }
 
 // asPackaged leaves out the vendor's suffix of a version, except RKE2's revision, which its packages have.
@@ -66,8 +66,8 @@ func (p packages) packaged(names []string) []string {
 
 // fetch downloads a version. At stage it also gets the installed kubelet's package, so that a rollback needs no repository.
 func (p packages) fetch(ctx context.Context, v version.Version, names ...string) error {
-	// Waiting here keeps a node from being drained while its packages are being changed.
-	unlock, err := p.tool().lock(ctx)
+	// Wait for the lock now, so that a node is not drained only to wait for another program's updates.
+	unlock, err := p.manager().lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -104,29 +104,28 @@ func (p packages) install(ctx context.Context, v version.Version, names ...strin
 		return err
 	}
 	names = p.packaged(names)
-	unlock, err := p.tool().lock(ctx)
+	unlock, err := p.manager().lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := p.noteInstall(unfinishedInstall{v, names}); err != nil {
+	if err := p.recordInstall(unfinishedInstall{v, names}); err != nil {
 		return err
 	}
-	// Installing lifts a hold, even if it then fails.
-	if err := errors.Join(p.tool().installCached(ctx, v, names), p.tool().hold(ctx, names)); err != nil {
-		return p.explain(v, err)
+	// An install removes the packages' hold even if it fails, so hold them again in either case.
+	if err := errors.Join(p.manager().installCached(ctx, v, names), p.manager().hold(ctx, names)); err != nil {
+		return p.explainKeyError(v, err)
 	}
 	return p.finishInstall(ctx, v, names)
 }
 
-// keepKubelet keeps nothing: the old package is in the folder of its own version, since stage.
-func (packages) keepKubelet(string) error { return nil }
+// copyKubelet has nothing to do, because stage has downloaded the old kubelet's package.
+func (packages) copyKubelet(string) error { return nil }
 
 func (p packages) restoreKubelet(ctx context.Context, v version.Version, _ string) error {
 	return p.install(ctx, v, "kubelet")
 }
 
-// stagedProgram returns the host's path of a runnable copy of a program, and installs nothing.
 func (p packages) stagedProgram(ctx context.Context, v version.Version, name string) (string, error) {
 	program := p.staged(v, name)
 	if p.expectVersion(ctx, program, v.Release()) == nil {
@@ -135,7 +134,7 @@ func (p packages) stagedProgram(ctx context.Context, v version.Version, name str
 	if err := p.ensure(ctx, v, name); err != nil {
 		return "", err
 	}
-	if err := p.unpack(ctx, p.tool().archives(v)[name], name, p.host.Path(program)); err != nil {
+	if err := p.unpack(ctx, p.manager().archives(v)[name], name, p.host.Path(program)); err != nil {
 		return "", err
 	}
 	if err := p.expectVersion(ctx, program, v.Release()); err != nil {

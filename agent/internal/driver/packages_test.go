@@ -115,7 +115,8 @@ func TestAMirrorAndAnotherFileCanBeNamed(t *testing.T) {
 	m := newPackaged(t, byApt)
 	m.driver.Settings.Repository, m.driver.Settings.RepositoryFile = "https://mirror.example/$1/", "/etc/k8s.sources"
 	m.fails(m.run(stage, "1.34.3", false), "k8s.sources: no such file", "repositoryFile")
-	m.write("/etc/k8s.sources", "deb https://packages.example/ kubernetes-xenial main # not https://packages.example/v1.33/deb/\n# "+aptText)
+	m.write("/etc/k8s.sources",
+		"deb https://packages.example/ kubernetes-xenial main # not https://packages.example/v1.33/deb/\n# "+aptText)
 	m.fails(m.run(stage, "1.34.3", false), "move the host to the per-minor repositories")
 	m.write("/etc/k8s.sources", "Types: deb\nURIs: https://packages.example/v1.33/deb/\n")
 	m.must(m.run(stage, "1.34.3", false))
@@ -126,7 +127,8 @@ func TestDeb822IsFoundAndOnlyItsKubernetesEntryMoves(t *testing.T) {
 	const (
 		file  = "/etc/apt/sources.list.d/kubernetes.sources"
 		entry = "Types: deb\r\nURIs: https://packages.example/core:/stable:/v1.33/deb/\r\nSuites: /\r\n"
-		rest  = "# URIs: https://packages.example/core:/stable:/v1.31/deb/\r\n\r\nURIs: https://packages.example/cri-o:/stable:/v1.33/deb/\r\n"
+		rest  = "# URIs: https://packages.example/core:/stable:/v1.31/deb/\r\n\r\n" +
+			"URIs: https://packages.example/cri-o:/stable:/v1.33/deb/\r\n"
 	)
 	m := newPackaged(t, byApt)
 	m.write(aptFile, "# "+aptText)
@@ -192,12 +194,13 @@ func TestOnlyDownloadsGetTheProxy(t *testing.T) {
 	t.Setenv("SITE", "kept")
 	withBothManagers(t, func(m *machine) {
 		for _, name := range []string{"apt-get", "dnf", "kubeadm"} {
-			m.on(name, `echo "$https_proxy,$HTTPS_PROXY,$no_proxy,$NO_PROXY,$Socks_Proxy,$SITE" > "$root/saw-$name"`+"\n"+m.read("/on/"+name))
+			const record = `echo "$https_proxy,$HTTPS_PROXY,$no_proxy,$NO_PROXY,$Socks_Proxy,$SITE" > "$root/saw-$name"`
+			m.on(name, record+"\n"+m.read("/on/"+name))
 		}
 		m.must(m.run(kubelet, "1.34.3", false))
 		m.holds("/saw-kubeadm", ",,,,,kept\n")
 		m.remove("/saw-kubeadm")
-		_, err := m.packages().ask(m.Context(), nil, "kubeadm", "upgrade", "diff")
+		_, err := m.packages().capture(m.Context(), nil, "kubeadm", "upgrade", "diff")
 		m.must(err)
 		m.holds("/saw-kubeadm", ",,,,,kept\n")
 
@@ -211,7 +214,7 @@ func TestOnlyDownloadsGetTheProxy(t *testing.T) {
 }
 
 func (m *machine) stagedArchive(v, name string) string {
-	file, err := filepath.Rel(m.root, m.packages().tool().archives(version.Read(v))[name])
+	file, err := filepath.Rel(m.root, m.packages().manager().archives(version.Read(v))[name])
 	m.must(err)
 	return file
 }

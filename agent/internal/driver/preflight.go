@@ -33,35 +33,35 @@ const (
 	cgroupV2Minor = 35
 )
 
-// preflight looks for the programs and runs the checks. It reports all that is wrong at once.
+// preflight checks that the programs exist, and runs the checks that are not skipped. It reports all failures at once.
 func (w *work) preflight(programs []string, checks map[string]func() error) error {
-	var wrong []string
+	var failures []string
 	for _, program := range programs {
 		if _, err := w.host.Look(program); err != nil {
-			wrong = append(wrong, err.Error()+": check the agent's driver, or set binDir")
+			failures = append(failures, err.Error()+": check the agent's driver, or set binDir")
 		}
 	}
 	for _, name := range checkNames {
 		if check := checks[name]; check != nil && !slices.Contains(w.SkipChecks, name) {
 			if err := check(); err != nil {
-				wrong = append(wrong, name+": "+err.Error())
+				failures = append(failures, name+": "+err.Error())
 			}
 		}
 	}
-	if len(wrong) > 0 {
-		return errors.New("preflight: " + strings.Join(wrong, "; "))
+	if len(failures) > 0 {
+		return errors.New("preflight: " + strings.Join(failures, "; "))
 	}
-	w.say("preflight passed")
+	w.log("preflight passed")
 	return nil
 }
 
-// diskNeed is the room that a folder must have: for what an upgrade copies there, and to spare after that.
+// diskNeed is the free space that a folder must have: copyMiB for what an upgrade copies there, and spareMiB left over after that.
 type diskNeed struct {
 	folder            string
 	copyMiB, spareMiB uint64
 }
 
-// enoughDisk wants room for downloads, images and the new program, and for two snapshots of the datastore: the first try's and a retry's.
+// enoughDisk checks the space for downloads, images, the new program, and two snapshots of the datastore (the first try's and a retry's).
 func (w *work) enoughDisk(program, datastore string, others ...diskNeed) error {
 	base := uint64(defaultFreeMiB)
 	if w.MinFreeMiB != nil {
@@ -74,11 +74,11 @@ func (w *work) enoughDisk(program, datastore string, others ...diskNeed) error {
 	if path, missing := w.host.Look(program); missing == nil {
 		needs = append(needs, diskNeed{filepath.Dir(path), 0, base / 4})
 	}
-	return w.hasRoom(append(needs, others...)...)
+	return w.hasSpace(append(needs, others...)...)
 }
 
-// hasRoom adds up the copies that go to one file system.
-func (w *work) hasRoom(needs ...diskNeed) error {
+// hasSpace checks each need. Copies that go to the same file system add up.
+func (w *work) hasSpace(needs ...diskNeed) error {
 	devices := make([]string, len(needs))
 	for at, need := range needs {
 		var stat syscall.Stat_t
@@ -100,13 +100,13 @@ func (w *work) hasRoom(needs ...diskNeed) error {
 			}
 		}
 		if free := disk.Bavail * uint64(disk.Bsize) >> 20; free < total {
-			return fmt.Errorf("%s has %d MiB free, and needs %d%s: make room, or lower minFreeMiB", need.folder, free, total, copies)
+			return fmt.Errorf("%s has %d MiB free, and needs %d%s: free some space, or lower minFreeMiB", need.folder, free, total, copies)
 		}
 	}
 	return nil
 }
 
-// sizeMiB is the room that a copy of a folder takes, rounded up.
+// sizeMiB returns the total size of a folder's files, rounded up.
 func (w *work) sizeMiB(folder string) uint64 {
 	var size uint64
 	_ = filepath.WalkDir(w.host.Path(folder), func(_ string, file fs.DirEntry, err error) error { // etcd's files come and go
@@ -128,7 +128,7 @@ func (w *work) cgroupV2(tolerated bool) error {
 		"or give the kubelet failCgroupV1: false (with kubeadm, in the ConfigMap kube-system/kubelet-config)", cgroupV2Minor)
 }
 
-// noSwap finds swap that was turned on after the kubelet started, which only its restart would reveal.
+// noSwap fails if swap is on. If it was turned on after the kubelet started, the kubelet would fail only at its next restart.
 func (w *work) noSwap(tolerated bool) error {
 	text, _ := os.ReadFile(w.host.Path("/proc/swaps")) // a kernel without swap has no such file
 	_, devices, _ := strings.Cut(string(text), "\n")
@@ -139,14 +139,14 @@ func (w *work) noSwap(tolerated bool) error {
 	return nil
 }
 
-// runtimeAnswers asks the container runtime what the new kubelet will ask first.
+// runtimeAnswers makes the CRI Version call, which is the first call that the new kubelet will make.
 func (w *work) runtimeAnswers(ctx context.Context, endpoint string) error {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	socket := strings.TrimPrefix(endpoint, "unix://")
 	const runtimeName, runtimeVersion = 2, 3
 	err := w.callRuntime(ctx, endpoint, "RuntimeService/Version", nil, func(answer message) error {
-		w.say(fmt.Sprintf("the container runtime is %s %s", answer.last(runtimeName), answer.last(runtimeVersion)))
+		w.logf("the container runtime is %s %s", answer.last(runtimeName), answer.last(runtimeVersion))
 		return nil
 	})
 	switch {

@@ -14,14 +14,14 @@ func TestEachPreflightFailureNamesAFixThatWorks(t *testing.T) {
 	const config = "/var/lib/kubelet/config.yaml"
 	swap := func(m *machine) { m.write("/proc/swaps", swapOn) }
 	cgroupV1 := func(m *machine) { m.remove("/sys/fs/cgroup") }
-	mendRuntime := func(m *machine) { m.serveRuntime("/run/cri.sock", "0") }
+	fixRuntime := func(m *machine) { m.serveRuntime("/run/cri.sock", "0") }
 	for name, c := range map[string]struct {
 		spoil, mend func(*machine)
 		want        []string
 	}{
 		"disk": {
 			func(m *machine) { *m.driver.Settings.MinFreeMiB = math.MaxUint32 }, func(m *machine) { *m.driver.Settings.MinFreeMiB = 0 },
-			[]string{"disk: /var/lib/refit has", "needs 4294967295: make room, or lower minFreeMiB"},
+			[]string{"disk: /var/lib/refit has", "needs 4294967295: free some space, or lower minFreeMiB"},
 		},
 		"disk for etcd": {
 			func(m *machine) {
@@ -31,10 +31,14 @@ func TestEachPreflightFailureNamesAFixThatWorks(t *testing.T) {
 			},
 			func(m *machine) { m.driver.Settings.SkipChecks = []string{"disk"} }, []string{"needs 4294967299"},
 		},
-		"cgroup":          {cgroupV1, func(m *machine) { m.write(kubeletMap, "failCgroupV1: false") }, []string{"cgroup v1", "systemd.unified_cgroup_hierarchy=1"}},
-		"swap":            {swap, func(m *machine) { m.write(kubeletMap, "failSwapOn: false") }, []string{"swap: /dev/sda2 is in use", "swapoff -a"}},
-		"runtime stopped": {func(m *machine) { m.remove("/run/cri.sock") }, mendRuntime, []string{"/var/run/cri.sock does not answer: start the container runtime"}},
-		"runtime old":     {func(m *machine) { m.serveRuntime("/run/cri.sock", "12") }, mendRuntime, []string{"does not serve CRI v1", "upgrade the container runtime"}},
+		"cgroup": {cgroupV1, func(m *machine) { m.write(kubeletMap, "failCgroupV1: false") },
+			[]string{"cgroup v1", "systemd.unified_cgroup_hierarchy=1"}},
+		"swap": {swap, func(m *machine) { m.write(kubeletMap, "failSwapOn: false") },
+			[]string{"swap: /dev/sda2 is in use", "swapoff -a"}},
+		"runtime stopped": {func(m *machine) { m.remove("/run/cri.sock") }, fixRuntime,
+			[]string{"/var/run/cri.sock does not answer: start the container runtime"}},
+		"runtime old": {func(m *machine) { m.serveRuntime("/run/cri.sock", "12") }, fixRuntime,
+			[]string{"does not serve CRI v1", "upgrade the container runtime"}},
 		"swap, by a flag": {
 			func(m *machine) {
 				swap(m)
@@ -50,9 +54,13 @@ func TestEachPreflightFailureNamesAFixThatWorks(t *testing.T) {
 			},
 			func(m *machine) { m.serveRuntime("/run/crio.sock", "0") }, []string{"/run/crio.sock does not answer"},
 		},
-		"no kubeadm":    {func(m *machine) { m.remove("/usr/bin/kubeadm") }, func(m *machine) { m.program("/opt/bin/kubeadm", "1.34.3") }, []string{"no program kubeadm", "binDir"}},
-		"not kubeadm's": {func(m *machine) { m.remove(config) }, func(m *machine) { m.write(config, "") }, []string{"check that kubeadm set up this node"}},
-		"two at once":   {func(m *machine) { swap(m); cgroupV1(m) }, func(m *machine) { m.driver.Settings.SkipChecks = []string{"swap", "cgroup"} }, []string{"cgroup: ", "; swap: "}},
+		"no kubeadm": {func(m *machine) { m.remove("/usr/bin/kubeadm") }, func(m *machine) { m.program("/opt/bin/kubeadm", "1.34.3") },
+			[]string{"no program kubeadm", "binDir"}},
+		"not kubeadm's": {func(m *machine) { m.remove(config) }, func(m *machine) { m.write(config, "") },
+			[]string{"check that kubeadm set up this node"}},
+		"two at once": {func(m *machine) { swap(m); cgroupV1(m) },
+			func(m *machine) { m.driver.Settings.SkipChecks = []string{"swap", "cgroup"} },
+			[]string{"cgroup: ", "; swap: "}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newWorker(t, fromFolder)
@@ -73,7 +81,7 @@ func TestCgroupV1ServesBefore135(t *testing.T) {
 	m.does(stage, "1.34.3")
 }
 
-func TestSwapIsJudgedByTheSettingsThatTheKubeletWillGet(t *testing.T) {
+func TestSwapIsCheckedAgainstTheSettingsThatTheKubeletWillGet(t *testing.T) {
 	const tolerant = "failSwapOn: false"
 	for name, mend := range map[string]func(*machine){
 		"the ConfigMap": func(m *machine) { m.write(kubeletMap, tolerant) },
@@ -110,7 +118,7 @@ func TestTheDiskCheckCountsKubeadmsCopyOfEtcdsFolder(t *testing.T) {
 	m.fails(m.run(stage, "1.34.3", false), "needs 8388609 "+want)
 	m.fails(m.run(controlPlane, "1.34.3", true), want)
 	m.driver.Settings.NodeArgs = []string{"--etcd-upgrade=false"}
-	m.does(controlPlane, "1.34.3", upgradeNode+" --etcd-upgrade=false")
+	m.does(controlPlane, "1.34.3", runsUpgradeNode+" --etcd-upgrade=false")
 }
 
 func TestAConfigMapThatCannotBeReadIsNamed(t *testing.T) {

@@ -26,7 +26,7 @@ var (
 	comment     = regexp.MustCompile(`(?m)(^\s*;|(^|\s)#).*`)
 )
 
-func (p packages) file() string {
+func (p packages) repositoryPath() string {
 	const oneLine, deb822 = "/etc/apt/sources.list.d/kubernetes.list", "/etc/apt/sources.list.d/kubernetes.sources"
 	switch {
 	case p.RepositoryFile != "":
@@ -42,44 +42,44 @@ func (p packages) file() string {
 	return oneLine
 }
 
-// repository returns the host's repository file, turned to a version's minor. Its comments stay as they are.
+// repository returns the text of the host's repository file, with its URLs changed to a version's minor. Comments stay as they are.
 func (p packages) repository(v version.Version) (string, error) {
-	text, err := os.ReadFile(p.host.Path(p.file()))
+	text, err := os.ReadFile(p.host.Path(p.repositoryPath()))
 	if err != nil {
 		return "", fmt.Errorf("%w: name the file of the Kubernetes repository with repositoryFile", err)
 	}
 	pattern, shape := minorURL, "that ends like /v1.34/deb/ or /v1.34/rpm/"
-	turn := func(parts []string) string {
+	change := func(parts []string) string {
 		return fmt.Sprintf("%s/v1.%d/%s", cmp.Or(strings.TrimRight(p.Repository, "/"), parts[1]), v.Minor(), parts[2])
 	}
 	if p.job.Driver.Name == RKE2 {
 		pattern, shape = rke2Minor, "with a path like /rke2/stable/1.34/"
-		turn = func(parts []string) string { return fmt.Sprintf("%s1.%d%s", parts[1], v.Minor(), parts[2]) }
+		change = func(parts []string) string { return fmt.Sprintf("%s1.%d%s", parts[1], v.Minor(), parts[2]) }
 	}
-	var turned strings.Builder
+	var changed strings.Builder
 	found := false
 	for line := range strings.Lines(string(text)) {
 		active := comment.ReplaceAllString(line, "")
-		// CRI-O's repositories are laid out the same way, and are not Refit's to move.
+		// CRI-O's repositories have the same layout, and must stay as they are.
 		if pattern.MatchString(active) && !strings.Contains(active, "cri-o") {
 			found = true
-			line = pattern.ReplaceAllStringFunc(line, func(old string) string { return turn(pattern.FindStringSubmatch(old)) })
+			line = pattern.ReplaceAllStringFunc(line, func(old string) string { return change(pattern.FindStringSubmatch(old)) })
 		}
-		turned.WriteString(line)
+		changed.WriteString(line)
 	}
 	if !found {
-		return "", fmt.Errorf("%s names no repository %s: move the host to the per-minor repositories", p.file(), shape)
+		return "", fmt.Errorf("%s names no repository %s: move the host to the per-minor repositories", p.repositoryPath(), shape)
 	}
-	return turned.String(), nil
+	return changed.String(), nil
 }
 
-// follow turns the host's own repository to a version's minor. With kubeadm and dnf, that file is also what holds the packages.
-func (p packages) follow(v version.Version) error {
+// switchRepository points the host's own repository file at a version's minor. For kubeadm with dnf, it also adds the exclude line.
+func (p packages) switchRepository(v version.Version) error {
 	text, err := p.repository(v)
 	if err != nil {
 		return err
 	}
-	info, err := os.Stat(p.host.Path(p.file()))
+	info, err := os.Stat(p.host.Path(p.repositoryPath()))
 	if err != nil {
 		return err
 	}
@@ -87,12 +87,12 @@ func (p packages) follow(v version.Version) error {
 		text = sectionLine.ReplaceAllString(text, "${0}exclude=kubelet kubeadm kubectl\n")
 	}
 	if p.Install == byApt {
-		aptGet{p}.shareLists(v)
+		aptManager{p}.shareLists(v)
 	}
-	return host.Write(p.host.Path(p.file()), info.Mode().Perm(), text)
+	return host.Write(p.host.Path(p.repositoryPath()), info.Mode().Perm(), text)
 }
 
-// keyProblems are the words of gpgv, of sqv, which apt 3 uses, and of dnf.
+// keyProblems match the signing key errors of gpgv, sqv (which apt 3 uses) and dnf.
 var keyProblems = []struct {
 	words *regexp.Regexp
 	cause string
@@ -102,8 +102,8 @@ var keyProblems = []struct {
 	{regexp.MustCompile(`Signing key on \w+ is (not bound|bad)|REVKEYSIG|GPG check FAILED|Bad P?GPG? signature`), "is not accepted"},
 }
 
-// explain names the repository's key as the cause of a package manager's failure, if it is.
-func (p packages) explain(v version.Version, err error) error {
+// explainKeyError adds the cause and a fix to a package manager's error if it is about the signing key. It returns any other unchanged.
+func (p packages) explainKeyError(v version.Version, err error) error {
 	failure, ok := errors.AsType[*programFailure](err)
 	if !ok {
 		return err
@@ -111,14 +111,14 @@ func (p packages) explain(v version.Version, err error) error {
 	for _, problem := range keyProblems {
 		if problem.words.MatchString(failure.output) {
 			text, _ := p.repository(v) // it was read for the download
-			fix := p.tool().keyFix(comment.ReplaceAllString(text, ""))
+			fix := p.manager().keyFix(comment.ReplaceAllString(text, ""))
 			return fmt.Errorf("the host's copy of the repository's signing key %s: %s: %w", problem.cause, fix, err)
 		}
 	}
 	return err
 }
 
-// withoutPassword makes a URL fit for the log.
+// withoutPassword removes the credentials from a URL, so that it can be logged.
 func withoutPassword(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// startedSocket is made anew by every kubelet, as the last step of starting its container manager, and device
-	// plugins watch it for that. It needs no API server. The kubelet's /healthz answers earlier, while it may still exit.
+	// startedSocket is recreated by every kubelet as the last step of starting its container manager, which needs no API server.
+	// Device plugins detect a restart by it. /healthz would not do, because it answers while the kubelet may still exit.
 	startedSocket = "/var/lib/kubelet/device-plugins/kubelet.sock"
-	startTime     = 5 * time.Minute
+	startTimeout  = 5 * time.Minute
 )
 
-// startPoll is how often a starting kubelet is looked at.
+// startPoll is how often a starting kubelet is checked. Tests shorten it.
 var startPoll = time.Second
 
 var fatalLine = regexp.MustCompile(`"command failed"|^(Error|panic|fatal error): |^F\d{4} |"Failed to start |Failed at step `)
@@ -33,14 +33,15 @@ type unitState struct {
 	restarts    int
 }
 
-// restartKubelet returns once the kubelet has started, or with its own error. systemctl succeeds as soon as there is a process.
+// restartKubelet restarts the kubelet, and waits until it has started. If it exits instead, the error quotes its log.
+// The wait is needed because systemctl succeeds as soon as the process exists.
 func (k *kubeadm) restartKubelet(ctx context.Context) error {
 	since, before := time.Now(), k.socketTime()
 	if err := k.restart(ctx, "kubelet"); err != nil {
 		return fmt.Errorf("%w%s", err, k.kubeletError(ctx, since))
 	}
 	first, unread := -1, error(nil)
-	err := wait.PollUntilContextTimeout(ctx, startPoll, startTime, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, startPoll, startTimeout, true, func(context.Context) (bool, error) {
 		made := k.socketTime()
 		started := !made.IsZero() && !made.Equal(before)
 		unit, err := k.kubeletUnit(ctx)
@@ -54,7 +55,7 @@ func (k *kubeadm) restartKubelet(ctx context.Context) error {
 		if strings.HasPrefix(unit.sub, "auto-restart") {
 			exits++
 		}
-		// A sound kubelet may exit once, when it loses a race with systemd for its cgroups.
+		// A healthy kubelet may exit once, when it loses a race with systemd for its cgroups.
 		if exits > 1 || unit.active == "failed" || unit.active == "inactive" {
 			return false, fmt.Errorf("kubelet %s exits at its start%s: see journalctl -u kubelet", k.target, k.kubeletError(ctx, since))
 		}
@@ -67,7 +68,7 @@ func (k *kubeadm) restartKubelet(ctx context.Context) error {
 		return fmt.Errorf("asking whether the kubelet has started: %w", unread)
 	}
 	if wait.Interrupted(err) && ctx.Err() == nil {
-		k.say(fmt.Sprintf("the kubelet runs, and is still starting after %s: the rollout waits for the node to be Ready", startTime))
+		k.logf("the kubelet runs, and is still starting after %s: the rollout waits for the node to be Ready", startTimeout)
 		return nil
 	}
 	return err
@@ -82,7 +83,7 @@ func (k *kubeadm) socketTime() time.Time {
 }
 
 func (k *kubeadm) kubeletUnit(ctx context.Context) (unit unitState, _ error) {
-	answer, err := k.ask(ctx, nil, "systemctl", "show", "kubelet", "--property=ActiveState,SubState,NRestarts")
+	answer, err := k.capture(ctx, nil, "systemctl", "show", "kubelet", "--property=ActiveState,SubState,NRestarts")
 	for line := range strings.FieldsSeq(answer) {
 		switch key, value, _ := strings.Cut(line, "="); key {
 		case "ActiveState":
@@ -96,11 +97,11 @@ func (k *kubeadm) kubeletUnit(ctx context.Context) (unit unitState, _ error) {
 	return unit, err
 }
 
-// kubeletError returns, in brackets, why the kubelet last exited since a restart, or "" if its journal does not tell.
+// kubeletError returns, in brackets, why the kubelet last exited since a restart, or "" if systemd's journal does not say.
 func (k *kubeadm) kubeletError(ctx context.Context, since time.Time) string {
 	from := fmt.Sprintf("--since=@%d.%06d", since.Unix(), since.Nanosecond()/1000)
-	// The failure stands without the journal.
-	journal, _ := k.ask(ctx, nil, "journalctl", "--unit=kubelet", from, "--output=cat", "--no-pager", "--quiet")
+	// If the journal cannot be read, the caller reports the failure without a cause.
+	journal, _ := k.capture(ctx, nil, "journalctl", "--unit=kubelet", from, "--output=cat", "--no-pager", "--quiet")
 	lines := strings.Split(strings.TrimSpace(journal), "\n")
 	// What comes before systemd's first "Started" is the old kubelet's.
 	lines = lines[slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Started ") })+1:]

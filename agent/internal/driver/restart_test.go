@@ -48,7 +48,7 @@ func TestAKubeletThatExitsFailsTheCommandWithItsOwnError(t *testing.T) {
 		m.fails(m.run(rollBack, "1.33.4", false), "after the rollback, kubelet 1.33.4 exits at its start "+want)
 		m.kubeletGoes(kubeletStarts)
 		m.does(rollBack, "1.33.4", reload, restart)
-		m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+		m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	}
 }
 
@@ -57,7 +57,7 @@ func TestASlowKubeletIsWaitedFor(t *testing.T) {
 	// It exits once, systemd is too busy to answer once, and the old socket goes before the new one comes.
 	m.kubeletGoes(running+"0", exited+"0", "exit 1", `/bin/rm "$root`+startedSocket+`"; `+running+"1", running+"1", running+"1",
 		`echo started > "$root`+startedSocket+`"; `+running+"1")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.holds(startedSocket, "started\n")
 }
 
@@ -71,7 +71,7 @@ func TestAControlPlaneNodeRollsBackToTheSettingsFromBeforeKubeadm(t *testing.T) 
 	m.does(kubelet, "1.34.3", reload, restart)
 	m.does(rollBack, "1.33.4", reload, restart)
 	m.holds(configYAML, old)
-	m.does(kubelet, "1.34.3", upgradeNode+" phase kubelet-config --patches /patches", reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode+" phase kubelet-config --patches /patches", reload, restart)
 	m.holds(configYAML, "maxPods: 7\n")
 	m.does(kubelet, "1.34.3", reload, restart)
 }
@@ -81,13 +81,13 @@ func TestASettingThatBrokeTheKubeletCanBeRemovedFromTheConfigMapBeforeARetry(t *
 	m.write(configYAML, "featureGates: {Removed: true}")
 	m.write(kubeletMap, "featureGates: {Removed: true}")
 	m.does(stage, "1.34.3")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.does(rollBack, "1.33.4", reload, restart)
 	m.write(kubeletMap, "featureGates: {}")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 }
 
-func TestARetryMendsWhatAPowerCutLeft(t *testing.T) {
+func TestARetryRepairsWhatAPowerCutLeft(t *testing.T) {
 	const flags, instance = kubeletDir + "/" + kubeletFlags, kubeletDir + "/" + kubeletInstanceConfig
 	m := newWorker(t, fromFolder)
 	oldFlags := m.read(flags)
@@ -95,7 +95,7 @@ func TestARetryMendsWhatAPowerCutLeft(t *testing.T) {
 	m.fails(m.run(kubelet, "1.34.3", false), "exit status 1")
 	m.write("/usr/bin/kubelet", "")
 	m.on("kubeadm", `[ ! -e "$root`+instance+`" ]`)
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.holds(flags, oldFlags)
 	m.runs("kubelet", "1.34.3")
 
@@ -113,7 +113,7 @@ func TestARetryMendsWhatAPowerCutLeft(t *testing.T) {
 	m.does(controlPlane, "1.34.3", apply)
 	m.holds(manifestOf(events.APIServer), apiServer)
 	m.holds(manifestOf(events.Etcd), etcdPod)
-	if !strings.Contains(m.said.String(), "the earlier one is put back") || m.host().Has(state+"/"+keptManifests) {
+	if !strings.Contains(m.said.String(), "the earlier one is put back") || m.host().Has(state+"/"+savedManifestsDir) {
 		t.Errorf("it said %q, or kept the manifests after a success", &m.said)
 	}
 }

@@ -14,29 +14,31 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// rolledBack is a file in the state folder, while the kubelet's settings are older than the node's last run of kubeadm.
-const rolledBack = "rolled-back"
+// rolledBackFile exists in the state folder while the kubelet has restored settings, from before kubeadm last ran.
+const rolledBackFile = "rolled-back"
 
 var kubeletFiles = []string{kubeletConfig, kubeletInstanceConfig, kubeletFlags}
 
-// kept is the folder that holds what a rollback to a version needs.
-func (k *kubeadm) kept(v version.Version) string { return k.state("rollback", v.Release().String()) }
-
-// keep saves the kubelet and its settings, in place of any older ones, before kubeadm rewrites them.
-// A retry leaves the first try's as they are.
-func (k *kubeadm) keep(ctx context.Context) error {
-	old, err := versionOf(ctx, k.host, "kubelet")
-	switch {
-	case err != nil && k.lastKept() != "": // its install was interrupted, and is about to be repeated
-		return nil
-	case err != nil || old.Reached(k.target) || k.host.Has(k.kept(old)):
-		return err
-	}
-	return k.keepAnew(old)
+// rollbackDir returns the folder that holds what a rollback to a version needs.
+func (k *kubeadm) rollbackDir(v version.Version) string {
+	return k.state("rollback", v.Release().String())
 }
 
-// lastKept returns the folder that keep made, or "".
-func (k *kubeadm) lastKept() string {
+// saveKubelet saves the kubelet and its settings before kubeadm rewrites them, and drops any older saved version.
+// On a retry, it keeps what the first try saved.
+func (k *kubeadm) saveKubelet(ctx context.Context) error {
+	old, err := versionOf(ctx, k.host, "kubelet")
+	switch {
+	case err != nil && k.lastRollbackDir() != "": // its install was interrupted, and is about to be repeated
+		return nil
+	case err != nil || old.Reached(k.target) || k.host.Has(k.rollbackDir(old)):
+		return err
+	}
+	return k.saveKubeletAs(old)
+}
+
+// lastRollbackDir returns the folder that saveKubelet wrote, or "".
+func (k *kubeadm) lastRollbackDir() string {
 	folders, _ := os.ReadDir(k.host.Path(k.state("rollback"))) // there may be none
 	if len(folders) == 0 || !version.Read(folders[0].Name()).Known() {
 		return ""
@@ -44,12 +46,13 @@ func (k *kubeadm) lastKept() string {
 	return k.state("rollback", folders[0].Name())
 }
 
-// mendSettings undoes a power cut while kubeadm wrote the kubelet's files. It would not fill an empty instance-config.yaml again.
-func (k *kubeadm) mendSettings() error {
+// repairSettings restores the kubelet's saved settings if a power cut during kubeadm left one of their files empty.
+// Running kubeadm again would not be enough, because it does not refill an empty instance-config.yaml.
+func (k *kubeadm) repairSettings() error {
 	for _, name := range kubeletFiles {
-		kept := k.lastKept()
+		kept := k.lastRollbackDir()
 		if path := filepath.Join(kubeletDir, name); kept != "" && k.isEmpty(path) && !k.isEmpty(filepath.Join(kept, name)) {
-			k.say(path + " is empty, so the kubelet's earlier settings are put back")
+			k.log(path + " is empty, so the kubelet's earlier settings are put back")
 			return k.restoreSettings(kept)
 		}
 	}
@@ -57,7 +60,7 @@ func (k *kubeadm) mendSettings() error {
 }
 
 func (k *kubeadm) restoreSettings(folder string) error {
-	if err := host.Write(k.host.Path(k.state(rolledBack)), 0o600, ""); err != nil {
+	if err := k.writeState(rolledBackFile, ""); err != nil {
 		return err
 	}
 	return k.copySettings(folder, kubeletDir)
@@ -68,7 +71,7 @@ func (k *kubeadm) isEmpty(path string) bool {
 	return err == nil && info.Size() == 0
 }
 
-func (k *kubeadm) keepAnew(old version.Version) error {
+func (k *kubeadm) saveKubeletAs(old version.Version) error {
 	if err := os.RemoveAll(k.host.Path(k.state("rollback"))); err != nil {
 		return err
 	}
@@ -76,10 +79,10 @@ func (k *kubeadm) keepAnew(old version.Version) error {
 	if err := k.copySettings(kubeletDir, partial); err != nil {
 		return fmt.Errorf("keeping the kubelet's settings for a rollback: %w", err)
 	}
-	if err := k.keepKubelet(partial); err != nil {
+	if err := k.copyKubelet(partial); err != nil {
 		return fmt.Errorf("keeping the kubelet for a rollback: %w", err)
 	}
-	return errors.Join(os.Rename(k.host.Path(partial), k.host.Path(k.kept(old))),
+	return errors.Join(os.Rename(k.host.Path(partial), k.host.Path(k.rollbackDir(old))),
 		host.SyncDir(k.host.Path(k.state("rollback"))), host.SyncDir(k.host.Path(k.state())))
 }
 
@@ -96,7 +99,7 @@ func (k *kubeadm) copySettings(from, to string) (err error) {
 }
 
 func (k *kubeadm) rollBack(ctx context.Context) error {
-	folder, old := k.kept(k.target), k.target.Release()
+	folder, old := k.rollbackDir(k.target), k.target.Release()
 	if k.expectVersion(ctx, "kubelet", old) != nil {
 		if !k.host.Has(folder) {
 			return fmt.Errorf("no kubelet %s was kept, since Refit did not upgrade from it: install it by hand", old)
@@ -116,43 +119,43 @@ func (k *kubeadm) rollBack(ctx context.Context) error {
 	if err := k.restartKubelet(ctx); err != nil {
 		return fmt.Errorf("after the rollback, %w", err)
 	}
-	// The next upgrade keeps the settings as they will be by then.
+	// Drop the saved settings, so that the next upgrade saves them as they are by then.
 	return os.RemoveAll(k.host.Path(folder))
 }
 
-// keptManifests is a folder in the state folder, while kubeadm runs on a control-plane node.
-const keptManifests = "manifests"
+// savedManifestsDir is a folder in the state folder. It holds copies of the static pod manifests while kubeadm runs.
+const savedManifestsDir = "manifests"
 
-func (k *kubeadm) keptManifest(component string) string {
-	return k.state(keptManifests, k.target.String(), component+".yaml")
+func (k *kubeadm) savedManifest(component string) string {
+	return k.state(savedManifestsDir, k.target.String(), component+".yaml")
 }
 
-func (k *kubeadm) keepManifests() (err error) {
+func (k *kubeadm) saveManifests() (err error) {
 	for _, component := range controlPlanePods {
 		if k.host.Has(manifestOf(component)) {
-			err = errors.Join(err, host.Copy(k.host.Path(manifestOf(component)), k.host.Path(k.keptManifest(component))))
+			err = errors.Join(err, host.Copy(k.host.Path(manifestOf(component)), k.host.Path(k.savedManifest(component))))
 		}
 	}
 	return err
 }
 
-// mendManifests follows an interrupted kubeadm, which moves a manifest away before it moves the new one in, and syncs neither.
-// It then drops the copies, so that a manifest that someone removes later stays removed.
-func (k *kubeadm) mendManifests() (err error) {
+// repairManifests restores any manifest that an interrupted kubeadm left missing or empty: kubeadm moves the old one away before
+// it moves the new one in, and syncs neither. It then drops the copies, so that a manifest that a user removes later stays removed.
+func (k *kubeadm) repairManifests() (err error) {
 	for _, component := range controlPlanePods {
-		kept, path := k.keptManifest(component), manifestOf(component)
+		kept, path := k.savedManifest(component), manifestOf(component)
 		if k.host.Has(kept) && (!k.host.Has(path) || k.isEmpty(path)) {
-			k.say(path + " is missing or empty, so the earlier one is put back")
+			k.log(path + " is missing or empty, so the earlier one is put back")
 			err = errors.Join(err, host.Copy(k.host.Path(kept), k.host.Path(path)))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return k.forget(keptManifests)
+	return k.removeState(savedManifestsDir)
 }
 
-// syncRewritten makes what kubeadm wrote survive a power cut: settings, manifests, certificates and kubeconfigs.
+// syncRewritten syncs what kubeadm wrote to disk: settings, manifests, certificates and kubeconfigs.
 // Unlike sync(2), it does not wait for every other file system.
 func (k *kubeadm) syncRewritten() error {
 	err := host.SyncDir(k.host.Path(kubeletDir))
@@ -166,7 +169,7 @@ func (k *kubeadm) syncRewritten() error {
 			case err != nil || !file.IsDir() && !file.Type().IsRegular():
 				return nil
 			}
-			return host.SyncDir(path) // which serves for a file too
+			return host.SyncDir(path)
 		}))
 	}
 	return err

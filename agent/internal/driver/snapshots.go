@@ -4,7 +4,6 @@ package driver
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,10 +19,10 @@ const (
 	keptSnapshots = 3
 	// kubeadmTmp is where kubeadm copies etcd's folder at every run on a control-plane node. It never deletes a copy.
 	kubeadmTmp = "/etc/kubernetes/tmp"
-	// madeByRefit is a file in each copy that a run of Refit's caused. The others are not Refit's to delete.
+	// madeByRefit is a file in each backup that one of Refit's runs of kubeadm made. Refit deletes no other backup.
 	madeByRefit = "made-by-refit"
-	// earlierCopies is a file in the state folder while kubeadm runs, which lists the copies from before.
-	earlierCopies = "etcd-copies"
+	// earlierCopiesFile exists in the state folder while kubeadm runs. It lists the backups that existed before.
+	earlierCopiesFile = "etcd-copies"
 )
 
 // snapshotPath names a snapshot from before the target. A retry never replaces the first try's.
@@ -35,7 +34,7 @@ func (w *work) snapshotPath(suffix string) string {
 	return w.state("snapshots", name+suffix)
 }
 
-// pruneSnapshots follows a successful upgrade. It leaves the newest snapshots, for root alone to read.
+// pruneSnapshots deletes all but the newest snapshots after a successful upgrade, and makes their folder readable only by root.
 func (w *work) pruneSnapshots() (err error) {
 	folder := w.host.Path(w.state("snapshots"))
 	entries, _ := os.ReadDir(folder) // a node that took none has no folder
@@ -55,7 +54,7 @@ func (w *work) pruneSnapshots() (err error) {
 	}
 	slices.SortStableFunc(snapshots, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	for _, old := range snapshots[:max(0, len(snapshots)-keptSnapshots)] {
-		w.say("deleting the old snapshot " + w.state("snapshots", old.Name()))
+		w.log("deleting the old snapshot " + w.state("snapshots", old.Name()))
 		err = errors.Join(err, os.RemoveAll(filepath.Join(folder, old.Name())))
 	}
 	return errors.Join(err, os.Chmod(folder, 0o700))
@@ -67,17 +66,17 @@ func (k *kubeadm) etcdCopies() []string {
 	return copies
 }
 
-// noteEtcdCopies comes before a run of kubeadm.
-func (k *kubeadm) noteEtcdCopies() error {
-	if err := k.claimEtcdCopy(); err != nil { // of a run that was interrupted
+// recordEtcdCopies lists kubeadm's existing backups before it runs, so that claimEtcdCopy can tell which one is new.
+func (k *kubeadm) recordEtcdCopies() error {
+	if err := k.claimEtcdCopy(); err != nil { // in case the previous run was interrupted
 		return err
 	}
-	return host.Write(k.host.Path(k.state(earlierCopies)), 0o600, strings.Join(k.etcdCopies(), "\n"))
+	return k.writeState(earlierCopiesFile, strings.Join(k.etcdCopies(), "\n"))
 }
 
-// claimEtcdCopy marks the first copy that was made after noteEtcdCopies.
+// claimEtcdCopy adds the file madeByRefit to the first backup that appeared after recordEtcdCopies.
 func (k *kubeadm) claimEtcdCopy() error {
-	list := k.host.Path(k.state(earlierCopies))
+	list := k.host.Path(k.state(earlierCopiesFile))
 	text, err := os.ReadFile(list)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -90,14 +89,14 @@ func (k *kubeadm) claimEtcdCopy() error {
 	return errors.Join(err, os.Remove(list))
 }
 
-// pruneEtcdCopies leaves the newest of Refit's, which on all nodes but the first is the only backup.
+// pruneEtcdCopies deletes Refit's backups except the newest. On every node but the first, that is the only backup of etcd.
 func (k *kubeadm) pruneEtcdCopies() (err error) {
 	own := slices.DeleteFunc(k.etcdCopies(), func(path string) bool {
 		_, err := os.Stat(filepath.Join(path, madeByRefit))
 		return err != nil
 	})
 	for _, old := range own[:max(0, len(own)-1)] {
-		k.say(fmt.Sprintf("deleting kubeadm's old copy of etcd's data, %s/%s", kubeadmTmp, filepath.Base(old)))
+		k.logf("deleting kubeadm's old copy of etcd's data, %s/%s", kubeadmTmp, filepath.Base(old))
 		err = errors.Join(err, os.RemoveAll(old))
 	}
 	return err

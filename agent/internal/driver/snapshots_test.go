@@ -45,7 +45,7 @@ func TestOnlyTheNewestSnapshotsOutlastASuccess(t *testing.T) {
 		}
 	}
 
-	m = newBundle(t, K3s, "k3s")
+	m = newRancher(t, K3s, "k3s")
 	m.write("/var/lib/rancher/k3s/"+sqliteFile, "keys")
 	m.oldSnapshots("before-1.31.1+k3s1", "before-1.32.1+k3s1", "before-1.33.1+k3s1")
 	m.must(m.run(controlPlane, "1.34.3+k3s2", true))
@@ -58,13 +58,13 @@ func TestOfKubeadmsCopiesOfEtcdOnlyRefitsOlderOnesAreDeleted(t *testing.T) {
 	copying := func(name string) string { return `/bin/mkdir "$root` + kubeadmTmp + "/" + copies + name + `"` }
 	m.write(kubeadmTmp+"/"+copies+"1-by-hand/db", "")
 	// A power cut left the note from before a run, and that run's copy.
-	m.write(state+"/"+earlierCopies, m.path(kubeadmTmp+"/"+copies+"1-by-hand"))
+	m.write(state+"/"+earlierCopiesFile, m.path(kubeadmTmp+"/"+copies+"1-by-hand"))
 	m.write(kubeadmTmp+"/"+copies+"2/db", "")
 	m.on("kubeadm", copying("3")+"; exit 1")
 	m.fails(m.run(controlPlane, "1.34.3", false), "exit status 1")
 	m.lists(kubeadmTmp, copies+"1-by-hand", copies+"2", copies+"3")
 	m.write(kubeadmTmp+"/"+copies+"4-by-hand/db", "")
 	m.on("kubeadm", copying("5"))
-	m.does(controlPlane, "1.34.3", upgradeNode)
+	m.does(controlPlane, "1.34.3", runsUpgradeNode)
 	m.lists(kubeadmTmp, copies+"1-by-hand", copies+"4-by-hand", copies+"5")
 }

@@ -16,15 +16,15 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-// editsChecked is a file in the state folder, which says what passed the check for edits last.
-const editsChecked = "edits-checked"
+// editsCheckedFile is a file in the state folder. It holds the fingerprint of what last passed the check for hand edits.
+const editsCheckedFile = "edits-checked"
 
 func (k *kubeadm) stage(ctx context.Context) error {
 	candidates, err := k.possibleOptions()
 	if err != nil {
 		return err
 	}
-	// Which control-plane node runs `apply` is not known yet. It is enough that one way passes: checkAgain follows, for the real one.
+	// It is not known yet whether this node will run `apply` or `node`, so one passing is enough. checkAgain later checks the real one.
 	var failure error
 	if !slices.ContainsFunc(candidates, func(options upgradeOptions) bool {
 		err := k.check(ctx, options, func() error { return k.checkEdits(ctx, options) })
@@ -44,7 +44,7 @@ func (k *kubeadm) stage(ctx context.Context) error {
 
 // possibleOptions returns the options with which kubeadm may run on this node.
 func (k *kubeadm) possibleOptions() ([]upgradeOptions, error) {
-	node, err := k.optionsOf(upgradeOther)
+	node, err := k.optionsOf(upgradeNode)
 	if err != nil || !k.isControlPlane() {
 		return []upgradeOptions{node}, err
 	}
@@ -55,7 +55,7 @@ func (k *kubeadm) possibleOptions() ([]upgradeOptions, error) {
 	return []upgradeOptions{apply, node}, err
 }
 
-// check is the preflight for one way to run kubeadm.
+// check runs the preflight checks for one set of kubeadm options.
 func (k *kubeadm) check(ctx context.Context, options upgradeOptions, edits func() error) error {
 	kubelet, err := k.kubeletSettings(ctx, options)
 	if err != nil {
@@ -72,19 +72,19 @@ func (k *kubeadm) check(ctx context.Context, options upgradeOptions, edits func(
 	})
 }
 
-// checkAgain comes just before kubeadm runs, which may be days and several hops after `stage`.
-// Files that have passed are not compared again: a ConfigMap that was changed since, as to mend a failed upgrade, is meant to apply.
+// checkAgain repeats some checks just before kubeadm runs, which may be days and several hops after stage.
+// It does not compare files that have already passed, because a later change to a ConfigMap, as to fix a failed upgrade, should apply.
 func (k *kubeadm) checkAgain(ctx context.Context, options upgradeOptions) error {
 	kubelet, err := k.kubeletSettings(ctx, options)
 	if err != nil {
 		return err
 	}
 	return k.preflight(nil, map[string]func() error{
-		checkDisk:   func() error { return k.hasRoom(k.etcdCopyNeeds(options)...) },
+		checkDisk:   func() error { return k.hasSpace(k.etcdCopyNeeds(options)...) },
 		checkCgroup: func() error { return k.cgroupV2(kubelet.toleratesCgroupV1) },
 		checkSwap:   func() error { return k.noSwap(kubelet.toleratesSwap) },
 		checkEdits: func() error {
-			if passed, _ := os.ReadFile(k.host.Path(k.state(editsChecked))); string(passed) == k.fingerprint(options) {
+			if passed, _ := os.ReadFile(k.host.Path(k.state(editsCheckedFile))); string(passed) == k.fingerprint(options) {
 				return nil
 			}
 			return k.checkEdits(ctx, options)
@@ -97,10 +97,10 @@ func (k *kubeadm) checkEdits(ctx context.Context, options upgradeOptions) error 
 	if err := k.noEditsLost(ctx, options); err != nil {
 		return err
 	}
-	return host.Write(k.host.Path(k.state(editsChecked)), 0o600, fingerprint)
+	return k.writeState(editsCheckedFile, fingerprint)
 }
 
-// fingerprint changes with the options, and with any file that kubeadm makes anew.
+// fingerprint changes if the options change, or any file that kubeadm regenerates.
 func (k *kubeadm) fingerprint(options upgradeOptions) string {
 	lines := []string{fmt.Sprint(options), host.Sum(k.host.Path(filepath.Join(kubeletDir, kubeletConfig)))}
 	for _, component := range controlPlanePods {
@@ -109,13 +109,13 @@ func (k *kubeadm) fingerprint(options upgradeOptions) string {
 	return strings.Join(lines, "\n")
 }
 
-// etcdData returns the host's folder of a local etcd.
+// etcdData returns the host path of a local etcd's data folder.
 func (k *kubeadm) etcdData() string {
 	pod, _ := readStaticPod(k.host, events.Etcd) // a node may have none
 	return cmp.Or(pod.flag("data-dir"), "/var/lib/etcd")
 }
 
-// etcdCopyNeeds is the room for kubeadm's copy of etcd's whole folder, which it makes even if etcd's version stays.
+// etcdCopyNeeds returns the disk space for kubeadm's backup of etcd's data folder, which it makes even if etcd's version does not change.
 func (k *kubeadm) etcdCopyNeeds(options upgradeOptions) []diskNeed {
 	if !options.upgradesEtcd() || !k.host.Has(manifestOf(events.Etcd)) {
 		return nil

@@ -27,8 +27,8 @@ func (w *work) unpack(ctx context.Context, archive, program, to string) error {
 	if err != nil {
 		return err
 	}
-	complaint := &lastLine{}
-	cmd.Stderr = complaint
+	stderr := &outputTail{}
+	cmd.Stderr = stderr
 	files, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
@@ -41,9 +41,9 @@ func (w *work) unpack(ctx context.Context, archive, program, to string) error {
 		if err == nil {
 			_, err = io.Copy(out, content)
 		}
-		_, _ = io.Copy(io.Discard, files) // the exit status tells whether the rest was sound
+		_, _ = io.Copy(io.Discard, files) // the exit status tells whether the rest was intact
 		if err = cmp.Or(cmd.Wait(), err); err != nil {
-			return fmt.Errorf("reading /usr/bin/%s from %s with %s: %w%s", program, path.Base(archive), args[0], err, complaint)
+			return fmt.Errorf("reading /usr/bin/%s from %s with %s: %w%s", program, path.Base(archive), args[0], err, stderr)
 		}
 		return nil
 	})

@@ -12,8 +12,8 @@ import (
 	"path/filepath"
 )
 
-// Replace puts what write produces at a path, whole or not at all, and returns once that would survive a power cut.
-// Like the rest of this file, it takes paths as this process sees them.
+// Replace atomically replaces a file with what write produces, and returns once the file is synced to disk.
+// Like every function in this file, it takes paths that this process can open: see [Host.Path].
 func Replace(path string, mode fs.FileMode, write func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -23,13 +23,13 @@ func Replace(path string, mode fs.FileMode, write func(io.Writer) error) error {
 		return err
 	}
 	if err := errors.Join(write(file), file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		_ = os.Remove(file.Name()) // it only takes up room
+		_ = os.Remove(file.Name()) // a leftover only wastes space
 		return err
 	}
 	return errors.Join(os.Rename(file.Name(), path), SyncDir(filepath.Dir(path)))
 }
 
-// Write is Replace for a text.
+// Write is [Replace] for a string.
 func Write(path string, mode fs.FileMode, text string) error {
 	return Replace(path, mode, func(w io.Writer) error {
 		_, err := io.WriteString(w, text)
@@ -37,7 +37,7 @@ func Write(path string, mode fs.FileMode, text string) error {
 	})
 }
 
-// Copy replaces one file with another, mode included. It may be a program that is running.
+// Copy atomically replaces a file with a copy of another, including its mode. It is safe to replace a running program.
 func Copy(from, to string) error {
 	file, err := os.Open(from)
 	if err != nil {
@@ -68,7 +68,7 @@ func Sum(path string) string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// SyncDir makes a folder's entries survive a power cut.
+// SyncDir syncs a folder's entries to disk. It also works on a file.
 func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {

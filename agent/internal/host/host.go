@@ -1,7 +1,7 @@
 //go:build unix
 
-// Package host reaches a node's files and programs, all of them under one root folder.
-// Nothing in it falls back on the process's own PATH.
+// Package host gives access to a node's files and programs, from the node itself or from a pod that has mounted its root folder.
+// It never looks for a program on the process's own PATH.
 package host
 
 import (
@@ -23,7 +23,7 @@ const maxLinks = 40
 
 var searchPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin", "/opt/rke2/bin"}
 
-// Host is a node's machine. Its methods take paths as the machine itself spells them.
+// Host is a node's machine. Its methods take host paths, which are absolute paths as the machine itself sees them.
 type Host struct {
 	// Root is where this process sees the machine's "/".
 	Root string
@@ -33,8 +33,8 @@ type Host struct {
 	BinDir string
 }
 
-// Path returns where this process finds a file. Links are followed as the machine
-// would follow them, so that /var/run, a link to /run, does not lead out of the root.
+// Path converts a host path to one that this process can open. It resolves symbolic links against Root,
+// so that /var/run, which is a link to /run, does not lead to the pod's own /run.
 func (h Host) Path(name string) string {
 	at, rest := "/", strings.Split(name, "/")
 	for links := 0; len(rest) > 0; {
@@ -46,7 +46,7 @@ func (h Host) Path(name string) string {
 			continue
 		}
 		if links++; links > maxLinks {
-			return "" // which no call can open
+			return "" // opening this fails, as opening a loop of links would
 		}
 		if rest = append(strings.Split(target, "/"), rest...); filepath.IsAbs(target) {
 			at = "/"
@@ -68,7 +68,7 @@ func (h Host) folders() []string {
 	return slices.Concat([]string{h.BinDir}, searchPath)
 }
 
-// Check refuses a host with no root, and in a test the machine that the test runs on.
+// Check fails if Root is not set. In a test it also fails if Root is "/", so that no test can run a driver on its own machine.
 func (h Host) Check() error {
 	if h.Root == "" || (testing.Testing() && filepath.Clean(h.Root) == "/") {
 		return errors.New("the host needs a root folder, and in a test one of its own")
@@ -103,7 +103,7 @@ func (h Host) Command(ctx context.Context, args ...string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	folders, dir, env := slices.Clone(h.folders()), "/", []string(nil)
-	// A pod's environment is no business of the host's programs.
+	// In a chroot, the program gets none of the pod's environment.
 	if !h.Chroot {
 		path, dir, env = h.Path(path), h.Root, os.Environ()
 		for at := range folders {
@@ -111,7 +111,7 @@ func (h Host) Command(ctx context.Context, args ...string) (*exec.Cmd, error) {
 		}
 	}
 	cmd := exec.CommandContext(ctx, path, args[1:]...)
-	cmd.Args[0] = args[0] // a program may go by the name of its link
+	cmd.Args[0] = args[0] // some programs behave according to the name that they were started by
 	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, append(env, "PATH="+strings.Join(folders, ":")), time.Second
 	if h.Chroot {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: h.Root}

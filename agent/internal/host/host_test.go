@@ -25,7 +25,9 @@ func TestNoPathLeadsOutOfTheRoot(t *testing.T) {
 	for link, target := range map[string]string{"/var/run": "/run", "/var/lock": "../run/lock", "/up": "../../..", "/loop": "/loop"} {
 		must(t, os.Symlink(target, h.Root+link))
 	}
-	for name, want := range map[string]string{"/var/run/x": "/run/x", "/var/lock/x": "/run/lock/x", "/up/bin/sh": "/bin/sh", "/../../bin/sh": "/bin/sh", "/var/run/../x": "/x"} {
+	for name, want := range map[string]string{
+		"/var/run/x": "/run/x", "/var/lock/x": "/run/lock/x", "/up/bin/sh": "/bin/sh", "/../../bin/sh": "/bin/sh", "/var/run/../x": "/x",
+	} {
 		if got := h.Path(name); got != h.Root+want {
 			t.Errorf("%s: got %s", name, got)
 		}

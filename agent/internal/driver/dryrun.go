@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -28,7 +27,8 @@ const (
 	endpointAnnotation = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
 	// dryRunMinor is the minor from which the phases of `kubeadm init` have --dry-run.
 	dryRunMinor = 26
-	// noCertificates stands in for the folder of an external CA, beside which `kubeadm init` wants files that a running node lacks.
+	// noCertificates replaces the certificates folder in a dry run if the CA is external.
+	// With the real folder, `kubeadm init` would require files that a running node does not have.
 	noCertificates = "/refit/no-certificates"
 )
 
@@ -37,24 +37,7 @@ type apiEndpoint struct {
 	Port    int    `json:"bindPort"`
 }
 
-// ask runs a program that changes nothing, and returns its answer. It gets no proxy, so that a dry run makes what a real one will.
-func (w *work) ask(ctx context.Context, env []string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*answerTime)
-	defer cancel()
-	cmd, err := w.host.Command(ctx, args...)
-	if err != nil {
-		return "", err
-	}
-	complaint := &lastLine{}
-	cmd.Stderr, cmd.Env = complaint, append(slices.DeleteFunc(cmd.Env, isProxy), env...)
-	answer, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w%s", filepath.Base(args[0]), err, complaint)
-	}
-	return string(answer), nil
-}
-
-// writeKubeadmConfig writes a ClusterConfiguration, with an InitConfiguration that leaves kubeadm nothing to detect.
+// writeKubeadmConfig writes a ClusterConfiguration, with an InitConfiguration that is complete enough for kubeadm to detect nothing.
 func writeKubeadmConfig(path, apiVersion string, cluster []byte, endpoint apiEndpoint, options upgradeOptions) error {
 	node, err := yaml.Marshal(struct {
 		metav1.TypeMeta
@@ -89,23 +72,23 @@ func (k *kubeadm) localEndpoint() (apiEndpoint, error) {
 	return apiEndpoint{address, number}, nil
 }
 
-// renderManifests returns the static pods that the cluster's configuration and the patches make, by component.
-// `kubeadm upgrade diff` would leave out etcd and the patches, so this is a dry run of the phases that write them.
-// It is the installed kubeadm that runs, so that what a new version changes is not taken for an edit.
+// renderManifests returns, by component, the static pods that kubeadm would generate from the cluster's configuration and the patches.
+// It dry-runs the phases that write them, because `kubeadm upgrade diff` leaves out etcd and the patches.
+// It uses the installed kubeadm, so that a new version's changes are not mistaken for hand edits.
 func (k *kubeadm) renderManifests(ctx context.Context, cluster clusterConfig, options upgradeOptions) (map[string]corev1.Pod, error) {
 	program := "kubeadm"
 	own, err := versionOf(ctx, k.host, program)
 	if behind := own.Minor() < cluster.KubernetesVersion.Minor(); behind || err != nil {
-		// The installed one may not understand what a newer one has stored.
+		// Use the new kubeadm after all, because the installed one may not understand a configuration that a newer one has stored.
 		if own = k.target; k.target.Minor() > cluster.KubernetesVersion.Minor()+1 {
-			return nil, nil // the earlier hops compare them
+			return nil, nil // staging the earlier hops makes this comparison
 		}
 		if program, err = k.stagedProgram(ctx, k.target, "kubeadm"); err != nil {
 			return nil, err
 		}
 	}
 	if own.Minor() < dryRunMinor {
-		k.say(fmt.Sprintf("the manifests are not checked for edits, which needs kubeadm 1.%d", dryRunMinor))
+		k.logf("the manifests are not checked for edits, which needs kubeadm 1.%d", dryRunMinor)
 		return nil, nil
 	}
 	endpoint, err := k.localEndpoint()
@@ -132,14 +115,14 @@ func (k *kubeadm) renderManifests(ctx context.Context, cluster clusterConfig, op
 	}
 	for _, phase := range phases {
 		args := []string{program, "init", "phase", phase[0], phase[1], "--dry-run", "--config", config}
-		if _, err := k.ask(ctx, []string{"KUBEADM_INIT_DRYRUN_DIR=" + folder}, args...); err != nil {
+		if _, err := k.capture(ctx, []string{"KUBEADM_INIT_DRYRUN_DIR=" + folder}, args...); err != nil {
 			return nil, fmt.Errorf("a dry run cannot make the manifests from kube-system/kubeadm-config and the patches: %w", err)
 		}
 	}
 	return readRendered(folder, cluster.CertificatesDir)
 }
 
-// readRendered looks in subfolders too, where some versions of kubeadm put a dry run's files.
+// readRendered reads a dry run's manifests. Some versions of kubeadm put them in a subfolder.
 func readRendered(folder, certificates string) (map[string]corev1.Pod, error) {
 	pods := map[string]corev1.Pod{}
 	err := filepath.WalkDir(folder, func(path string, _ fs.DirEntry, err error) error {

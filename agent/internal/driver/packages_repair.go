@@ -12,12 +12,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/refit-k8s/refit/agent/internal/host"
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// installingFile is in the state folder from just before an install until its files are on the disk and its packages are held.
+// installingFile exists in the state folder from just before an install until its files are on disk and its packages are held.
 const installingFile = "installing.json"
 
 // unfinishedInstall is what installingFile holds.
@@ -26,21 +25,22 @@ type unfinishedInstall struct {
 	Names   []string        `json:"names"`
 }
 
-// programOf gives the program by which a package shows its version.
+// programOf maps a package to the program that reports its version.
 var programOf = map[string]string{"kubeadm": "kubeadm", "kubelet": "kubelet", "kubectl": "kubectl", rke2Package: RKE2}
 
-func (p packages) noteInstall(install unfinishedInstall) error {
+func (p packages) recordInstall(install unfinishedInstall) error {
 	text, err := json.Marshal(install)
 	if err != nil {
 		return err
 	}
-	return host.Write(p.host.Path(p.state(installingFile)), 0o600, string(text))
+	return p.writeState(installingFile, string(text))
 }
 
-// finishInstall ends an install that left the kubelet, if that is among the names, at the given version.
+// finishInstall syncs the installed files and removes installingFile. If the install included the kubelet,
+// it first points the host's repository file at that kubelet's minor.
 func (p packages) finishInstall(ctx context.Context, kubelet version.Version, names []string) error {
 	if kubelet.Known() && (slices.Contains(names, "kubelet") || slices.Contains(names, rke2Package)) {
-		if err := p.follow(kubelet); err != nil {
+		if err := p.switchRepository(kubelet); err != nil {
 			return err
 		}
 	}
@@ -51,8 +51,8 @@ func (p packages) finishInstall(ctx context.Context, kubelet version.Version, na
 	return os.Remove(p.host.Path(p.state(installingFile)))
 }
 
-// repair makes the packages of an install that failed, or that a power cut interrupted, whole and held again.
-// Until then their programs may be missing or cut short, and cannot be asked for their versions.
+// repair reinstalls and holds the packages of an install that failed, or that a power cut interrupted.
+// It must run before anything asks their programs for a version, because those may be missing or truncated.
 func (p packages) repair(ctx context.Context) error {
 	text, err := os.ReadFile(p.host.Path(p.state(installingFile)))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -68,24 +68,25 @@ func (p packages) repair(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading %s: %w: check the host's packages, and remove that file", p.state(installingFile), err)
 	}
-	p.say(fmt.Sprintf("the install of %s did not finish, so its packages are checked first", install.Version))
-	unlock, err := p.tool().lock(ctx)
+	p.logf("the install of %s did not finish, so its packages are checked first", install.Version)
+	unlock, err := p.manager().lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	archives, err := p.replacements(ctx, install)
 	if len(archives) > 0 {
-		err = errors.Join(err, p.tool().reinstall(ctx, archives))
+		err = errors.Join(err, p.manager().reinstall(ctx, archives))
 	}
-	switch err = errors.Join(err, p.tool().hold(ctx, install.Names)); {
+	switch err = errors.Join(err, p.manager().hold(ctx, install.Names)); {
 	case err == nil:
-		return p.finishInstall(ctx, p.tool().query(ctx, install.Names[0]).version, install.Names)
+		return p.finishInstall(ctx, p.manager().query(ctx, install.Names[0]).version, install.Names)
 	case p.job.Kind == events.CommandRollBackKubelet && p.expectVersion(ctx, "kubelet", p.target.Release()) == nil:
-		p.say(fmt.Sprintf("the old kubelet is back, and the other packages are left for a retry: %v", err))
-		return p.follow(p.target)
+		p.logf("the old kubelet is back, and the other packages are left for a retry: %v", err)
+		return p.switchRepository(p.target)
 	}
-	return fmt.Errorf("repairing the unfinished install of %s: %w: fix that and retry, or install the packages by hand", install.Version, err)
+	return fmt.Errorf("repairing the unfinished install of %s: %w: fix that and retry, or install the packages by hand",
+		install.Version, err)
 }
 
 // replacements returns the archives of the packages that an unfinished install may have damaged.
@@ -104,27 +105,27 @@ func (p packages) replacements(ctx context.Context, install unfinishedInstall) (
 				continue
 			}
 		}
-		archives = append(archives, p.tool().archives(v)[name])
+		archives = append(archives, p.manager().archives(v)[name])
 	}
 	if !p.checkCache(install.Version) {
 		return archives, err
 	}
 	// The rest of the cache is what those packages depend on.
-	cached := p.tool().archives(install.Version)
+	cached := p.manager().archives(install.Version)
 	for _, name := range slices.Sorted(maps.Keys(cached)) {
 		if programOf[name] != "" || slices.Contains(install.Names, name) {
 			continue
 		}
-		if state := p.tool().query(ctx, name); state.broken || (len(suspects) > 0 && !state.version.Known()) {
+		if state := p.manager().query(ctx, name); state.broken || (len(suspects) > 0 && !state.version.Known()) {
 			archives = append(archives, cached[name])
 		}
 	}
 	return archives, err
 }
 
-// untouched reports whether a package is sound at another version: the install did not reach it, or someone has replaced it since.
+// untouched reports whether a package is intact at another version: the install did not reach it, or someone has since replaced it.
 func (p packages) untouched(ctx context.Context, name string, installing version.Version) bool {
-	state := p.tool().query(ctx, name)
+	state := p.manager().query(ctx, name)
 	if state.broken || !state.version.Known() || state.version.Reached(p.asPackaged(installing)) {
 		return false
 	}

@@ -34,7 +34,9 @@ func TestABinaryThatIsNotWhatWasAskedForIsRefused(t *testing.T) {
 
 func TestChecksumFilesAsToolsWriteThem(t *testing.T) {
 	file := released("1.34.3", "kubelet")
-	for _, form := range []string{"@\n", "\ufeff@\r\n", "@  kubelet\n", "@ *bin/kubelet", strings.Repeat("1", 64) + "  kubelet.tar\n@  kubelet"} {
+	for _, form := range []string{
+		"@\n", "\ufeff@\r\n", "@  kubelet\n", "@ *bin/kubelet", strings.Repeat("1", 64) + "  kubelet.tar\n@  kubelet",
+	} {
 		m := newWorker(t, fromFolder)
 		m.write(file+".sha256", strings.ReplaceAll(form, "@", strings.ToUpper(m.sum(file))))
 		m.does(stage, "1.34.3")
@@ -45,7 +47,7 @@ func TestAStagedBinaryThatChangedIsNotInstalled(t *testing.T) {
 	m := newWorker(t, fromFolder)
 	m.does(stage, "1.34.3")
 	m.program(state+"/staged/1.34.3/kubelet", "1.34.9")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.runs("kubelet", "1.34.3")
 }
 
@@ -54,12 +56,12 @@ func TestKubectlIsOptionalOnBothSides(t *testing.T) {
 	m.remove(released("1.34.3", "kubectl") + ".sha256")
 	m.does(stage, "1.34.3")
 	m.remove("/srv")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.runs("kubectl", "1.33.4")
 
 	m = newWorker(t, fromFolder)
 	m.remove("/usr/bin/kubectl")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.holds("/usr/bin/kubectl", "")
 }
 
@@ -70,7 +72,7 @@ func TestABinaryIsReplacedWhereItIsAndRelabelled(t *testing.T) {
 	m.program("/k8s/restorecon", "")
 	m.must(os.Symlink("/store/kubelet", m.path("/k8s/kubelet")))
 	m.write("/sys/fs/selinux/enforce", "1")
-	m.does(kubelet, "1.34.3", "restorecon /usr/bin/kubeadm", upgradeNode, "restorecon /store/kubelet", reload, restart)
+	m.does(kubelet, "1.34.3", "restorecon /usr/bin/kubeadm", runsUpgradeNode, "restorecon /store/kubelet", reload, restart)
 	m.runs("/store/kubelet", "1.34.3")
 	m.runs("/usr/bin/kubelet", "1.33.4")
 }
@@ -79,21 +81,22 @@ func TestPlainHTTPNeedsChecksumsOfItsOwnAndPasswordsStayOutOfErrors(t *testing.T
 	m := newWorker(t, fromFolder)
 	server := httptest.NewServer(http.FileServer(http.Dir(m.root)))
 	defer server.Close()
-	m.driver.Settings.Source, m.driver.Settings.Checksums = strings.Replace(server.URL, "//", "//me:secret@", 1)+"/srv/", map[string]string{}
+	m.driver.Settings.Source = strings.Replace(server.URL, "//", "//me:secret@", 1) + "/srv/"
+	m.driver.Settings.Checksums = map[string]string{}
 	pin := func(v, name string) {
 		m.driver.Settings.Checksums[strings.TrimPrefix(released(v, name), "/srv/")] = m.sum(released(v, name))
 	}
 	pin("1.34.3", "kubeadm")
 	m.fails(m.run(stage, "1.34.3", false), "checksums lacks v1.34.3/bin/linux/")
 	pin("1.34.3", "kubelet")
-	m.does(kubelet, "1.34.3", upgradeNode, reload, restart)
+	m.does(kubelet, "1.34.3", runsUpgradeNode, reload, restart)
 	m.runs("kubelet", "1.34.3")
 	pin("1.34.9", "kubeadm")
 	m.fails(m.run(stage, "1.34.9", false), "//me:xxxxx@", "check the version")
 }
 
 func TestAnHTTPSSourceGivesItsOwnChecksums(t *testing.T) {
-	m := newBundle(t, K3s, "k3s-agent")
+	m := newRancher(t, K3s, "k3s-agent")
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.RequestURI, "+") {
 			w.WriteHeader(http.StatusForbidden)

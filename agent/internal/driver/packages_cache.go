@@ -16,8 +16,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// This file keeps a version's downloaded packages sound. Neither apt nor dnf syncs what it downloads, and
-// apt trusts a cached package that has the right size, so a power cut could have it install zeros.
+// This file protects a version's downloaded packages against corruption. Neither apt nor dnf syncs what it downloads, and
+// apt trusts a cached package that has the right size, so a power cut could make it install zeros.
 
 // sumsFile holds the SHA-256 of each downloaded file, by its path in the version's folder.
 const sumsFile = "sums.json"
@@ -32,24 +32,29 @@ func (p packages) download(ctx context.Context, v version.Version, names []strin
 			return err
 		}
 	}
-	source := p.host.Path(p.staged(v, "sources", filepath.Base(p.file())))
-	if err := host.Write(source, 0o600, excludeLine.ReplaceAllString(text, "")); err != nil {
+	if err := p.writeSources(v, text); err != nil {
 		return err
 	}
-	if err := p.tool().download(ctx, v, names); err != nil {
+	if err := p.manager().download(ctx, v, names); err != nil {
 		return fmt.Errorf("%s cannot be obtained: %w", v, p.explainDownload(v, err))
 	}
 	if name := p.firstMissing(v, names); name != "" {
 		return fmt.Errorf("%s cannot be obtained: the package manager left no package of %s in %s", v, name, p.staged(v))
 	}
-	return p.sealCache(v)
+	return p.recordChecksums(v)
+}
+
+// writeSources writes a version's own copy of the repository file, without the exclude lines that hold the packages.
+func (p packages) writeSources(v version.Version, repository string) error {
+	path := p.staged(v, "sources", filepath.Base(p.repositoryPath()))
+	return host.Write(p.host.Path(path), 0o600, excludeLine.ReplaceAllString(repository, ""))
 }
 
 func (p packages) explainDownload(v version.Version, err error) error {
-	if explained := p.explain(v, err); !errors.Is(err, explained) {
+	if explained := p.explainKeyError(v, err); !errors.Is(err, explained) {
 		return explained
 	}
-	return fmt.Errorf("check the version, and the repository in %s: %w", p.file(), err)
+	return fmt.Errorf("check the version, and the repository in %s: %w", p.repositoryPath(), err)
 }
 
 func (p packages) isStaged(v version.Version, names []string) bool {
@@ -57,7 +62,7 @@ func (p packages) isStaged(v version.Version, names []string) bool {
 }
 
 func (p packages) firstMissing(v version.Version, names []string) string {
-	archives := p.tool().archives(v)
+	archives := p.manager().archives(v)
 	if at := slices.IndexFunc(names, func(name string) bool { return archives[name] == "" }); at >= 0 {
 		return names[at]
 	}
@@ -76,11 +81,10 @@ func (p packages) matching(v version.Version, patterns ...string) (files []strin
 	return files
 }
 
-// sealCache puts the downloads on the disk, and then notes their checksums.
-func (p packages) sealCache(v version.Version) error {
+// recordChecksums syncs the downloads to disk, and then writes their checksums to sumsFile.
+func (p packages) recordChecksums(v version.Version) error {
 	folder, sums := p.host.Path(p.staged(v)), map[string]string{}
-	for _, file := range p.matching(v, p.tool().cached()...) {
-		// SyncDir syncs a file just as well.
+	for _, file := range p.matching(v, p.manager().cached()...) {
 		if err := errors.Join(host.SyncDir(file), host.SyncDir(filepath.Dir(file))); err != nil {
 			return err
 		}
@@ -93,7 +97,7 @@ func (p packages) sealCache(v version.Version) error {
 	return host.Write(filepath.Join(folder, sumsFile), 0o600, string(text))
 }
 
-// checkCache reports whether all that was noted is unchanged. It removes what a download that did not end has added.
+// checkCache reports whether every file in sumsFile is unchanged. It removes any other file, which an interrupted download has left.
 func (p packages) checkCache(v version.Version) bool {
 	folder := p.host.Path(p.staged(v))
 	var sums map[string]string
@@ -102,11 +106,11 @@ func (p packages) checkCache(v version.Version) bool {
 	}
 	for name, sum := range sums {
 		if host.Sum(filepath.Join(folder, name)) != sum {
-			p.say(p.staged(v, name) + " has changed since it was downloaded")
+			p.log(p.staged(v, name) + " has changed since it was downloaded")
 			return false
 		}
 	}
-	for _, file := range p.matching(v, p.tool().cached()...) {
+	for _, file := range p.matching(v, p.manager().cached()...) {
 		if sums[file[len(folder)+1:]] == "" && os.Remove(file) != nil {
 			return false
 		}

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	maxBinary    = 1 << 30
-	maxChecksums = 1 << 20
-	downloadTime = 30 * time.Minute
+	maxBinary       = 1 << 30
+	maxChecksums    = 1 << 20
+	downloadTimeout = 30 * time.Minute
 )
 
 // artifact is one program of a release. file and sums are paths under the source.
@@ -34,12 +34,13 @@ type artifact struct {
 	version          version.Version
 }
 
-// stageBinary gets a program into the state folder, and returns its path there once it has proved to be the right one.
-// What was staged earlier is checked again, and needs no source.
+// stageBinary downloads a program into the state folder, verifies its checksum and version, and returns its host path.
+// If the program is already staged, it only verifies the checksum again, and does not need the source.
 func (w *work) stageBinary(ctx context.Context, b artifact) (string, error) {
 	staged := w.staged(b.version, b.name)
 	want := strings.ToLower(w.Checksums[b.file])
-	if noted, err := os.ReadFile(w.host.Path(staged + ".sha256")); err == nil && (want == "" || want == string(noted)) && host.Sum(w.host.Path(staged)) == string(noted) {
+	recorded, unread := os.ReadFile(w.host.Path(staged + ".sha256"))
+	if unread == nil && (want == "" || want == string(recorded)) && host.Sum(w.host.Path(staged)) == string(recorded) {
 		return staged, nil
 	}
 	var err error
@@ -55,11 +56,11 @@ func (w *work) stageBinary(ctx context.Context, b artifact) (string, error) {
 	if err := w.expectVersion(ctx, staged, b.version); err != nil {
 		return "", fmt.Errorf("%w: check what the source holds at %s, and that the state folder is not mounted noexec", err, b.file)
 	}
-	w.say(fmt.Sprintf("%s %s is staged, with SHA-256 %s", b.name, b.version, want))
+	w.logf("%s %s is staged, with SHA-256 %s", b.name, b.version, want)
 	return staged, host.Write(w.host.Path(staged+".sha256"), 0o600, want)
 }
 
-// publishedSum reads a lone checksum, or the program's line in what sha256sum printed.
+// publishedSum reads a program's checksum from the source. The file holds either a lone checksum, or the output of sha256sum.
 func (w *work) publishedSum(ctx context.Context, b artifact) (string, error) {
 	if isURL(w.Source, "http") {
 		return "", fmt.Errorf("source is plain http, and checksums lacks %s (%w): add it", b.file, fs.ErrNotExist)
@@ -70,7 +71,8 @@ func (w *work) publishedSum(ctx context.Context, b artifact) (string, error) {
 	}
 	for line := range strings.Lines(strings.TrimPrefix(text.String(), "\ufeff")) {
 		words := strings.Fields(line)
-		if len(words) > 0 && sha256Text.MatchString(words[0]) && (len(words) == 1 || path.Base(strings.TrimPrefix(words[1], "*")) == path.Base(b.file)) {
+		named := len(words) > 1 && path.Base(strings.TrimPrefix(words[1], "*")) == path.Base(b.file)
+		if (len(words) == 1 || named) && sha256Text.MatchString(words[0]) {
 			return strings.ToLower(words[0]), nil
 		}
 	}
@@ -91,13 +93,13 @@ func (w *work) download(ctx context.Context, file, to, want string) error {
 }
 
 func (w *work) read(ctx context.Context, file string, limit int64, to io.Writer) error {
-	ctx, cancel := context.WithTimeout(ctx, downloadTime)
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
 	from, err := w.open(ctx, file)
 	if err != nil {
 		return fmt.Errorf("%w: check the version, and source in the agent's configuration", err)
 	}
-	defer func() { _ = from.Close() }()
+	defer from.Close()
 	n, err := io.Copy(to, io.LimitReader(from, limit+1))
 	if n > limit {
 		return fmt.Errorf("%s is over the limit of %d MiB: check the source", file, limit>>20)
@@ -132,13 +134,13 @@ func (w *work) open(ctx context.Context, file string) (io.ReadCloser, error) {
 	return nil, fmt.Errorf("%s answers %s", address.Redacted(), response.Status)
 }
 
-// swap puts a file in the place of one of the host's programs.
+// swap atomically replaces one of the host's programs with a file.
 func (w *work) swap(ctx context.Context, from, program string) error {
 	to, err := w.host.Look(program)
 	if err != nil {
 		return fmt.Errorf("%w: set binDir", err)
 	}
-	w.say("installing " + to)
+	w.log("installing " + to)
 	if err := host.Copy(w.host.Path(from), w.host.Path(to)); err != nil {
 		return fmt.Errorf("installing %s: %w", to, err)
 	}

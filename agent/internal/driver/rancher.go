@@ -16,13 +16,13 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// bundle is k3s or RKE2: control plane and kubelet in one binary, under one service.
-type bundle struct {
+// rancher is the driver for k3s and RKE2, which have the control plane and the kubelet in one binary and one systemd unit.
+type rancher struct {
 	*work
 	name string
 }
 
-// unitsOf gives the units of a server and of an agent.
+// unitsOf holds each driver's systemd units: the server's, and then the agent's.
 var unitsOf = map[string][]string{K3s: {"k3s", "k3s-agent"}, RKE2: {"rke2-server", "rke2-agent"}}
 
 var revisionOf = map[string]*regexp.Regexp{
@@ -30,16 +30,17 @@ var revisionOf = map[string]*regexp.Regexp{
 	RKE2: regexp.MustCompile(`^(.*)[-+_.](rke2r\d+)$`),
 }
 
-// withRevision spells a version as the vendor's releases do, with a plus before the revision.
+// withRevision formats a version as the vendor's releases do, with a plus before the revision.
 func withRevision(driver string, v version.Version) (string, error) {
 	parts := revisionOf[driver].FindStringSubmatch(strings.ToLower(v.String()))
 	if parts == nil {
-		return "", fmt.Errorf("%s is no release of %s: name its revision too, as in %s+%s", v, driver, v.Release(), map[string]string{K3s: "k3s1", RKE2: "rke2r1"}[driver])
+		example := map[string]string{K3s: "k3s1", RKE2: "rke2r1"}[driver]
+		return "", fmt.Errorf("%s is not a release of %s: name its revision too, as in %s+%s", v, driver, v.Release(), example)
 	}
 	return parts[1] + "+" + parts[2], nil
 }
 
-func (b *bundle) artifact(arch string) artifact {
+func (b *rancher) artifact(arch string) artifact {
 	file := "rke2.linux-" + arch
 	if b.name == K3s {
 		file = cmp.Or(map[string]string{"amd64": "k3s", "arm": "k3s-armhf"}[arch], "k3s-"+arch)
@@ -48,7 +49,7 @@ func (b *bundle) artifact(arch string) artifact {
 	return artifact{name: b.name, file: path.Join(folder, file), sums: path.Join(folder, "sha256sum-"+arch+".txt"), version: b.target}
 }
 
-func (b *bundle) do(ctx context.Context) error {
+func (b *rancher) do(ctx context.Context) error {
 	switch b.job.Kind {
 	case events.CommandStage:
 		return b.stage(ctx)
@@ -58,8 +59,8 @@ func (b *bundle) do(ctx context.Context) error {
 	return fmt.Errorf("the %s driver cannot %s", b.name, b.job.Kind)
 }
 
-// stage checks neither swap nor the container runtime: the binary tolerates the one, and brings the other.
-func (b *bundle) stage(ctx context.Context) error {
+// stage checks neither swap nor the container runtime, because k3s and RKE2 tolerate swap and bring their own runtime.
+func (b *rancher) stage(ctx context.Context) error {
 	err := b.preflight([]string{b.name, "systemctl"}, map[string]func() error{
 		checkDisk:   func() error { return b.enoughDisk(b.name, b.datastore()) },
 		checkCgroup: func() error { return b.cgroupV2(false) },
@@ -71,7 +72,7 @@ func (b *bundle) stage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Only the server's usual unit tells that this node will need a snapshot.
+	// A server will need a snapshot. At this point, only the default unit name shows that a node is a server.
 	if unit == unitsOf[b.name][0] && b.datastore() == "" && !b.SkipSnapshot {
 		return b.noSnapshot(b.noDatastore())
 	}
@@ -82,7 +83,7 @@ func (b *bundle) stage(ctx context.Context) error {
 	return err
 }
 
-func (b *bundle) stageOwnBinary(ctx context.Context) (string, error) {
+func (b *rancher) stageOwnBinary(ctx context.Context) (string, error) {
 	if err := b.checkSource(); err != nil {
 		return "", fmt.Errorf("this host does not have %s from dnf, so %w", b.name, err)
 	}
@@ -93,7 +94,7 @@ func (b *bundle) stageOwnBinary(ctx context.Context) (string, error) {
 const rke2Package = "rke2-common"
 
 // rpms returns RKE2's installed packages, or nil unless the binary in use came from dnf.
-func (b *bundle) rpms(ctx context.Context) (names []string) {
+func (b *rancher) rpms(ctx context.Context) (names []string) {
 	if _, err := b.host.Look("dnf"); err != nil || b.name != RKE2 {
 		return nil
 	}
@@ -101,15 +102,15 @@ func (b *bundle) rpms(ctx context.Context) (names []string) {
 		return nil
 	}
 	for _, name := range append([]string{rke2Package}, unitsOf[RKE2]...) {
-		if len(dnfTool{packages{b.work}}.versions(ctx, name)) > 0 {
+		if len(dnfManager{packages{b.work}}.versions(ctx, name)) > 0 {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// prepare gets the target onto the host, and returns what installs it.
-func (b *bundle) prepare(ctx context.Context) (install func() error, err error) {
+// prepare downloads the target, and returns a function that installs it.
+func (b *rancher) prepare(ctx context.Context) (install func() error, err error) {
 	names := b.rpms(ctx)
 	if names == nil {
 		staged, err := b.stageOwnBinary(ctx)
@@ -128,7 +129,7 @@ func (b *bundle) prepare(ctx context.Context) (install func() error, err error) 
 }
 
 // service finds the unit that runs the binary: the one that is active, or after a failure the one that is enabled.
-func (b *bundle) service(ctx context.Context) (string, error) {
+func (b *rancher) service(ctx context.Context) (string, error) {
 	units := unitsOf[b.name]
 	if b.Service != "" {
 		units = []string{b.Service}
@@ -143,7 +144,7 @@ func (b *bundle) service(ctx context.Context) (string, error) {
 	return "", fmt.Errorf("systemd has no active or enabled %s: name the unit with service", strings.Join(units, " or "))
 }
 
-func (b *bundle) upgrade(ctx context.Context) error {
+func (b *rancher) upgrade(ctx context.Context) error {
 	unit, err := b.service(ctx)
 	if err != nil {
 		return err
@@ -161,22 +162,22 @@ func (b *bundle) upgrade(ctx context.Context) error {
 	case !old.Reached(b.target):
 		err = b.replace(ctx, unit, install)
 	case b.rpms(ctx) != nil:
-		err = install() // the binary may have been swapped behind rpm's back
+		err = install() // the binary is new, but rpm's database may not be, if the binary was swapped by hand
 	}
 	if err != nil {
 		return err
 	}
-	b.forgetOlder()
+	b.removeOlderDownloads()
 	if err := b.restart(ctx, unit); err != nil {
 		return err
 	}
 	return b.prune(ctx)
 }
 
-// replace installs the binary, on a server after a snapshot. If it fails, the old one is left running.
-func (b *bundle) replace(ctx context.Context, unit string, install func() error) (err error) {
+// replace takes a snapshot if the node is a server, and installs the binary. If that fails, the old version keeps running.
+func (b *rancher) replace(ctx context.Context, unit string, install func() error) (err error) {
 	stopped := false
-	// Every server takes one: a new revision has no first node, and etcd may not run on the first.
+	// Every server takes a snapshot: an upgrade to a new revision has no first node, and the first node may not run etcd.
 	if b.job.Kind == events.CommandUpgradeControlPlane || b.datastore() != "" {
 		if stopped, err = b.snapshot(ctx, unit); err != nil {
 			err = b.noSnapshot(err)

@@ -13,8 +13,8 @@ import (
 
 var revisions = map[string]string{K3s: "1.34.3+k3s", RKE2: "1.34.3+rke2r"}
 
-// newBundle runs revision 1 of 1.34.3, and has revision 2 in a folder.
-func newBundle(t *testing.T, name, unit string) *machine {
+// newRancher runs revision 1 of 1.34.3, and has revision 2 in a folder.
+func newRancher(t *testing.T, name, unit string) *machine {
 	m := newMachine(t, Driver{name, Settings{Source: "/srv"}})
 	m.program("/usr/local/bin/"+name, revisions[name]+"1")
 	m.write("/units/"+unit+".is-active", "")
@@ -26,7 +26,7 @@ func newBundle(t *testing.T, name, unit string) *machine {
 }
 
 func artifactOf(name, v, arch string) artifact {
-	return (&bundle{&work{target: version.Read(v)}, name}).artifact(arch)
+	return (&rancher{&work{target: version.Read(v)}, name}).artifact(arch)
 }
 
 func TestReleasesAreNamedAsTheVendorsNameThem(t *testing.T) {
@@ -45,7 +45,7 @@ func TestReleasesAreNamedAsTheVendorsNameThem(t *testing.T) {
 
 func TestAServerWithEtcdIsSnapshottedByItsOldBinary(t *testing.T) {
 	for name, unit := range map[string]string{K3s: "k3s", RKE2: "rke2-server"} {
-		m, old, next := newBundle(t, name, unit), revisions[name]+"1", revisions[name]+"2"
+		m, old, next := newRancher(t, name, unit), revisions[name]+"1", revisions[name]+"2"
 		prune := name + "@" + next + " etcd-snapshot prune --name refit-before- --snapshot-retention 3 --data-dir /data"
 		m.driver.Settings.DataDir = "/data"
 		m.write("/data/"+etcdFile, "keys")
@@ -54,7 +54,8 @@ func TestAServerWithEtcdIsSnapshottedByItsOldBinary(t *testing.T) {
 		m.fails(m.run(controlPlane, next, false), "no snapshot could be taken")
 		m.runs(name, old)
 		m.on(name, "")
-		m.does(controlPlane, next, name+"@"+old+" etcd-snapshot save --name refit-before-1.34.3 --data-dir /data", reload, "systemctl restart "+unit, prune)
+		m.does(controlPlane, next, name+"@"+old+" etcd-snapshot save --name refit-before-1.34.3 --data-dir /data",
+			reload, "systemctl restart "+unit, prune)
 		if got, shape := m.driver.Installed(t.Context(), m.host()), m.driver.Shape(m.host()); got != "v"+next || !shape.Combined {
 			t.Errorf("installed is %q, and the shape %+v", got, shape)
 		}
@@ -67,7 +68,7 @@ func TestAServerWithEtcdIsSnapshottedByItsOldBinary(t *testing.T) {
 
 func TestSQLiteIsCopiedWhileTheServiceIsStopped(t *testing.T) {
 	const server, saved = "/var/lib/rancher/k3s/server/", state + "/snapshots/before-1.34.3+k3s2/"
-	m := newBundle(t, K3s, "k3s")
+	m := newRancher(t, K3s, "k3s")
 	m.write(server+"db/state.db", "in use")
 	m.write(server+"db/state.db-wal", "log")
 	m.write(server+"token", "token")
@@ -84,7 +85,7 @@ func TestSQLiteIsCopiedWhileTheServiceIsStopped(t *testing.T) {
 }
 
 func TestAFailedSwapStartsTheStoppedServiceAgain(t *testing.T) {
-	m := newBundle(t, K3s, "k3s")
+	m := newRancher(t, K3s, "k3s")
 	m.write("/var/lib/rancher/k3s/"+sqliteFile, "keys")
 	m.write("/usr/local/bin/k3s.new/in-the-way", "")
 	m.fails(m.run(controlPlane, "1.34.3+k3s2", true), "installing /usr/local/bin/k3s")
@@ -92,8 +93,8 @@ func TestAFailedSwapStartsTheStoppedServiceAgain(t *testing.T) {
 	m.runs(K3s, "1.34.3+k3s1")
 }
 
-func TestAnExternalDatastoreIsTheOperatorsToSnapshot(t *testing.T) {
-	m := newBundle(t, K3s, "k3s")
+func TestAnExternalDatastoreMustBeSnapshottedByTheUser(t *testing.T) {
+	m := newRancher(t, K3s, "k3s")
 	m.fails(m.run(stage, "1.34.3+k3s2", false), "the datastore is external", "set skipSnapshot")
 	m.fails(m.run(controlPlane, "1.34.3+k3s2", true), "the datastore is external", "set skipSnapshot")
 	m.runs(K3s, "1.34.3+k3s1")
@@ -103,18 +104,18 @@ func TestAnExternalDatastoreIsTheOperatorsToSnapshot(t *testing.T) {
 }
 
 func TestAnAgentNodeOnlySwaps(t *testing.T) {
-	m := newBundle(t, RKE2, "rke2-agent")
+	m := newRancher(t, RKE2, "rke2-agent")
 	m.does(stage, "1.34.3-rke2r2")
 	m.runs(RKE2, "1.34.3+rke2r1")
 	m.does(kubelet, "1.34.3-rke2r2", reload, "systemctl restart rke2-agent")
 	m.runs(RKE2, "1.34.3+rke2r2")
 }
 
-func TestWhatABundleRefuses(t *testing.T) {
+func TestWhatTheRancherDriverRefuses(t *testing.T) {
 	const next = "1.34.3+k3s2"
-	m := newBundle(t, K3s, "k3s-agent")
+	m := newRancher(t, K3s, "k3s-agent")
 	m.fails(m.run(stage, "1.34.3", false), "as in 1.34.3+k3s1")
-	m.fails(m.run(stage, "1.34.3+rke2r1", false), "no release of k3s")
+	m.fails(m.run(stage, "1.34.3+rke2r1", false), "not a release of k3s")
 	m.remove("/sys/fs/cgroup")
 	m.fails(m.run(stage, "1.35.0+k3s1", false), "cgroup v1")
 
