@@ -22,7 +22,7 @@ type rebootSettings struct {
 	Sentinel string `yaml:"sentinel"`
 }
 
-// Sentinel returns the file whose existence has a node's agent report a pending reboot. A simulated reboot does not remove it.
+// Sentinel returns the file that, while it exists, makes a node's agent report a pending reboot. A simulated reboot does not remove it.
 func (l *Lab) Sentinel(node string) string {
 	return filepath.Join(l.Dir, "agents", node, "reboot-required")
 }
@@ -45,12 +45,13 @@ type expectation struct {
 	Etcd string `yaml:"etcd"`
 }
 
-// prepareAgent gives a node an empty state folder, also if an earlier node had
-// its name, and a configuration that leads to its simulated host.
+// prepareAgent gives a node an empty state folder, even if an earlier node had the same name,
+// and a configuration whose exec driver calls its simulated host.
 func (l *Lab) prepareAgent(node string) (stateDir, configFile string, err error) {
 	dir := filepath.Join(l.Dir, "agents", node)
 	stateDir, configFile = filepath.Join(dir, "state"), filepath.Join(dir, "config.yaml")
-	text, err := yaml.Marshal(agentConfig{Driver: "exec", Exec: l.execDriver(filepath.Join(l.options.Bin, hostProgram)), Reboot: rebootSettings{l.Sentinel(node)}})
+	driver := l.execDriver(filepath.Join(l.options.Bin, hostProgram))
+	text, err := yaml.Marshal(agentConfig{Driver: "exec", Exec: driver, Reboot: rebootSettings{l.Sentinel(node)}})
 	if err != nil {
 		return "", "", err
 	}

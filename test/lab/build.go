@@ -16,7 +16,8 @@ func Build(ctx context.Context, dir string) error {
 	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", dir+string(filepath.Separator),
 		rootModule+"/cmd/...", rootModule+"/test/lab/cmd/...")
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("building Refit and the lab into %s (this needs Go, and the repository as working directory): %w\n%s", dir, err, out)
+		return fmt.Errorf("building Refit and the lab into %s (this needs Go, and the repository as working directory): %w\n%s",
+			dir, err, out)
 	}
 	return nil
 }

@@ -23,8 +23,10 @@ func (l *Lab) RunChartPods(bin string) (*pods.Runner, error) {
 	if err := l.writeAccounts(); err != nil {
 		return nil, err
 	}
-	runner := &pods.Runner{Client: l.Client, Dir: l.Dir, LogDir: l.LogDir(), Bin: bin, Kubeconfig: func(account string) string { return l.Kubeconfig(accountPrefix + account) }}
-	runner.KubeletKubeconfig = l.KubeletKubeconfig
+	runner := &pods.Runner{
+		Client: l.Client, Dir: l.Dir, LogDir: l.LogDir(), Bin: bin, KubeletKubeconfig: l.KubeletKubeconfig,
+		Kubeconfig: func(account string) string { return l.Kubeconfig(accountPrefix + account) },
+	}
 	listener, err := net.Listen("tcp", process.Loopback(l.kubeletPort))
 	if err != nil {
 		return nil, fmt.Errorf("serving the simulated kubelets' port: %w", err)
@@ -39,7 +41,7 @@ func (l *Lab) RunChartPods(bin string) (*pods.Runner, error) {
 	return runner, nil
 }
 
-// ChartValues returns values that lead the chart's agents to the simulated hosts.
+// ChartValues returns chart values with which the agents call the simulated hosts.
 func (l *Lab) ChartValues(bin string) (string, error) {
 	var values struct {
 		Agent struct{ Config agentConfig }

@@ -26,8 +26,8 @@ const Namespace = "refit-system"
 
 const accountPrefix = "system:serviceaccount:" + Namespace + ":"
 
-// grantRights applies the chart's RBAC and admission policies, and gives each of Refit's programs the kubeconfig of its service account.
-func (l *Lab) grantRights(ctx context.Context) error {
+// applyRBAC applies the chart's RBAC and admission policies, and gives each of Refit's programs the kubeconfig of its service account.
+func (l *Lab) applyRBAC(ctx context.Context) error {
 	if l.kubeconfigs[accountPrefix+Agents] != "" {
 		return nil
 	}
@@ -57,12 +57,12 @@ func (l *Lab) writeAccounts() (err error) {
 	return nil
 }
 
-// KubeletKubeconfig writes a kubeconfig with the rights that the API server gives to a node's kubelet.
+// KubeletKubeconfig writes a kubeconfig that authenticates as a node's kubelet.
 func (l *Lab) KubeletKubeconfig(node string) (string, error) {
 	return l.plane.WriteKubeconfig("system:node:"+node, "system:nodes")
 }
 
-// actingAs gives all of Refit's service accounts the names that the lab's records use.
+// actingAs maps Refit's service accounts to the user names that the lab's records use.
 func actingAs(user User) User {
 	switch program, ours := strings.CutPrefix(user, accountPrefix); {
 	case !ours:
@@ -74,9 +74,11 @@ func actingAs(user User) User {
 }
 
 func (l *Lab) placeAgentPods(ctx context.Context) error {
-	err := workload.Create(ctx, l.Client, workload.Workload{Kind: workload.DaemonSet, Namespace: Namespace, Name: Agents, EditPod: func(pod *corev1.PodTemplateSpec) {
+	agents := workload.Workload{Kind: workload.DaemonSet, Namespace: Namespace, Name: Agents}
+	agents.EditPod = func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.ServiceAccountName, pod.Spec.Tolerations = kube.AgentAccount, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	}})
+	}
+	err := workload.Create(ctx, l.Client, agents)
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
@@ -86,7 +88,9 @@ func (l *Lab) placeAgentPods(ctx context.Context) error {
 // AgentToken returns a token that is bound to the agent's pod on a node, as a kubelet would project it.
 func (l *Lab) AgentToken(ctx context.Context, node, audience string) (token string, err error) {
 	err = workload.Await(ctx, "the agent's pod on "+node, func(ctx context.Context) error {
-		list, err := l.Client.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running,spec.nodeName=" + node})
+		list, err := l.Client.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{
+			FieldSelector: "status.phase=Running,spec.nodeName=" + node,
+		})
 		if err != nil || len(list.Items) == 0 {
 			return errors.Join(err, errors.New("none runs"))
 		}
@@ -96,7 +100,7 @@ func (l *Lab) AgentToken(ctx context.Context, node, audience string) (token stri
 	return token, err
 }
 
-// AgentCredentials is the folder of a node's agent.
+// AgentCredentials returns the credentials folder of a node's agent.
 func (l *Lab) AgentCredentials(node string) string {
 	return filepath.Join(l.Dir, "agents", node, "credentials")
 }

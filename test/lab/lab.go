@@ -35,7 +35,7 @@ type Options struct {
 	Bin string
 	// NoAgent names the nodes whose agent is not started.
 	NoAgent []string
-	// AgentsReadAllPods gives the agents every right, and not their kubelets' credentials, as an earlier release's need.
+	// AgentsReadAllPods gives the agents an admin kubeconfig in place of their kubelets' credentials, for agents of an earlier release.
 	AgentsReadAllPods bool
 	// Standbys gives each service a second process.
 	Standbys bool
@@ -102,7 +102,7 @@ func (l *Lab) onClose(do func()) { l.closers = append(l.closers, do) }
 // LogDir holds one log file for each process, and the audit logs.
 func (l *Lab) LogDir() string { return filepath.Join(l.Dir, "logs") }
 
-// Deploy creates workloads, and waits until they are available and their budgets have status.
+// Deploy creates workloads, and waits until they are available and their PDBs have a status.
 func (l *Lab) Deploy(ctx context.Context, workloads ...workload.Workload) error {
 	if err := workload.Create(ctx, l.Client, workloads...); err != nil {
 		return err

@@ -24,7 +24,7 @@ func TestKubectlDrainsAfterAControlPlaneSwap(t *testing.T) {
 		Timings: scenario.Timings{PodStart: 100 * time.Millisecond, PodStop: 100 * time.Millisecond},
 		Nodes:   []scenario.Group{{Role: scenario.ControlPlane, Count: 1}, {Count: 3}},
 		Workloads: []workload.Workload{
-			{Namespace: "shop", Name: "web", Replicas: 2, AntiAffinity: true, Budget: &workload.Budget{MaxUnavailable: "1"}},
+			{Namespace: "shop", Name: "web", Replicas: 2, AntiAffinity: true, PDB: &workload.PDB{MaxUnavailable: "1"}},
 		},
 	}, lab.Options{})
 	if err != nil {
@@ -92,8 +92,12 @@ func drainOnePod(t *testing.T, l *lab.Lab) {
 			return err
 		}
 		entries = slices.DeleteFunc(entries, func(e audit.Entry) bool { return e.Name != pod.Name || !e.Succeeded() })
-		evicted := slices.ContainsFunc(entries, func(e audit.Entry) bool { return e.User == lab.KubectlUser && e.Subresource == "eviction" })
-		deleted := slices.ContainsFunc(entries, func(e audit.Entry) bool { return e.User == lab.SimulatedKubelet && e.UID == string(pod.UID) })
+		evicted := slices.ContainsFunc(entries, func(e audit.Entry) bool {
+			return e.User == lab.KubectlUser && e.Subresource == "eviction"
+		})
+		deleted := slices.ContainsFunc(entries, func(e audit.Entry) bool {
+			return e.User == lab.SimulatedKubelet && e.UID == string(pod.UID)
+		})
 		if !evicted || !deleted {
 			return fmt.Errorf("evicted: %t, deleted by UID: %t", evicted, deleted)
 		}

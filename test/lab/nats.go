@@ -23,7 +23,7 @@ import (
 // NATS is a real nats-server configured as the chart's is, inside the lab's process. It keeps
 // its port and its data when it is stopped and started again.
 type NATS struct {
-	// Servers are, by name, the processes that have taken its place, if any have.
+	// Servers holds, by name, the processes that BecomeCluster has started in place of the in-process server.
 	Servers      map[string]*process.Process
 	urls, probes []string
 
@@ -73,12 +73,12 @@ func (n *NATS) Dial(role auth.Role) (*nats.Conn, error) {
 	return conn.Dial(n.URL(), "refit-lab", options...)
 }
 
-// Environment has the CLI use this server as an operator.
+// Environment returns the variables with which the CLI uses this server in the operator role.
 func (n *NATS) Environment() []string {
 	return []string{"REFIT_NATS=" + n.URL(), "REFIT_CREDENTIALS=" + n.Credentials(auth.Operator)}
 }
 
-// Start returns once the server takes connections.
+// Start returns once the server accepts connections.
 func (n *NATS) Start() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -32,11 +32,15 @@ func (n *NATS) BecomeCluster(bin string, maxStore int64) error {
 	n.Servers = map[string]*process.Process{}
 	for at, p := range ports {
 		name := "nats-" + strconv.Itoa(at)
-		n.urls, n.probes = append(n.urls, "nats://"+process.Loopback(p.client)), append(n.probes, "http://"+process.Loopback(p.probe)+"/readyz")
-		n.Servers[name] = process.New(process.Spec{Path: filepath.Join(bin, "refit-nats"), Log: filepath.Join(filepath.Dir(n.log), name+".log"), Args: append([]string{
-			"--name", name, "--credentials", n.Credentials(auth.Server), "--store", n.store + "-" + name, "--max-store", strconv.FormatInt(maxStore, 10),
+		n.urls = append(n.urls, "nats://"+process.Loopback(p.client))
+		n.probes = append(n.probes, "http://"+process.Loopback(p.probe)+"/readyz")
+		args := append([]string{
+			"--name", name, "--credentials", n.Credentials(auth.Server), "--store", n.store + "-" + name,
+			"--max-store", strconv.FormatInt(maxStore, 10),
 			"--port", strconv.Itoa(p.client), "--route-port", strconv.Itoa(p.route), "--http", process.Loopback(p.probe),
-		}, peers...)})
+		}, peers...)
+		log := filepath.Join(filepath.Dir(n.log), name+".log")
+		n.Servers[name] = process.New(process.Spec{Path: filepath.Join(bin, "refit-nats"), Log: log, Args: args})
 		if err := n.Servers[name].Start(); err != nil {
 			return err
 		}

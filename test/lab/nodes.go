@@ -24,6 +24,14 @@ const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
 // Host returns a node's simulated host, or nil if the lab has no such node.
 func (l *Lab) Host(node string) *host.Host { return l.site.Host(node) }
 
+// HostNames returns the name of every node, in order.
+func (l *Lab) HostNames() (names []string) {
+	for _, h := range l.Hosts() {
+		names = append(names, h.Name())
+	}
+	return names
+}
+
 // Hosts returns every simulated host, by name.
 func (l *Lab) Hosts() []*host.Host { return l.site.Hosts() }
 
@@ -31,7 +39,7 @@ func (l *Lab) Hosts() []*host.Host { return l.site.Hosts() }
 func (l *Lab) HostAddress() string { return l.site.Address() }
 
 // AddNodes adds simulated nodes, with agents if Refit runs, and returns their
-// names once they take pods. A control-plane node that is added here has the
+// names once they are schedulable. A control-plane node that is added here has the
 // label and the taint, but no processes and no mirror pods.
 func (l *Lab) AddNodes(ctx context.Context, group scenario.Group) ([]string, error) {
 	if err := group.Validate(); err != nil {

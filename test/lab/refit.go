@@ -66,7 +66,7 @@ func (l *Lab) startRefit(ctx context.Context) (err error) {
 			return fmt.Errorf("starting Refit in the lab: %w; build Refit's and the lab's commands into that folder", err)
 		}
 	}
-	if err := errors.Join(l.grantRights(ctx), l.placeAgentPods(ctx)); err != nil {
+	if err := errors.Join(l.applyRBAC(ctx), l.placeAgentPods(ctx)); err != nil {
 		return err
 	}
 	for _, service := range []string{Skew, Drain, Orchestrator} {
@@ -78,11 +78,7 @@ func (l *Lab) startRefit(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	var nodes []string
-	for _, h := range l.Hosts() {
-		nodes = append(nodes, h.Name())
-	}
-	return l.startAgents(ctx, nodes)
+	return l.startAgents(ctx, l.HostNames())
 }
 
 func (l *Lab) startAgents(ctx context.Context, nodes []string) error {
@@ -98,7 +94,8 @@ func (l *Lab) startAgents(ctx context.Context, nodes []string) error {
 		if err = errors.Join(err, kubeletErr); err != nil {
 			return fmt.Errorf("preparing the agent of %s: %w", node, err)
 		}
-		args := slices.Concat([]string{"--node", node, "--state-dir", state, "--config", config, "--credentials", l.AgentCredentials(node)}, l.options.Args[Agents])
+		args := []string{"--node", node, "--state-dir", state, "--config", config, "--credentials", l.AgentCredentials(node)}
+		args = append(args, l.options.Args[Agents]...)
 		if l.options.AgentsReadAllPods {
 			args = append(args, "--kubeconfig", l.Kubeconfig(AgentUser))
 		} else {

@@ -17,7 +17,7 @@ import (
 type User = string
 
 // The lab's users. All of them may do anything. Refit's own processes have only the chart's
-// rights, under its service accounts, and appear in [Lab.Audit] as RefitUser and AgentUser.
+// permissions, under its service accounts, and appear in [Lab.Audit] as RefitUser and AgentUser.
 const (
 	Admin            User = "admin"
 	RefitUser        User = "refit" // the services and the CLI
@@ -36,7 +36,7 @@ func (l *Lab) Kubeconfig(user User) string {
 	return file
 }
 
-// NewUser returns the kubeconfig of a user who has no rights until RBAC grants some to that name.
+// NewUser returns the kubeconfig of a user who has no permissions until RBAC grants some to that name.
 func (l *Lab) NewUser(name string) (kubeconfig string, err error) {
 	if _, taken := l.kubeconfigs[name]; taken {
 		return "", fmt.Errorf("making user %s: the lab uses that name itself; choose another", name)
@@ -54,8 +54,8 @@ func (l *Lab) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Environment is a whole environment for a program that is to act as user. Its
-// home is in the lab, so no default leads to another cluster or to the user's files.
+// Environment returns the complete environment for a program that is to act as user. Its HOME is
+// in the lab, so that no default setting points at another cluster or at the real user's files.
 func (l *Lab) Environment(user User) []string {
 	return append(inherited("PATH", "TMPDIR", "GOCOVERDIR", "GORACE"),
 		"HOME="+filepath.Join(l.Dir, "home"), "KUBECONFIG="+l.Kubeconfig(user))

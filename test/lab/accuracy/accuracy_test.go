@@ -62,7 +62,9 @@ func (l layout) try(c *labtest.Cluster) (o outcome, dump string) {
 	c.Must(err)
 	dump = string(printed)
 	flags := []string{"--to", labtest.Version, "--max-unavailable", strconv.Itoa(l.maxUnavailable)}
-	plan := labtest.JSON[plan.Plan](c.Refit(append([]string{"plan", "-f", c.File("dump.json", dump), "--api-server-version", labtest.Version, "-o", "json"}, flags...)...))
+	plan := labtest.JSON[plan.Plan](c.Refit(append([]string{
+		"plan", "-f", c.File("dump.json", dump), "--api-server-version", labtest.Version, "-o", "json",
+	}, flags...)...))
 	o = outcome{MaxUnavailable: l.maxUnavailable, Feasible: plan.Feasible, Findings: plan.Findings}
 
 	var objects []string
@@ -74,8 +76,9 @@ func (l layout) try(c *labtest.Cluster) (o outcome, dump string) {
 	return o, dump
 }
 
-// follow returns why the upgrade is stuck, or "" once it has succeeded. It is stuck if the cluster is at rest and Refit
-// waits for every node in hand. As Refit's account trails the cluster, both must hold for a while: a long one, if the plan is to be faulted.
+// follow returns why the upgrade is stuck, or "" once it has succeeded. It is stuck if the cluster is at rest and every node
+// in progress is waiting. Refit's status lags behind the cluster, so both must hold for a while, and for longer if the plan
+// did not predict it.
 func (l layout) follow(c *labtest.Cluster, upgrade *labtest.Run, unexpected bool) (stuck string) {
 	lasting := time.Second
 	if unexpected {
@@ -107,7 +110,7 @@ func (l layout) follow(c *labtest.Cluster, upgrade *labtest.Run, unexpected bool
 	return stuck
 }
 
-// waitingFor returns what holds up the nodes in hand, or an error unless there are some and all are held up.
+// waitingFor returns what holds up the nodes in progress, or an error unless there are some and all are held up.
 func waitingFor(c *labtest.Cluster) (string, error) {
 	r := status.New("")
 	for _, e := range c.Events() {

@@ -40,7 +40,8 @@ func (l layout) build(c *labtest.Cluster) {
 	ctx := c.T.Context()
 	c.Must(workload.EnsureNamespace(ctx, c.Client, namespace))
 	for name, value := range priorities {
-		_, err := c.Client.SchedulingV1().PriorityClasses().Create(ctx, &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value}, create)
+		_, err := c.Client.SchedulingV1().PriorityClasses().Create(ctx,
+			&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value}, create)
 		if !apierrors.IsAlreadyExists(err) {
 			c.Must(err)
 		}
@@ -58,7 +59,9 @@ func (l layout) build(c *labtest.Cluster) {
 		if a.minAvailable != nil || a.maxUnavailable != nil {
 			_, err := c.Client.PolicyV1().PodDisruptionBudgets(namespace).Create(ctx, &policyv1.PodDisruptionBudget{
 				ObjectMeta: metav1.ObjectMeta{Name: a.name},
-				Spec:       policyv1.PodDisruptionBudgetSpec{Selector: selectorOf(a.name), MinAvailable: a.minAvailable, MaxUnavailable: a.maxUnavailable},
+				Spec: policyv1.PodDisruptionBudgetSpec{
+					Selector: selectorOf(a.name), MinAvailable: a.minAvailable, MaxUnavailable: a.maxUnavailable,
+				},
 			}, create)
 			c.Must(err)
 		}
@@ -70,7 +73,8 @@ func (a app) buildController(c *labtest.Cluster) (err error) {
 	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector.MatchLabels}, Spec: a.pod}
 	if !a.stateful {
 		_, err = c.Client.AppsV1().Deployments(namespace).Create(c.T.Context(),
-			&appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: replicas, Selector: selector, Template: template}}, create)
+			&appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: replicas, Selector: selector, Template: template}},
+			create)
 		return err
 	}
 	spec := appsv1.StatefulSetSpec{Replicas: replicas, Selector: selector, Template: template, ServiceName: a.name}
@@ -91,7 +95,8 @@ func claimSpec(volume string) corev1.PersistentVolumeClaimSpec {
 	}
 }
 
-// buildVolumes binds a volume to each replica's claim. A claim that came before its volume was Available would wait for the binder's next round.
+// buildVolumes binds a volume to each replica's claim.
+// A claim that was created before its volume was Available would wait for the binder's next round.
 func (a app) buildVolumes(c *labtest.Cluster) {
 	ctx, volumes := c.T.Context(), c.Client.CoreV1().PersistentVolumes()
 	for ordinal, where := range a.volumes {
@@ -112,7 +117,8 @@ func (a app) buildVolumes(c *labtest.Cluster) {
 			}
 			return err
 		})
-		_, err = c.Client.CoreV1().PersistentVolumeClaims(namespace).Create(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: claim}, create)
+		_, err = c.Client.CoreV1().PersistentVolumeClaims(namespace).Create(ctx,
+			&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: claim}, create)
 		c.Must(err)
 	}
 }

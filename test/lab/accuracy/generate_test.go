@@ -119,15 +119,18 @@ func (l *layout) drawConstraint(d dice, a *app) {
 	topology := oneOf(d, corev1.LabelTopologyZone, corev1.LabelHostname)
 	switch d.IntN(10) {
 	case 0, 1:
-		a.pod.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{apart}}}
+		a.pod.Affinity = &corev1.Affinity{
+			PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{apart}},
+		}
 	case 2:
 		a.pod.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 100, PodAffinityTerm: apart}},
 		}}
 	case 3, 4:
 		a.pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-			LabelSelector: selectorOf(a.name), TopologyKey: topology, MaxSkew: int32(d.between(1, 2)), WhenUnsatisfiable: corev1.DoNotSchedule,
-			NodeTaintsPolicy: new(oneOf(d, corev1.NodeInclusionPolicyIgnore, corev1.NodeInclusionPolicyHonor)),
+			LabelSelector: selectorOf(a.name), TopologyKey: topology, MaxSkew: int32(d.between(1, 2)),
+			WhenUnsatisfiable: corev1.DoNotSchedule,
+			NodeTaintsPolicy:  new(oneOf(d, corev1.NodeInclusionPolicyIgnore, corev1.NodeInclusionPolicyHonor)),
 		}}
 	case 5:
 		a.pod.NodeSelector = map[string]string{fastLabel: "fast"}
@@ -136,7 +139,9 @@ func (l *layout) drawConstraint(d dice, a *app) {
 	case 7:
 		if len(l.apps) > 0 {
 			near := corev1.PodAffinityTerm{LabelSelector: selectorOf(oneOf(d, l.apps...).name), TopologyKey: topology}
-			a.pod.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{near}}}
+			a.pod.Affinity = &corev1.Affinity{
+				PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{near}},
+			}
 		}
 	}
 }

@@ -48,15 +48,16 @@ func (l layout) atRest(c *labtest.Cluster) (picture string, err error) {
 	return picture, nil
 }
 
-// expireEvictions spares a wait of two minutes. A budget remembers evictions by name, and for that long it takes a
-// StatefulSet's new pod for the evicted one if its controller missed the moment in which a simulated pod stops.
+// expireEvictions avoids a wait of two minutes. A PDB remembers evicted pods by name. If the disruption controller misses the
+// moment in which a simulated pod stops, it mistakes a StatefulSet's new pod for the evicted one for that long.
 func expireEvictions(c *labtest.Cluster, b *policyv1.PodDisruptionBudget) {
 	remembered := len(b.Status.DisruptedPods)
 	maps.DeleteFunc(b.Status.DisruptedPods, func(_ string, at metav1.Time) bool { return time.Since(at.Time) > 4*time.Second })
 	if len(b.Status.DisruptedPods) == remembered {
 		return
 	}
-	if _, err := c.Client.PolicyV1().PodDisruptionBudgets(namespace).UpdateStatus(c.T.Context(), b, metav1.UpdateOptions{}); !apierrors.IsConflict(err) {
+	_, err := c.Client.PolicyV1().PodDisruptionBudgets(namespace).UpdateStatus(c.T.Context(), b, metav1.UpdateOptions{})
+	if !apierrors.IsConflict(err) {
 		c.Must(err)
 	}
 }
@@ -81,7 +82,8 @@ func (l layout) settled(c *labtest.Cluster) (picture string, err error) {
 func awaitScheduler(c *labtest.Cluster) {
 	ctx, pods := c.T.Context(), c.Client.CoreV1().Pods(namespace)
 	probe, err := pods.Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}, Spec: corev1.PodSpec{
-		PriorityClassName: "low", NodeSelector: map[string]string{fastLabel: "none"}, Containers: []corev1.Container{{Name: "probe", Image: "simulated.invalid/probe:1"}},
+		PriorityClassName: "low", NodeSelector: map[string]string{fastLabel: "none"},
+		Containers: []corev1.Container{{Name: "probe", Image: "simulated.invalid/probe:1"}},
 	}}, create)
 	c.Must(err)
 	c.Await("the scheduler", func() error {

@@ -26,11 +26,13 @@ type outcome struct {
 
 // doubtful reports whether the plan carries a placement warning. A warning of downtime or preemption excuses nothing.
 func (o outcome) doubtful() bool {
-	return slices.ContainsFunc(o.Findings, func(f events.Finding) bool { return f.Reason == "PlacementDependent" || f.Reason == "NotModelled" })
+	return slices.ContainsFunc(o.Findings, func(f events.Finding) bool {
+		return f.Reason == "PlacementDependent" || f.Reason == "NotModelled"
+	})
 }
 
-// foretellsStop is false of a plan that is blocked only by a preemption, which breaks a budget and stops no rollout.
-func (o outcome) foretellsStop() bool {
+// predictsStop is false for a plan whose only blocker is a preemption, which violates a PDB but does not stop the rollout.
+func (o outcome) predictsStop() bool {
 	onlyPreempts := slices.ContainsFunc(o.Findings, func(f events.Finding) bool { return f.Severity == events.Blocker }) &&
 		!slices.ContainsFunc(o.Findings, func(f events.Finding) bool { return f.Severity == events.Blocker && f.Reason != "Preempted" })
 	return !o.Feasible && !onlyPreempts
@@ -49,7 +51,8 @@ func (o outcome) String() string {
 func (o outcome) save(folder, dump string) error {
 	text, err := json.MarshalIndent(o, "", "  ")
 	name := filepath.Join(folder, fmt.Sprintf("%04d", o.Seed))
-	return errors.Join(err, os.MkdirAll(folder, 0o755), os.WriteFile(name+".outcome.json", text, 0o644), os.WriteFile(name+".dump.json", []byte(dump), 0o644))
+	return errors.Join(err, os.MkdirAll(folder, 0o755), os.WriteFile(name+".outcome.json", text, 0o644),
+		os.WriteFile(name+".dump.json", []byte(dump), 0o644))
 }
 
 func loadOutcomes(folder string) ([]outcome, error) {
@@ -71,7 +74,8 @@ func scoreOf(outcomes []outcome) (s score) {
 	for _, o := range outcomes {
 		stuck := o.Stuck != ""
 		for list, in := range map[*[]uint64]bool{
-			&s.all: true, &s.stuck: stuck, &s.blocked: !o.Feasible, &s.doubtful: o.doubtful(), &s.missed: o.clean() && stuck, &s.falseBlockers: o.foretellsStop() && !stuck,
+			&s.all: true, &s.stuck: stuck, &s.blocked: !o.Feasible, &s.doubtful: o.doubtful(), &s.missed: o.clean() && stuck,
+			&s.falseBlockers: o.predictsStop() && !stuck,
 		} {
 			if in {
 				*list = append(*list, o.Seed)
@@ -82,8 +86,10 @@ func scoreOf(outcomes []outcome) (s score) {
 }
 
 func (s score) String() string {
-	return fmt.Sprintf("%d clusters, of which %d got stuck and %d had a plan with a blocker\nstuck with no warning: %d %v\nplacement warnings: %d %v\nfalse blockers: %d %v",
-		len(s.all), len(s.stuck), len(s.blocked), len(s.missed), s.missed, len(s.doubtful), s.doubtful, len(s.falseBlockers), s.falseBlockers)
+	return fmt.Sprintf("%d clusters, of which %d got stuck and %d had a plan with a blocker\n"+
+		"stuck with no warning: %d %v\nplacement warnings: %d %v\nfalse blockers: %d %v",
+		len(s.all), len(s.stuck), len(s.blocked), len(s.missed), s.missed, len(s.doubtful), s.doubtful,
+		len(s.falseBlockers), s.falseBlockers)
 }
 
 // check applies the targets. Shares round up, and two of them mean nothing for a few seeds, whose pods land by chance.

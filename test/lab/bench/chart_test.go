@@ -48,7 +48,9 @@ func (c *chart) bar(name string, took, bound time.Duration) {
 	if name == "refit" {
 		colour = "#1f6feb"
 	}
-	fmt.Fprintf(&c.bars, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="%d" fill="%s"/><text x="%.0f" y="%[2]d">%.0[10]f s</text>`+"\n",
+	fmt.Fprintf(&c.bars, `<text x="%d" y="%d" text-anchor="end">%s</text>`+
+		`<rect x="%d" y="%d" width="%.0f" height="%d" fill="%s"/>`+
+		`<text x="%.0f" y="%[2]d">%.0[10]f s</text>`+"\n",
 		left-6, c.height+10, name, left, c.height, length, barHeight-2, colour, left+length+4, took.Seconds())
 	c.height += barHeight
 }

@@ -30,7 +30,8 @@ var contenders = []contender{
 	{"kubectl-serial", 1, kubectl("drain", "--ignore-daemonsets"), kubectl("uncordon")},
 	{"kubectl-window", window, kubectl("drain", "--ignore-daemonsets"), kubectl("uncordon")},
 	// A model of Karpenter's eviction loop, and not Karpenter.
-	{"karpenter-model", window, drainWithBackoff, func(ctx context.Context, l *lab.Lab, node string) error { return cordon(ctx, l, node, false) }},
+	{"karpenter-model", window, drainWithBackoff,
+		func(ctx context.Context, l *lab.Lab, node string) error { return cordon(ctx, l, node, false) }},
 }
 
 func (c contender) upgrade(ctx context.Context, l *lab.Lab, nodes []string) error {
@@ -65,7 +66,8 @@ func kubectl(args ...string) func(context.Context, *lab.Lab, string) error {
 }
 
 func cordon(ctx context.Context, l *lab.Lab, node string, on bool) error {
-	_, err := l.Client.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, on), metav1.PatchOptions{})
+	_, err := l.Client.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType,
+		fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, on), metav1.PatchOptions{})
 	return err
 }
 
@@ -77,7 +79,9 @@ func drainWithBackoff(ctx context.Context, l *lab.Lab, node string) error {
 	evicting, ctx := errgroup.WithContext(ctx)
 	asked := map[types.UID]bool{}
 	err := poll(ctx, func(ctx context.Context) (bool, error) {
-		pods, err := l.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{ResourceVersion: "0", FieldSelector: "metadata.namespace!=kube-system,spec.nodeName=" + node})
+		pods, err := l.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{
+			ResourceVersion: "0", FieldSelector: "metadata.namespace!=kube-system,spec.nodeName=" + node,
+		})
 		if err != nil {
 			return false, err
 		}
@@ -93,9 +97,13 @@ func drainWithBackoff(ctx context.Context, l *lab.Lab, node string) error {
 }
 
 func evict(ctx context.Context, l *lab.Lab, pod corev1.Pod) error {
-	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}}
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	}
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
-		err := l.Client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").Body(eviction).MaxRetries(0).Do(ctx).Error()
+		err := l.Client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+			SubResource("eviction").Body(eviction).MaxRetries(0).Do(ctx).Error()
 		if err == nil || apierrors.IsNotFound(err) {
 			return nil
 		}

@@ -40,11 +40,14 @@ type installation struct {
 }
 
 func install(b *testing.B, kubeconfig string) *installation {
-	i := &installation{b: b, dir: b.TempDir(), kubeconfig: kubeconfig, processes: map[string]*process.Process{}, metrics: map[string]string{}}
+	i := &installation{
+		b: b, dir: b.TempDir(), kubeconfig: kubeconfig, processes: map[string]*process.Process{}, metrics: map[string]string{},
+	}
 	i.run("refit-nats", "init", i.dir)
 	port := i.port()
 	i.url = "nats://" + process.Loopback(port)
-	i.start("refit-nats", "--credentials", i.credentials(auth.Server), "--store", filepath.Join(i.dir, "store"), "--port", strconv.Itoa(port))
+	i.start("refit-nats", "--credentials", i.credentials(auth.Server), "--store", filepath.Join(i.dir, "store"),
+		"--port", strconv.Itoa(port))
 	return i
 }
 
@@ -67,7 +70,9 @@ func (i *installation) credentials(role auth.Role) string {
 
 func (i *installation) start(program string, args ...string) {
 	address := process.Loopback(i.port())
-	p := process.New(process.Spec{Path: filepath.Join(labtest.Bin(), program), Args: append(args, "--http", address), Log: filepath.Join(i.dir, program+".log")})
+	p := process.New(process.Spec{
+		Path: filepath.Join(labtest.Bin(), program), Args: append(args, "--http", address), Log: filepath.Join(i.dir, program+".log"),
+	})
 	i.processes[program], i.metrics[program] = p, "http://"+address+"/metrics"
 	i.must(p.Start())
 	i.b.Cleanup(func() {
@@ -79,7 +84,9 @@ func (i *installation) start(program string, args ...string) {
 
 func (i *installation) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(i.b.Context(), filepath.Join(labtest.Bin(), program), args...)
-	cmd.Env = []string{"HOME=" + i.dir, "KUBECONFIG=" + i.kubeconfig, "REFIT_NATS=" + i.url, "REFIT_CREDENTIALS=" + i.credentials(auth.Operator)}
+	cmd.Env = []string{
+		"HOME=" + i.dir, "KUBECONFIG=" + i.kubeconfig, "REFIT_NATS=" + i.url, "REFIT_CREDENTIALS=" + i.credentials(auth.Operator),
+	}
 	return cmd
 }
 
@@ -92,7 +99,8 @@ func (i *installation) run(program string, args ...string) {
 
 func (i *installation) startServices() {
 	for _, name := range services {
-		i.start(name, "--nats", i.url, "--credentials", i.credentials(auth.Role(strings.TrimPrefix(name, "refit-"))), "--kubeconfig", i.kubeconfig)
+		i.start(name, "--nats", i.url, "--credentials", i.credentials(auth.Role(strings.TrimPrefix(name, "refit-"))),
+			"--kubeconfig", i.kubeconfig)
 	}
 	for _, name := range services {
 		i.awaitLead(name)
@@ -108,7 +116,7 @@ func (i *installation) awaitLead(name string) {
 	}))
 }
 
-// metric sums the series of a process whose names begin so. It is 0 if the process does not answer.
+// metric sums a process's series whose names start with prefix. It is 0 if the process does not answer.
 func (i *installation) metric(name, prefix string) (sum float64) {
 	response, err := http.Get(i.metrics[name])
 	if err != nil {
@@ -125,10 +133,11 @@ func (i *installation) metric(name, prefix string) (sum float64) {
 	return sum
 }
 
-// driverFile has an agent upgrade its kubelet by calling a simulated host.
+// driverFile writes an agent configuration that upgrades the kubelet by calling a simulated host.
 func (i *installation) driverFile(hosts string) string {
 	path := filepath.Join(i.dir, "agent.yaml")
-	i.must(os.WriteFile(path, fmt.Appendf(nil, "driver: exec\nexec: {upgradeKubelet: [%q, %q, upgrade-kubelet]}\n", filepath.Join(labtest.Bin(), "lab-host"), hosts), 0o600))
+	i.must(os.WriteFile(path, fmt.Appendf(nil, "driver: exec\nexec: {upgradeKubelet: [%q, %q, upgrade-kubelet]}\n",
+		filepath.Join(labtest.Bin(), "lab-host"), hosts), 0o600))
 	return path
 }
 
@@ -154,7 +163,8 @@ func (i *installation) startAgents(nodes []string, hosts string) {
 		running.Go(func() {
 			defer nc.Close()
 			if err := agent.Run(i.b.Context(), program.Env{NATS: nc, Kube: client, VerifyingKey: key}, agent.Options{
-				Node: node, StateDir: filepath.Join(i.dir, "agents", node), Driver: driver, Heartbeat: agent.DefaultHeartbeat, Reported: sync.OnceFunc(func() { <-starting }),
+				Node: node, StateDir: filepath.Join(i.dir, "agents", node), Driver: driver, Heartbeat: agent.DefaultHeartbeat,
+				Reported: sync.OnceFunc(func() { <-starting }),
 			}); err != nil {
 				i.b.Error(err)
 			}

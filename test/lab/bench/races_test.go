@@ -19,7 +19,7 @@ const (
 	stop, work    = time.Second, 2 * time.Second
 )
 
-// race is a cluster whose kubelets are to be upgraded. Its workloads are alike, and each has its own budget.
+// race is a cluster whose kubelets are to be upgraded. Its workloads are alike, and each has its own PDB.
 type race struct {
 	name                         string
 	kind                         workload.Kind
@@ -46,11 +46,12 @@ func (r race) workloadsIn(pool string) (all []workload.Workload) {
 		all = append(all, workload.Workload{
 			Kind: r.kind, Namespace: pool, Name: fmt.Sprint("app", n), Replicas: int32(r.replicas), CPU: r.cpu,
 			NodeSelector: map[string]string{"pool": pool}, AntiAffinity: r.kind == workload.StatefulSet,
-			Budget:      &workload.Budget{MaxUnavailable: strconv.Itoa(r.allowed)},
+			PDB:         &workload.PDB{MaxUnavailable: strconv.Itoa(r.allowed)},
 			Annotations: map[string]string{kubelet.StartDelay: r.start.String(), kubelet.StopDelay: stop.String()},
 			EditPod: func(template *corev1.PodTemplateSpec) {
 				template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-					LabelSelector: &metav1.LabelSelector{MatchLabels: template.Labels}, TopologyKey: corev1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway,
+					LabelSelector: &metav1.LabelSelector{MatchLabels: template.Labels}, TopologyKey: corev1.LabelHostname,
+					MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway,
 				}}
 			},
 		})
@@ -58,7 +59,7 @@ func (r race) workloadsIn(pool string) (all []workload.Workload) {
 	return all
 }
 
-// bound is a time that no rollout can beat, from the pods spread evenly to every node upgraded and every pod Ready. It assumes room.
+// bound is the shortest possible time from evenly spread pods to every node upgraded and every pod Ready. It assumes spare capacity.
 func (r race) bound() time.Duration {
 	// untilLast is the time before the last of n things can begin, if so many go at once.
 	untilLast := func(n, atOnce int, each time.Duration) time.Duration { return time.Duration(max(0, n-1)/atOnce) * each }

@@ -22,7 +22,7 @@ import (
 
 const (
 	runs = 3
-	// deadlock is the time after which a rollout counts as one.
+	// deadlock is the time after which a rollout counts as deadlocked.
 	deadlock = 10 * time.Minute
 )
 
@@ -62,7 +62,9 @@ func runRaces(b *testing.B, races []race) {
 
 func (r race) runContenders(b *testing.B, laps map[string][]*lap) {
 	// No contender reads a Lease, and so many quick ones would take a processor.
-	c := labtest.Own(b, scenario.Scenario{Version: labtest.Version, Timings: scenario.Timings{Lease: 10 * time.Second, NodeGrace: time.Minute}})
+	c := labtest.Own(b, scenario.Scenario{
+		Version: labtest.Version, Timings: scenario.Timings{Lease: 10 * time.Second, NodeGrace: time.Minute},
+	})
 	var all []*lap
 	for _, contender := range contenders {
 		for n := range runs {
@@ -116,7 +118,9 @@ func (r race) runRefit(b *testing.B) *lap {
 }
 
 func (r race) newLap(c *labtest.Cluster, pool string) *lap {
-	group := scenario.Group{Count: nodes, Prefix: pool, Kubelet: oldKubelet, Labels: map[string]string{"pool": pool}, Host: host.Times{UpgradeKubelet: work}}
+	group := scenario.Group{
+		Count: nodes, Prefix: pool, Kubelet: oldKubelet, Labels: map[string]string{"pool": pool}, Host: host.Times{UpgradeKubelet: work},
+	}
 	l := &lap{race: r, pool: pool, nodes: c.Add(group)}
 	c.Must(workload.Create(c.T.Context(), c.Client, r.workloadsIn(pool)...))
 	return l
@@ -132,7 +136,7 @@ func (l *lap) time(c *labtest.Cluster, upgrade func(context.Context) error) erro
 	return err
 }
 
-// judge fails a lap that left a node behind or broke a budget, and counts its evictions.
+// judge fails a lap that left a node behind or violated a PDB, and counts its evictions.
 func (l *lap) judge(c *labtest.Cluster) {
 	for _, name := range l.nodes {
 		if n := c.Node(name); n.Spec.Unschedulable || n.Status.NodeInfo.KubeletVersion != "v"+labtest.Version {
@@ -140,14 +144,15 @@ func (l *lap) judge(c *labtest.Cluster) {
 		}
 	}
 	for _, line := range c.Witness.Availability() {
-		if strings.HasPrefix(line.Budget, l.pool+"/") && line.Lowest < l.replicas-l.allowed {
-			c.T.Errorf("budget %s fell to %d of %d", line.Budget, line.Lowest, l.replicas)
+		if strings.HasPrefix(line.PDB, l.pool+"/") && line.Lowest < l.replicas-l.allowed {
+			c.T.Errorf("budget %s fell to %d of %d", line.PDB, line.Lowest, l.replicas)
 		}
 	}
 	entries, err := c.Audit()
 	c.Must(err)
 	for _, e := range entries {
-		if e.Subresource == "eviction" && e.Namespace == l.pool && e.Code < 300 && !e.DryRun && e.Time.After(c.Node(l.nodes[0]).CreationTimestamp.Add(time.Second)) {
+		if e.Subresource == "eviction" && e.Namespace == l.pool && e.Code < 300 && !e.DryRun &&
+			e.Time.After(c.Node(l.nodes[0]).CreationTimestamp.Add(time.Second)) {
 			l.evictions++
 		}
 	}
@@ -159,8 +164,9 @@ func (l *lap) moves() float64 { return float64(l.evictions) / float64(l.workload
 // admission to the next counts as Refit's, that of the API server and the simulated host included.
 func BenchmarkOwnDelay(b *testing.B) {
 	once(b)
-	// A node returns only after a heartbeat. Quick ones keep that wait out of the figure.
-	c := labtest.Own(b, scenario.Scenario{Version: labtest.Version, Installable: []string{labtest.Version}, Timings: scenario.Timings{Lease: 50 * time.Millisecond},
+	// A node is uncordoned only after a heartbeat. Quick ones keep that wait out of the figure.
+	timings := scenario.Timings{Lease: 50 * time.Millisecond}
+	c := labtest.Own(b, scenario.Scenario{Version: labtest.Version, Installable: []string{labtest.Version}, Timings: timings,
 		Nodes: []scenario.Group{{Count: 7, Kubelet: oldKubelet}}}).Install()
 	c.Refit("upgrade", "--to", labtest.Version, "--yes").Exits(0)
 	admissions := slices.DeleteFunc(c.Events(), func(e events.Event) bool {

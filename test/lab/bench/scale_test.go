@@ -66,18 +66,23 @@ func BenchmarkScale(b *testing.B) {
 
 func realScale(b *testing.B) {
 	const nodes, apps, replicas = 500, 100, 20
-	s := scenario.Scenario{Version: labtest.Version, Nodes: []scenario.Group{{Count: nodes, Kubelet: oldKubelet}}, Timings: scenario.Timings{
-		PodStart: podStart, PodStop: podStop, Lease: 10 * time.Second, NodeGrace: 5 * time.Minute, Host: host.Times{UpgradeKubelet: 8 * time.Second},
+	workers := []scenario.Group{{Count: nodes, Kubelet: oldKubelet}}
+	s := scenario.Scenario{Version: labtest.Version, Nodes: workers, Timings: scenario.Timings{
+		PodStart: podStart, PodStop: podStop, Lease: 10 * time.Second, NodeGrace: 5 * time.Minute,
+		Host: host.Times{UpgradeKubelet: 8 * time.Second},
 	}}
 	for n := range apps {
-		s.Workloads = append(s.Workloads, workload.Workload{Name: fmt.Sprint("app", n), Replicas: replicas, CPU: "100m", Budget: &workload.Budget{MaxUnavailable: "25%"}})
+		s.Workloads = append(s.Workloads, workload.Workload{
+			Name: fmt.Sprint("app", n), Replicas: replicas, CPU: "100m", PDB: &workload.PDB{MaxUnavailable: "25%"},
+		})
 	}
 	l, err := lab.Start(b.Context(), s, lab.Options{})
 	if err != nil {
 		b.Fatal(err)
 	}
 	b.Cleanup(l.Close)
-	install(b, l.Kubeconfig(lab.RefitUser)).upgrade(s.Nodes[0].NodeNames(), l.HostAddress(), "20", func() int { return len(l.Operations()) })
+	install(b, l.Kubeconfig(lab.RefitUser)).upgrade(s.Nodes[0].NodeNames(), l.HostAddress(),
+		"20", func() int { return len(l.Operations()) })
 	for _, h := range l.Hosts() {
 		if h.InstalledVersion() != labtest.Version {
 			b.Errorf("%s is not upgraded", h.Name())
@@ -189,8 +194,8 @@ func (i *installation) await(progress func() int, enough int) {
 
 type span struct{ from, to time.Time }
 
-// reportDelays measures from the making of each event that a service consumed until the decision on it was stored.
-// It does so before and after the pace eased. Events from a service's outage, and from as long again after it, are left out.
+// reportDelays measures from the creation of each event that a service consumed until the decision on it was stored. It reports the
+// fast and the slow hosts separately, and leaves out events during a service's outage and for the same length of time afterwards.
 func (i *installation) reportDelays(path string, eased time.Time, outages []span) {
 	file, err := os.Open(path)
 	i.must(err)

@@ -133,7 +133,9 @@ func (s Source) Etcd(ctx context.Context) (string, error) {
 
 // Helm returns the path of the helm program.
 func (s Source) Helm(ctx context.Context) (string, error) {
-	dir, err := s.find(ctx, bundle{name: "helm", programs: []string{"helm"}, packages: []string{"kubernetes-helm"}, download: s.downloadHelm})
+	dir, err := s.find(ctx, bundle{
+		name: "helm", programs: []string{"helm"}, packages: []string{"kubernetes-helm"}, download: s.downloadHelm,
+	})
 	return filepath.Join(dir, "helm"), err
 }
 

@@ -81,7 +81,8 @@ func TestEtcdIsCheckedAndUnpacked(t *testing.T) {
 	}
 	source := sourceServedBy(t, func(w http.ResponseWriter, r *http.Request) {
 		if folder, name := path.Split(r.URL.Path); name == "SHA256SUMS" {
-			_, _ = fmt.Fprintf(w, "00  other.zip\n%x  etcd-%s-linux-%s.tar.gz\n", sha256.Sum256(archive.Bytes()), path.Base(folder), runtime.GOARCH)
+			_, _ = fmt.Fprintf(w, "00  other.zip\n%x  etcd-%s-linux-%s.tar.gz\n", sha256.Sum256(archive.Bytes()),
+				path.Base(folder), runtime.GOARCH)
 		} else {
 			_, _ = w.Write(archive.Bytes())
 		}

@@ -13,7 +13,9 @@ import (
 // and drops the rest of the environment.
 func (s Source) installFromCondaForge(ctx context.Context, b bundle, dir string) error {
 	prefix := filepath.Join(dir, "environment")
-	args := append([]string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}, b.packages...)
+	args := append([]string{
+		"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
+	}, b.packages...)
 	if out, err := exec.CommandContext(ctx, s.Micromamba, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("micromamba: %w: %s", err, bytes.TrimSpace(out))
 	}

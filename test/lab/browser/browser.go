@@ -36,8 +36,10 @@ func Open(t testing.TB, address string) *Tab {
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skipf("install Chromium, or name it in REFIT_CHROMIUM: %v", err)
 	}
-	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]), chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WSURLReadTimeout(2*time.Minute),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
+	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]), chromedp.ExecPath(path),
+		chromedp.DisableGPU, chromedp.WSURLReadTimeout(2*time.Minute),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	allocator, stopAllocator := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
 	ctx, stop := chromedp.NewContext(allocator)
@@ -103,12 +105,14 @@ func (tab *Tab) Press(keys ...string) {
 // Prefer tells the page that its user prefers "light" or "dark".
 func (tab *Tab) Prefer(scheme string) {
 	tab.t.Helper()
-	_, err := chromedp.Call(tab.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+	_, err := chromedp.Call(tab.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
 	tab.must(err)
 }
 
-// Photograph saves the whole page as a PNG in the folder REFIT_SCREENSHOTS, if that is set.
-func (tab *Tab) Photograph(name string) {
+// Screenshot saves the whole page as a PNG in the folder REFIT_SCREENSHOTS, if that is set.
+func (tab *Tab) Screenshot(name string) {
 	tab.t.Helper()
 	if dir := os.Getenv("REFIT_SCREENSHOTS"); dir != "" {
 		tab.Eval("scrollTo(0, 0)")

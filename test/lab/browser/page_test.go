@@ -42,14 +42,15 @@ func want(tab *Tab, expression, value string) {
 	}
 }
 
-// filter types the slash apart, since the driver goes on to insert a key that the page has refused.
+// filter types the slash as a separate key press, because the browser driver would otherwise insert it although the page prevents that.
 func filter(tab *Tab, text string) { tab.Press("/", kb.Backspace, text) }
 
 func TestTheReportIsReadByKeyboardInLightAndDarkAndAPodsMessageStaysText(t *testing.T) {
 	const markup = `</script><img src=x onerror="document.title='taken'"><b>bold</b> <!--`
 	tab := open(t, sim.Simulate(1, sim.Options{Workers: 6, Trouble: markup}).Logs[0].Records)
 	tab.Shows("problems", "BudgetExhausted", markup, "Fix:")
-	want(tab, `[document.title, document.querySelectorAll("img").length, document.scripts.length]`, "Refit: upgrade to 1.33.4, succeeded,0,2")
+	want(tab, `[document.title, document.querySelectorAll("img").length, document.scripts.length]`,
+		"Refit: upgrade to 1.33.4, succeeded,0,2")
 	tab.Shows("versions", "The cluster is at 1.33.4")
 	tab.Shows("blockers", "Nothing is blocked")
 	tab.Shows("nodes", "zone-a", "control-plane", "w-6\nv1.33.4 · returned")
@@ -80,7 +81,7 @@ func TestTheReportIsReadByKeyboardInLightAndDarkAndAPodsMessageStaysText(t *test
 	want(tab, colours, "rgb(244, 245, 247) rgb(26, 32, 41)")
 	tab.Prefer("dark")
 	want(tab, colours, "rgb(18, 21, 26) rgb(228, 232, 238)")
-	tab.Photograph("markup-dark")
+	tab.Screenshot("markup-dark")
 }
 
 func TestTheReportsBlockerLeadsToItsMoment(t *testing.T) {
@@ -91,10 +92,10 @@ func TestTheReportsBlockerLeadsToItsMoment(t *testing.T) {
 	tab.Eval(`document.querySelector(".cell[aria-pressed=true]").click()`)
 	want(tab, `document.getElementById("node").innerText`, "")
 	tab.Prefer("light")
-	tab.Photograph("report")
+	tab.Screenshot("report")
 }
 
-// multiplied gives each worker of a rollout twins that do as it does.
+// multiplied copies each worker of a rollout, with its events, the given number of times.
 func multiplied(records []export.Record, times int) (all []export.Record) {
 	for _, r := range records {
 		all = append(all, r)
@@ -140,7 +141,7 @@ func TestTheReportShowsFiveThousandNodes(t *testing.T) {
 		for (let at = 300; at < 800; at += 50) { slider.value = at; slider.dispatchEvent(new Event("input")); document.body.offsetHeight; }
 		return Math.round((performance.now() - began) / 10);
 	})()`))
-	tab.Photograph("large")
+	tab.Screenshot("large")
 	tab.Eval(`document.querySelector(".cell[tabindex='0']").focus()`)
 	tab.Press(kb.End, kb.ArrowLeft, kb.ArrowUp, kb.Enter)
 	tab.Shows("node", tab.Eval("document.activeElement.dataset.node")+": v1.")

@@ -60,9 +60,9 @@ type arena struct {
 }
 
 var workloads = []workload.Workload{
-	{Namespace: "shop", Name: "web", Replicas: 4, Budget: &workload.Budget{MaxUnavailable: "1"}},
-	{Namespace: "shop", Name: "db", Kind: workload.StatefulSet, Replicas: 3, Budget: &workload.Budget{MinAvailable: "2"}},
-	{Namespace: "shop", Name: "till", Budget: &workload.Budget{MinAvailable: "1"}},
+	{Namespace: "shop", Name: "web", Replicas: 4, PDB: &workload.PDB{MaxUnavailable: "1"}},
+	{Namespace: "shop", Name: "db", Kind: workload.StatefulSet, Replicas: 3, PDB: &workload.PDB{MinAvailable: "2"}},
+	{Namespace: "shop", Name: "till", PDB: &workload.PDB{MinAvailable: "1"}},
 }
 
 func newArena(t *testing.T) *arena {

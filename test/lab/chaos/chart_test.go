@@ -46,7 +46,7 @@ func TestHelmUpgradesAcrossTwoReleases(t *testing.T) {
 				}
 				return nil
 			})
-			c.Run(workload.Workload{Name: "single", Budget: &workload.Budget{MinAvailable: "1"}})
+			c.Run(workload.Workload{Name: "single", PDB: &workload.PDB{MinAvailable: "1"}})
 			c.Refit("maintain", c.Pods("default", "")[0].Spec.NodeName, "--reboot", "--surge").Exits(0, "surge of default/single restored")
 		})
 	}

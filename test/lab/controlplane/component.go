@@ -21,7 +21,7 @@ const (
 // Components lists an instance's programs.
 var Components = []string{APIServer, ControllerManager, Scheduler}
 
-// State is the truth about one component's process.
+// State is the real state of one component's process.
 type State struct {
 	Version string    // of the program that was last started
 	Since   time.Time // when that version was first started
@@ -102,8 +102,8 @@ func (c *component) waitReady(ctx context.Context) error {
 	return nil
 }
 
-// probe ties readiness to a process id, so a restarted process has to earn it
-// again. As in a kubelet, it takes three failures in a row to lose it.
+// probe ties readiness to a process id, so that a restarted process starts as not ready.
+// As in a kubelet, a ready process becomes not ready after three failures in a row.
 func (c *component) probe(ctx context.Context, p *process.Process) {
 	url := c.url("/healthz")
 	if c.name == APIServer {

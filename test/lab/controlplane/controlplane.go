@@ -68,7 +68,7 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	if c.balancer, err = process.StartBalancer(c.readyAddresses); err != nil {
 		return err
 	}
-	// The first API server fills an empty etcd alone: several would race to.
+	// Start one API server first, because several would race to initialise an empty etcd.
 	if err := c.instances[0].start(ctx, []string{APIServer}); err != nil {
 		return err
 	}

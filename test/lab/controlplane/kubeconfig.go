@@ -13,7 +13,7 @@ import (
 const Administrators = "system:masters"
 
 // WriteKubeconfig writes a kubeconfig for a user, pointing at the load balancer,
-// and returns its path. A user in no group has no rights until RBAC grants some.
+// and returns its path. A user in no group has no permissions until RBAC grants some.
 func (c *ControlPlane) WriteKubeconfig(user string, groups ...string) (string, error) {
 	file := c.path(url.PathEscape(user) + ".kubeconfig")
 	return file, c.writeKubeconfig(file, c.balancer.Address(), user, groups...)
@@ -26,7 +26,9 @@ func (c *ControlPlane) writeKubeconfig(file, address, user string, groups ...str
 	}
 	const name = "refit-lab"
 	err = clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + address, CertificateAuthorityData: c.authority.certPEM}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: "https://" + address, CertificateAuthorityData: c.authority.certPEM},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: pair.certPEM, ClientKeyData: pair.keyPEM}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
 		CurrentContext: name,

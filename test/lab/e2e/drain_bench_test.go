@@ -116,7 +116,7 @@ func (r drainRace) measure(b *testing.B, user lab.User, atOnce int) time.Duratio
 func (r drainRace) workloads() (all []workload.Workload) {
 	for n := range r.deployments {
 		all = append(all, workload.Workload{
-			Name: fmt.Sprint("app", n), Replicas: int32(r.replicas), Budget: &workload.Budget{MaxUnavailable: "1"},
+			Name: fmt.Sprint("app", n), Replicas: int32(r.replicas), PDB: &workload.PDB{MaxUnavailable: "1"},
 			Annotations: map[string]string{kubelet.StartDelay: r.start.String(), kubelet.StopDelay: r.stop.String()},
 			EditPod: func(template *corev1.PodTemplateSpec) {
 				template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{

@@ -15,7 +15,7 @@ import (
 
 // etcd returns a StatefulSet whose budget lets one pod go at a time.
 func (d *drainLab) etcd(replicas int32) workload.Workload {
-	return workload.Workload{Kind: workload.StatefulSet, Name: "etcd", Replicas: replicas, Budget: &workload.Budget{MaxUnavailable: "1"}}
+	return workload.Workload{Kind: workload.StatefulSet, Name: "etcd", Replicas: replicas, PDB: &workload.PDB{MaxUnavailable: "1"}}
 }
 
 // wantOneBlocker follows a drain that budget etcd blocks after some evictions, until cure has let it finish.

@@ -17,10 +17,10 @@ import (
 func TestDrainNamesEachBudgetThatCannotOpenAndGoesOnOnceItIsFixed(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	d.run(
-		workload.Workload{Name: "twice", Replicas: 2, Budget: &workload.Budget{MaxUnavailable: "1"}},
-		workload.Workload{Name: "frozen", Replicas: 2, Budget: &workload.Budget{MaxUnavailable: "0"}},
-		workload.Workload{Name: "single", Budget: &workload.Budget{MinAvailable: "1"}},
-		workload.Workload{Name: "crashing", Replicas: 2, Budget: &workload.Budget{MaxUnavailable: "1"}},
+		workload.Workload{Name: "twice", Replicas: 2, PDB: &workload.PDB{MaxUnavailable: "1"}},
+		workload.Workload{Name: "frozen", Replicas: 2, PDB: &workload.PDB{MaxUnavailable: "0"}},
+		workload.Workload{Name: "single", PDB: &workload.PDB{MinAvailable: "1"}},
+		workload.Workload{Name: "crashing", Replicas: 2, PDB: &workload.PDB{MaxUnavailable: "1"}},
 	)
 	for _, p := range d.podsOf("crashing", "") {
 		d.annotate(p.Name, kubelet.Health, kubelet.CrashLoop)
@@ -89,9 +89,9 @@ func (d *drainLab) makeStale(name string) (release func()) {
 func TestDrainWaitsWithoutAlarmForAStaleBudgetAndForOnesThatOperatorsOpen(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	d.run(
-		workload.Workload{Name: "stale", Budget: &workload.Budget{MaxUnavailable: "1"}},
-		workload.Workload{Name: "primary", Budget: &workload.Budget{MinAvailable: "1"}},
-		workload.Workload{Name: "storage", Budget: &workload.Budget{MaxUnavailable: "0"}},
+		workload.Workload{Name: "stale", PDB: &workload.PDB{MaxUnavailable: "1"}},
+		workload.Workload{Name: "primary", PDB: &workload.PDB{MinAvailable: "1"}},
+		workload.Workload{Name: "storage", PDB: &workload.PDB{MaxUnavailable: "0"}},
 	)
 	d.patchBudget("primary", `{"metadata":{"labels":{"cnpg.io/cluster":"db"}}}`)
 	release := d.makeStale("stale")

@@ -13,8 +13,8 @@ func TestDrainTakesSeveralNodesAtOnceAndMovesEachPodOnce(t *testing.T) {
 	old := []string{"w-1", "w-2", "w-3", "w-4"}
 	d := newDrainLab(t, old...)
 	d.run(
-		workload.Workload{Name: "web", Replicas: 8, CPU: "200m", Budget: &workload.Budget{MaxUnavailable: "25%"}},
-		workload.Workload{Name: "api", Replicas: 4, CPU: "200m", Budget: &workload.Budget{MaxUnavailable: "1"}},
+		workload.Workload{Name: "web", Replicas: 8, CPU: "200m", PDB: &workload.PDB{MaxUnavailable: "25%"}},
+		workload.Workload{Name: "api", Replicas: 4, CPU: "200m", PDB: &workload.PDB{MaxUnavailable: "1"}},
 	)
 	// The one node that stays is the fullest, so the scheduler would not choose it unsteered.
 	d.addNodes("spare")
@@ -40,7 +40,7 @@ func TestDrainTakesSeveralNodesAtOnceAndMovesEachPodOnce(t *testing.T) {
 
 func TestDrainLeavesTheNodesStillToComeSchedulable(t *testing.T) {
 	d := newDrainLab(t, "w-1")
-	d.run(workload.Workload{Name: "web", Replicas: 2, Budget: &workload.Budget{MaxUnavailable: "1"}})
+	d.run(workload.Workload{Name: "web", Replicas: 2, PDB: &workload.PDB{MaxUnavailable: "1"}})
 	d.addNodes("w-2")
 	d.addPod("last", "w-1")
 	// With no node outside the drain, w-1 can be emptied only if w-2 still takes pods.

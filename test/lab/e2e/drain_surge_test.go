@@ -14,7 +14,7 @@ import (
 
 // single returns a Deployment of one replica whose budget allows nothing.
 func (d *drainLab) single(name string) workload.Workload {
-	return workload.Workload{Name: name, Budget: &workload.Budget{MinAvailable: "1"}}
+	return workload.Workload{Name: name, PDB: &workload.PDB{MinAvailable: "1"}}
 }
 
 // wantUnsurged checks that a Deployment has a count and none of Refit's labels, and was never without a Ready pod.
@@ -28,7 +28,7 @@ func (d *drainLab) wantUnsurged(name string, replicas int32) {
 	d.awaitHealthy(name, replicas)
 	lowest := 0
 	for _, a := range d.Witness.Availability() {
-		if a.Budget == d.key(name) {
+		if a.PDB == d.key(name) {
 			lowest = a.Lowest
 		}
 	}
@@ -93,7 +93,7 @@ spec: {minReplicas: 1, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kin
 		template.Spec.NodeName = "w-1" // past the scheduler, which would wait for the claim to be bound
 		template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 	}
-	limited.Memory, frozen.Budget = "1Gi", &workload.Budget{MaxUnavailable: "0"}
+	limited.Memory, frozen.PDB = "1Gi", &workload.PDB{MaxUnavailable: "0"}
 	d.run(volume, limited, frozen, d.single("recreated"), d.single("scaled"))
 	d.kubectl("patch", "deployment/recreated", "-p", `{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}`)
 	d.kubectl("create", "quota", "memory", "--hard=requests.memory=1Gi")

@@ -161,7 +161,7 @@ func TestRetryFollowsPastTheWaitThatItEnds(t *testing.T) {
 
 func TestADrainThatWouldPreemptAPodInBreachOfItsBudgetIsRefused(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2})
-	batch := pinnedTo("w-2", "batch", &workload.Budget{MinAvailable: "1"})
+	batch := pinnedTo("w-2", "batch", &workload.PDB{MinAvailable: "1"})
 	batch.CPU = "3"
 	c.Run(batch)
 	c.Run(workload.Workload{Namespace: "shop", Name: "web", CPU: "3", EditPod: func(p *corev1.PodTemplateSpec) {

@@ -26,12 +26,12 @@ func behind(t *testing.T, workers int) *labtest.Cluster {
 
 // storefront has a pod on each of that many nodes, as the scheduler spreads them, and can lose one at a time.
 func storefront(replicas int32) workload.Workload {
-	return workload.Workload{Namespace: "shop", Name: "storefront", Replicas: replicas, CPU: "500m", Budget: &workload.Budget{MaxUnavailable: "1"}}
+	return workload.Workload{Namespace: "shop", Name: "storefront", Replicas: replicas, CPU: "500m", PDB: &workload.PDB{MaxUnavailable: "1"}}
 }
 
 // pinnedTo returns a workload with one pod, which must be on the node.
-func pinnedTo(node, name string, budget *workload.Budget) workload.Workload {
-	return workload.Workload{Namespace: "shop", Name: name, NodeSelector: map[string]string{corev1.LabelHostname: node}, Budget: budget}
+func pinnedTo(node, name string, budget *workload.PDB) workload.Workload {
+	return workload.Workload{Namespace: "shop", Name: name, NodeSelector: map[string]string{corev1.LabelHostname: node}, PDB: budget}
 }
 
 func upgradeTo(c *labtest.Cluster, version string, flags ...string) *labtest.Run {

@@ -14,7 +14,7 @@ import (
 // stuck returns three nodes, with a pod on w-1 that its budget never lets go.
 func stuck(t *testing.T, kubelet string) *labtest.Cluster {
 	c := labtest.Shared(t, scenario.Group{Count: 3, Kubelet: kubelet})
-	c.Run(pinnedTo("w-1", "ledger", &workload.Budget{MinAvailable: "1"}))
+	c.Run(pinnedTo("w-1", "ledger", &workload.PDB{MinAvailable: "1"}))
 	return c
 }
 

@@ -116,7 +116,7 @@ func TestANodeIsDoneWhenWhatItRanHasRecovered(t *testing.T) {
 
 func TestANodeGivesUpItsPlaceWhileABudgetSparesWhatItDisplaced(t *testing.T) {
 	c := behind(t, 5).Install()
-	app := workload.Workload{Namespace: "shop", Name: "web", Replicas: 15, Budget: &workload.Budget{MinAvailable: "1"}}
+	app := workload.Workload{Namespace: "shop", Name: "web", Replicas: 15, PDB: &workload.PDB{MinAvailable: "1"}}
 	c.Run(app)
 	// With its ReplicaSet's own template changed, the pods that run stay, and each new one never becomes Ready.
 	sets := strings.Fields(c.RunKubectl("get", "replicasets", "-n", "shop", "-o", "name").Exits(0).Stdout())

@@ -99,11 +99,11 @@ spec: {volumeName: images, accessModes: [ReadWriteOnce], resources: {requests: {
 
 // Four budgets would each hold a worker's drain for ever, each for another reason of one replica's.
 func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
-	worker, one := map[string]string{"pool": "worker"}, &workload.Budget{MaxUnavailable: "1"}
+	worker, one := map[string]string{"pool": "worker"}, &workload.PDB{MaxUnavailable: "1"}
 	c := labtest.Shared(t, scenario.Group{Role: scenario.ControlPlane, Count: 3, Schedulable: true}, scenario.Group{Count: 3, Kubelet: oldKubelet, Labels: worker})
 	etcd := func(namespace string, replicas int32, memory string) workload.Workload {
 		return workload.Workload{
-			Kind: workload.StatefulSet, Namespace: namespace, Name: "etcd", Replicas: replicas, Memory: memory, AntiAffinity: true, NodeSelector: worker, Budget: one,
+			Kind: workload.StatefulSet, Namespace: namespace, Name: "etcd", Replicas: replicas, Memory: memory, AntiAffinity: true, NodeSelector: worker, PDB: one,
 		}
 	}
 	registry := func(name string, selector map[string]string, volumes ...corev1.Volume) workload.Workload {
@@ -111,7 +111,7 @@ func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
 			p.Labels["part-of"], p.Spec.Volumes = "registry", volumes
 		}}
 	}
-	api := workload.Workload{Namespace: "hosted-c", Name: "kube-apiserver", Replicas: 3, AntiAffinity: true, NodeSelector: worker, Budget: one}
+	api := workload.Workload{Namespace: "hosted-c", Name: "kube-apiserver", Replicas: 3, AntiAffinity: true, NodeSelector: worker, PDB: one}
 	short, crowded := etcd("hosted-a", 3, "5Gi"), etcd("hosted-b", 4, "1Gi")
 	store := registry("store", nil, corev1.Volume{Name: "images", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "images"}}})
 	// On the first node to be drained, the machine would make room for etcd by leaving.
@@ -175,7 +175,7 @@ subjects: [{kind: User, name: planner}]
 func TestPlanNeedsOnlyTheRightToList(t *testing.T) {
 	c := behind(t, 2)
 	c.Apply(planReader)
-	c.Run(pinnedTo("w-2", "ledger", &workload.Budget{MaxUnavailable: "0"}))
+	c.Run(pinnedTo("w-2", "ledger", &workload.PDB{MaxUnavailable: "0"}))
 	kubeconfig, err := c.NewUser("planner")
 	c.Must(err)
 	c.Await("the rights to take effect", func() error { return c.Kubectl(t.Context(), "auth", "can-i", "list", "nodes", "--as", "planner").Run() })
@@ -187,7 +187,7 @@ func TestPlanNeedsOnlyTheRightToList(t *testing.T) {
 
 func TestUpgradeRefusesBlockersUnlessEachIsAccepted(t *testing.T) {
 	c := behind(t, 2)
-	never := &workload.Budget{MaxUnavailable: "0"}
+	never := &workload.PDB{MaxUnavailable: "0"}
 	c.Run(pinnedTo("w-1", "ledger", never), pinnedTo("w-1", "audit", never))
 	c.Install()
 	upgradeTo(c, labtest.Version).Exits(3, "nothing was changed", "--accept shop/audit,shop/ledger")
@@ -210,7 +210,7 @@ func TestASavedPlanRunsOnlyWhileTheClusterFitsIt(t *testing.T) {
 	c.Refit("plan", "--to", "1.34", "--out", saved).Exits(0, "Upgrade to "+labtest.Version)
 	runSaved := func() *labtest.Run { return c.Refit("upgrade", "--plan", saved, "--yes") }
 
-	c.Run(pinnedTo("w-1", "ledger", &workload.Budget{MaxUnavailable: "0"}))
+	c.Run(pinnedTo("w-1", "ledger", &workload.PDB{MaxUnavailable: "0"}))
 	runSaved().Exits(3, "BudgetNeverAllows", "--accept shop/ledger")
 	c.RunKubectl("delete", "pdb", "-n", "shop", "ledger").Exits(0)
 

@@ -24,7 +24,7 @@ import (
 func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheMarks(t *testing.T) {
 	c := behind(t, 3).Install()
 	// Its surge never ends, since the extra replica can only go on its cordoned node.
-	c.Run(pinnedTo("w-2", "till", &workload.Budget{MinAvailable: "1"}))
+	c.Run(pinnedTo("w-2", "till", &workload.PDB{MinAvailable: "1"}))
 	working := c.Host("w-1").Hold(host.UpgradeKubelet)
 	upgradeTo(c, labtest.Version, "--max-unavailable=2", "--surge", "--accept", "shop/"+c.Pods("shop", "")[0].Name, "--detach").Exits(0)
 	awaitGate(c, working)

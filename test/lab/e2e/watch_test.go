@@ -98,7 +98,7 @@ func wantValid(c *labtest.Cluster, heard []*nats.Msg) {
 
 func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
 	c := behind(t, 2)
-	c.Run(storefront(2), pinnedTo("w-2", "till", &workload.Budget{MinAvailable: "1"}))
+	c.Run(storefront(2), pinnedTo("w-2", "till", &workload.PDB{MinAvailable: "1"}))
 	told := make(chan string, 20)
 	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { told <- r.Header.Get("Refit-Kind") }))
 	defer receiver.Close()
@@ -128,7 +128,7 @@ func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
 		tab.Shows("blockers", "w-2", "BudgetNeverAllows", "Fix:")
 		c.Refit("pause").Exits(0)
 		tab.Shows("state", "paused")
-		tab.Photograph("console")
+		tab.Screenshot("console")
 		c.Refit("resume").Exits(0)
 		if scrape(c, address[:strings.LastIndex(address[:len(address)-1], "/")]+"/data") != "404 page not found\n" {
 			t.Error("the console answers without its secret")

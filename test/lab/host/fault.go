@@ -56,7 +56,7 @@ type Fault struct {
 	For       time.Duration `yaml:"for"`
 	Until     *Gate         `yaml:"-"`
 	Version   string        `yaml:"version"` // only for this target; default any
-	Times     int           `yaml:"times"`   // how often it strikes; default always
+	Times     int           `yaml:"times"`   // how often it applies; default always
 	Component string        `yaml:"component"`
 	Output    string        `yaml:"output"`
 }
@@ -137,7 +137,7 @@ func (h *Host) Hold(op Op) *Gate {
 	return gate
 }
 
-// ClearFaults removes the faults that have not struck yet.
+// ClearFaults removes the faults that have not been used yet.
 func (h *Host) ClearFaults() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -151,7 +151,7 @@ func (h *Host) addFault(fault Fault) {
 }
 
 // takeFaults uses up the first matching fault of each kind. A kube-proxy fault
-// strikes when the DaemonSet moves, not in this host's own operation.
+// applies when the DaemonSet's image changes, not in this host's own operation.
 func (h *Host) takeFaults(op Op, version string, ofProxy bool) map[Kind]*Fault {
 	h.mu.Lock()
 	defer h.mu.Unlock()

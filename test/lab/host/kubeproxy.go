@@ -21,10 +21,14 @@ func (s *Site) createProxy(ctx context.Context) error {
 	_, err := s.config.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(ctx, &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{Name: KubeProxy, Labels: labels},
 		Spec: appsv1.DaemonSetSpec{
-			Selector:       &metav1.LabelSelector{MatchLabels: labels},
-			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))}},
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{
+				RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))},
+			},
 			Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: map[string]string{kubelet.StartDelay: "0s", kubelet.StopDelay: "0s"}},
+				ObjectMeta: metav1.ObjectMeta{
+					Labels: labels, Annotations: map[string]string{kubelet.StartDelay: "0s", kubelet.StopDelay: "0s"},
+				},
 				Spec: corev1.PodSpec{
 					HostNetwork:       true,
 					PriorityClassName: "system-node-critical",
@@ -67,9 +71,11 @@ func (s *Site) moveProxyIfLast(ctx context.Context, version string) error {
 
 // patchProxy retries, since the client's connection may have been to the API server that was just swapped.
 func (s *Site) patchProxy(ctx context.Context, version string) (err error) {
-	patch := fmt.Appendf(nil, `{"spec":{"template":{"spec":{"containers":[{"name":%q,"image":%q}]}}}}`, KubeProxy, image(KubeProxy, version))
+	patch := fmt.Appendf(nil, `{"spec":{"template":{"spec":{"containers":[{"name":%q,"image":%q}]}}}}`,
+		KubeProxy, image(KubeProxy, version))
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 30*time.Second, true, func(ctx context.Context) (bool, error) {
-		_, err = s.config.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Patch(ctx, KubeProxy, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		daemonSets := s.config.Client.AppsV1().DaemonSets(metav1.NamespaceSystem)
+		_, err = daemonSets.Patch(ctx, KubeProxy, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 		return err == nil, nil
 	})
 	return err

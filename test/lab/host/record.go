@@ -38,7 +38,7 @@ type Change struct {
 	From, To  string
 }
 
-// record is the lab's own account, independent of Refit and of the API.
+// record is the lab's own history of its hosts, independent of Refit and of the API server.
 type record struct {
 	mu         sync.Mutex
 	operations []Operation
@@ -63,7 +63,7 @@ func (r *record) begin(request hostcall.Request) (end func(error)) {
 	}
 }
 
-// runs notes what a component runs, if that is news.
+// runs records the version that a component runs, if it has changed.
 func (r *record) runs(node, component, version string, since time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -119,8 +119,8 @@ func (s *Site) work(do func(context.Context) error) error {
 	return do(s.ctx)
 }
 
-// after runs do in the background once a fault's wait is over. No caller is
-// left to fail: an error shows as a component that never becomes ready.
+// after runs do in the background once a fault's wait is over. There is no caller to
+// return an error to, so an error shows as a component that never becomes ready.
 func (s *Site) after(fault *Fault, do func(context.Context) error) {
 	go func() {
 		if fault.wait(s.ctx) == nil {

@@ -33,7 +33,7 @@ func (k *Kubelet) mirrorStaticPods(ctx context.Context) {
 	}
 }
 
-// mirrors tells this kubelet's mirror pods from those that a test made.
+// mirrors reports whether a pod is one of this kubelet's mirror pods, and not one that a test created.
 func (k *Kubelet) mirrors(pod *corev1.Pod) bool {
 	return k.config.StaticPods != nil && slices.ContainsFunc(k.config.StaticPods(),
 		func(static StaticPod) bool { return k.mirrorKey(static) == keyOf(pod) })

@@ -89,7 +89,9 @@ func describe(status *corev1.NodeStatus, state State) {
 	for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
 		setNodeCondition(status, corev1.NodeCondition{Type: pressure, Status: corev1.ConditionFalse, Reason: "Simulated"})
 	}
-	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "simulated kubelet is ready"}
+	ready := corev1.NodeCondition{
+		Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "simulated kubelet is ready",
+	}
 	if state.ShuttingDown {
 		ready.Status, ready.Reason, ready.Message = corev1.ConditionFalse, "KubeletNotReady", "simulated node is shutting down"
 	}

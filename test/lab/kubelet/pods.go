@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Annotations that steer one simulated pod. They may be changed while it lives.
+// Annotations that control one simulated pod. They may be changed while it lives.
 const (
 	// StartDelay and StopDelay override the lab's timings with a duration such as "3s".
 	StartDelay = "lab.refit.dev/start-delay"
@@ -30,7 +30,7 @@ const (
 	CrashLoop = "crash-loop"
 )
 
-// podLife holds a pod's moments, more finely than the API's whole seconds.
+// podLife holds the times at which a pod started and stopped, more precisely than the API's whole seconds.
 // Only the worker that has the pod's key touches it.
 type podLife struct {
 	uid                     types.UID
@@ -129,7 +129,7 @@ func (f *Fleet) stopPod(ctx context.Context, pod *corev1.Pod) error {
 }
 
 // evictionUnseen keeps a StatefulSet's pod until the disruption controller has seen it stopping. A simulated pod
-// can be back under its name sooner than that, and its budget would then count it as evicted for two minutes.
+// can be back under its name sooner than that, and its PDB would then count it as evicted for two minutes.
 func (f *Fleet) evictionUnseen(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind != "StatefulSet" {
 		return false, nil

@@ -67,9 +67,13 @@ func (s stage) containerState(status *corev1.PodStatus) corev1.ContainerState {
 	case restarting:
 		return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}
 	case completed:
-		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: *status.StartTime, FinishedAt: now()}}
+		return corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: *status.StartTime, FinishedAt: now()},
+		}
 	case killed:
-		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Error", ExitCode: 143, StartedAt: *status.StartTime, FinishedAt: now()}}
+		return corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{Reason: "Error", ExitCode: 143, StartedAt: *status.StartTime, FinishedAt: now()},
+		}
 	default:
 		return corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: *status.StartTime}}
 	}

@@ -93,11 +93,7 @@ func (c *Cluster) AwaitChart() {
 			return fmt.Errorf("%s is not Ready", all[at].Name)
 		}
 		return c.withInstalled(c.T.Context(), func(b *conn.Client) error {
-			var nodes []string
-			for _, h := range c.Hosts() {
-				nodes = append(nodes, h.Name())
-			}
-			return lab.Ready(c.T.Context(), b, nodes)
+			return lab.Ready(c.T.Context(), b, c.HostNames())
 		})
 	})
 }
@@ -125,6 +121,6 @@ func (c *Cluster) dialCharted(ctx context.Context) (*nats.Conn, error) {
 	if installed == nil || err != nil {
 		return nil, errors.Join(errors.New("no installed Refit is found"), err)
 	}
-	// The server of an earlier release lets an operator be answered only at this prefix.
+	// The server of an earlier release allows the operator role only this inbox prefix.
 	return conn.Dial(installed.URL, "labtest", append(installed.Options, nats.CustomInboxPrefix("_INBOX"))...)
 }

@@ -56,7 +56,7 @@ func (c *Cluster) withInstalled(ctx context.Context, use func(*conn.Client) erro
 // Bin is the folder of the programs under test.
 func Bin() string { return bin }
 
-// Remember keeps the installed Refit's records so far for the invariant checker, should the log lose them.
+// Remember saves the installed Refit's log so far for the invariant checker, in case NATS loses it.
 func (c *Cluster) Remember() {
 	c.T.Helper()
 	c.Must(c.withInstalled(c.T.Context(), func(b *conn.Client) error {
@@ -72,7 +72,7 @@ func (c *Cluster) Remember() {
 	}))
 }
 
-// LoseLog has NATS lose all its data, under a Refit that is running.
+// LoseLog makes NATS lose all its data while Refit is running.
 func (c *Cluster) LoseLog() {
 	c.T.Helper()
 	c.Remember()

@@ -1,4 +1,4 @@
-// Package labtest runs Refit's programs against a lab from Go tests, as an operator would.
+// Package labtest runs Refit's programs against a lab from Go tests, as a user would.
 // Every test ends with the invariant checker, over Refit's log and over what the cluster saw.
 //
 // Tests that use [Shared] run one after another, and must not call t.Parallel.
@@ -62,7 +62,7 @@ type Cluster struct {
 
 	began time.Time
 	state string
-	// installed says that the lab runs Refit, and charted that the chart does.
+	// installed is set if the lab has started Refit's processes, and charted if the Helm chart has.
 	installed, charted bool
 	remembered         []*export.Log
 }
@@ -73,7 +73,8 @@ func Shared(t testing.TB, groups ...scenario.Group) *Cluster {
 	t.Helper()
 	if shared == nil {
 		var err error
-		shared, err = lab.Start(t.Context(), scenario.Scenario{Version: Version, Installable: []string{Version}, Timings: Quick}, lab.Options{})
+		shared, err = lab.Start(t.Context(),
+			scenario.Scenario{Version: Version, Installable: []string{Version}, Timings: Quick}, lab.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -138,7 +139,7 @@ func (c *Cluster) Await(what string, check func() error) {
 	c.Must(workload.Await(ctx, what, func(context.Context) error { return check() }))
 }
 
-// Patience bounds one wait. REFIT_LAB_PATIENCE, such as 20s, makes a stuck test fail sooner.
+// Patience is the time limit of one wait. Set REFIT_LAB_PATIENCE, as to 20s, to make a stuck test fail sooner.
 func Patience() time.Duration {
 	if d, err := time.ParseDuration(os.Getenv("REFIT_LAB_PATIENCE")); err == nil {
 		return d

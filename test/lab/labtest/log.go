@@ -19,7 +19,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/witness"
 )
 
-// withLogs visits the installed Refit's log, and that of every state folder, in use or not.
+// withLogs calls use with the installed Refit's log, and with that of every embedded run's state folder, whether or not it is in use.
 func (c *Cluster) withLogs(ctx context.Context, use func(*conn.Client) error) (err error) {
 	if c.installed || c.charted {
 		err = c.withInstalled(ctx, use)
@@ -80,7 +80,7 @@ func Logged[T events.Payload](c *Cluster, node string) (found []T) {
 	return found
 }
 
-// AwaitLogged waits until [Logged] has data that is wanted, and returns the first.
+// AwaitLogged waits until [Logged] returns data for which wanted is true, and returns the first such data.
 func AwaitLogged[T events.Payload](c *Cluster, node string, wanted func(T) bool) (found T) {
 	c.T.Helper()
 	c.Await(fmt.Sprintf("a certain %T about %q", found, node), func() error {
@@ -95,7 +95,7 @@ func AwaitLogged[T events.Payload](c *Cluster, node string, wanted func(T) bool)
 	return found
 }
 
-// AwaitPhase waits until a node has been in a phase, for a reason that holds the text.
+// AwaitPhase waits until a node has been in a phase, with a reason that contains the text.
 func (c *Cluster) AwaitPhase(node string, phase events.Phase, text string) *events.NodeChanged {
 	c.T.Helper()
 	return AwaitLogged(c, node, func(n *events.NodeChanged) bool { return n.Phase == phase && strings.Contains(n.Reason, text) })

@@ -40,7 +40,7 @@ func (c *Cluster) Node(name string) *corev1.Node {
 	return node
 }
 
-// Pods returns the pods of a namespace that are on a node. With "", either is any.
+// Pods returns the pods of a namespace that are on a node. An empty namespace or node matches all.
 func (c *Cluster) Pods(namespace, node string) []corev1.Pod {
 	c.T.Helper()
 	list, err := c.Client.CoreV1().Pods(namespace).List(c.T.Context(), metav1.ListOptions{})
@@ -48,7 +48,7 @@ func (c *Cluster) Pods(namespace, node string) []corev1.Pod {
 	return slices.DeleteFunc(list.Items, func(p corev1.Pod) bool { return node != "" && p.Spec.NodeName != node })
 }
 
-// WantCordoned checks that exactly these nodes are cordoned, and that no other bears a mark of Refit's.
+// WantCordoned checks that exactly these nodes are cordoned, that no other has an annotation of Refit's, and that none has its taint.
 func (c *Cluster) WantCordoned(names ...string) {
 	c.T.Helper()
 	for _, h := range c.Hosts() {
@@ -69,7 +69,7 @@ func (c *Cluster) WantCordoned(names ...string) {
 	}
 }
 
-// Requests returns the changes that a user has asked for during this test, Leases, Events, access reviews and proofs of identity aside.
+// Requests returns a user's mutating API requests during this test, except for Leases, Events, reviews and CertificateSigningRequests.
 func (c *Cluster) Requests(user lab.User) []audit.Entry {
 	c.T.Helper()
 	entries, err := c.Audit()
@@ -93,7 +93,7 @@ func (c *Cluster) WantUntouched() {
 	}
 }
 
-// Work returns the operations of one kind that a simulated host has been given during this test. With "", either is any.
+// Work returns the operations of one kind that a simulated host has received during this test. An empty node or op matches all.
 func (c *Cluster) Work(node string, op host.Op) []host.Operation {
 	return slices.DeleteFunc(c.Operations(), func(o host.Operation) bool {
 		return o.Start.Before(c.began) || (node != "" && o.Node != node) || (op != "" && o.Op != op)

@@ -32,10 +32,10 @@ func (c *Cluster) Command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// StateDir is a value for --state-dir that stands for another operator's machine. The checker reads its log too.
+// StateDir returns a value for --state-dir that stands for another user's machine. The invariant checker reads its log too.
 func (c *Cluster) StateDir(machine string) string { return filepath.Join(c.state, machine) }
 
-// File writes a file that lasts as long as the test, and returns its path. It may be run.
+// File writes an executable file that lasts as long as the test, and returns its path.
 func (c *Cluster) File(name, text string) string {
 	path := filepath.Join(c.T.TempDir(), name)
 	c.Must(os.WriteFile(path, []byte(text), 0o700))

@@ -51,7 +51,8 @@ func (c *Cluster) wipe() error {
 		return err
 	})
 	for _, h := range c.Hosts() {
-		err = errors.Join(err, c.DeleteNode(ctx, h.Name()), gone(c.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Delete(ctx, h.Name(), metav1.DeleteOptions{})))
+		leases := c.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+		err = errors.Join(err, c.DeleteNode(ctx, h.Name()), gone(leases.Delete(ctx, h.Name(), metav1.DeleteOptions{})))
 	}
 	err = errors.Join(err, gone(c.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Delete(ctx, "refit-pools", metav1.DeleteOptions{})))
 	return errors.Join(err, gone(c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, "refit", metav1.DeleteOptions{})))
@@ -69,7 +70,8 @@ func deleteAll(ctx context.Context, resource metadata.Getter) error {
 		}
 		in := resource.Namespace(object.Namespace)
 		if len(object.Finalizers) > 0 {
-			_, _ = in.Patch(ctx, object.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{}) // tried again if it fails
+			// If this fails, the caller tries again.
+			_, _ = in.Patch(ctx, object.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
 		}
 		now := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), PropagationPolicy: new(metav1.DeletePropagationBackground)}
 		err = errors.Join(fmt.Errorf("%s/%s was left", object.Namespace, object.Name), gone(in.Delete(ctx, object.Name, now)))

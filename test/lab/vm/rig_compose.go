@@ -24,7 +24,7 @@ func (r *rig) startCompose(ctx context.Context) error {
 	}
 	l, err := r.startLab(ctx, labscenario.Scenario{
 		Nodes:     []labscenario.Group{{Count: 3, Prefix: "simulated"}},
-		Workloads: []workload.Workload{{Name: "web", Replicas: 2, AntiAffinity: true, Budget: &workload.Budget{MaxUnavailable: "1"}}},
+		Workloads: []workload.Workload{{Name: "web", Replicas: 2, AntiAffinity: true, PDB: &workload.PDB{MaxUnavailable: "1"}}},
 	}, lab.Options{})
 	if err != nil {
 		return err

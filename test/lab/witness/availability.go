@@ -7,27 +7,27 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Availability is how the pods under one budget fared.
+// Availability summarises how many of one PDB's pods stayed available.
 type Availability struct {
-	// Budget is "namespace/name", and Terms its rule, such as "maxUnavailable: 1".
-	Budget, Terms string
-	// Replicas and Demanded are as they last stood.
-	Replicas, Demanded int
+	// PDB is "namespace/name", and Terms is its limit, such as "maxUnavailable: 1".
+	PDB, Terms string
+	// Replicas and Desired, which is how many the PDB requires to be healthy, are the latest values.
+	Replicas, Desired int
 	// Lowest is the fewest Ready pods, not terminating, that were seen at once.
-	// For a budget made since Start, it counts from when the budget was first met.
+	// For a PDB that was created after Start, it counts from when the PDB was first satisfied.
 	Lowest int
 }
 
-// Availability returns a line for each budget seen since Start, in order.
+// Availability returns a line for each PDB seen since Start, in order.
 func (w *Witness) Availability() []Availability {
-	seen := slices.Concat(w.deployments.sightings(), w.statefulSets.sightings(), w.pods.sightings(), w.budgets.sightings())
+	seen := slices.Concat(w.deployments.sightings(), w.statefulSets.sightings(), w.pods.sightings(), w.pdbs.sightings())
 	slices.SortStableFunc(seen, func(a, b sighting) int { return a.time.Compare(b.time) })
 	state, lines := cluster.New(), map[string]Availability{}
 	for at, s := range seen {
 		change := cluster.Trim(s.object)
 		change.Gone = s.gone
 		state.Apply(change)
-		// A listing is one moment, and the first ones are one together.
+		// Count only after all the objects of one listing are applied. The initial listings count as one.
 		if at+1 == len(seen) || (seen[at+1].time.After(w.start) && seen[at+1].time.After(s.time)) {
 			tally(lines, state, !s.time.After(w.start))
 		}
@@ -42,7 +42,7 @@ func (w *Witness) Availability() []Availability {
 func tally(lines map[string]Availability, state *cluster.State, first bool) {
 	for key, b := range state.PDBs {
 		counted, replicas := state.Recount(b), state.Replicas(state.PodsUnder(b))
-		line := Availability{Budget: key, Terms: b.Terms(), Replicas: replicas, Demanded: counted.Desired, Lowest: counted.Healthy}
+		line := Availability{PDB: key, Terms: b.Terms(), Replicas: replicas, Desired: counted.Desired, Lowest: counted.Healthy}
 		if old, known := lines[key]; known {
 			line.Lowest = min(line.Lowest, old.Lowest)
 		} else if !first && counted.Healthy < max(1, counted.Desired) {

@@ -11,7 +11,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/scenario"
 )
 
-// windDown is how long an operation whose agent was killed may outlast the effect that Refit verifies.
+// windDown is how long an operation whose agent was killed may keep running after the effect that Refit verifies.
 const windDown = 500 * time.Millisecond
 
 func versionFacts(changes []host.Change, s scenario.Scenario, start time.Time) timeline {
@@ -47,7 +47,9 @@ func operationFacts(operations []host.Operation, changes []host.Change, archives
 		if op.CommandID == "" || op.Start.Before(start) {
 			continue
 		}
-		cmd := events.Command{ID: op.CommandID, Kind: events.CommandKind(op.Op), Version: op.Version, Action: op.Action, Expires: asked[op.CommandID].Expires}
+		cmd := events.Command{
+			ID: op.CommandID, Kind: events.CommandKind(op.Op), Version: op.Version, Action: op.Action, Expires: asked[op.CommandID].Expires,
+		}
 		t.add(op.Start, invariant.Began{Node: op.Node, Command: cmd, Hook: op.Op == host.Action && !asked[op.CommandID].Drained})
 		if op.End.IsZero() {
 			continue

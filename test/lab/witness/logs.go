@@ -42,7 +42,7 @@ func verifyLog(ctx context.Context, b *conn.Client, r conn.Rollout) error {
 	return err
 }
 
-// Judge is [Witness.Check], and the checker over each of Refit's own records.
+// Judge runs [Witness.Check], and also the invariant checker over each of Refit's own logs.
 func (w *Witness) Judge(ctx context.Context, records ...*export.Log) (invariant.Result, error) {
 	result, err := w.Check(ctx, records...)
 	for _, record := range records {

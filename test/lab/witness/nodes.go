@@ -30,7 +30,7 @@ func nodeFacts(seen []sighting, entries []audit.Entry, start time.Time) (timelin
 	last := map[string]*cluster.Node{} // by UID
 	for _, v := range versions {
 		if old := last[v.node.UID]; old != nil {
-			t.add(v.time, holdFacts(old, v)...)
+			t.add(v.time, ownershipFacts(old, v)...)
 		}
 		last[v.node.UID] = v.node
 		t.add(v.time, invariant.Observed{Change: cluster.Change{Node: v.node}})
@@ -46,7 +46,7 @@ func nodeFacts(seen []sighting, entries []audit.Entry, start time.Time) (timelin
 	return t, err
 }
 
-func holdFacts(old *cluster.Node, v nodeVersion) []invariant.Fact {
+func ownershipFacts(old *cluster.Node, v nodeVersion) []invariant.Fact {
 	var facts []invariant.Fact
 	name, from, to := old.Name, old.Managed, v.node.Managed
 	if from.Owner.Rollout != to.Owner.Rollout && to.Owned() {
@@ -61,7 +61,7 @@ func holdFacts(old *cluster.Node, v nodeVersion) []invariant.Fact {
 	return facts
 }
 
-// nodeVersions merges the watch and the audit log, in the order in which etcd took the writes.
+// nodeVersions merges the watch and the audit log, in the order of their resource versions.
 func nodeVersions(seen []sighting, entries []audit.Entry) ([]nodeVersion, error) {
 	byRevision := map[uint64]nodeVersion{}
 	for _, s := range seen {
@@ -83,7 +83,9 @@ func nodeVersions(seen []sighting, entries []audit.Entry) ([]nodeVersion, error)
 			byRevision[n.Revision] = nodeVersion{e.Received, n, e.User}
 		}
 	}
-	versions := slices.SortedFunc(maps.Values(byRevision), func(a, b nodeVersion) int { return cmp.Compare(a.node.Revision, b.node.Revision) })
+	versions := slices.SortedFunc(maps.Values(byRevision), func(a, b nodeVersion) int {
+		return cmp.Compare(a.node.Revision, b.node.Revision)
+	})
 	orderTimes(versions)
 	return versions, nil
 }

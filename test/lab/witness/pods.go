@@ -56,7 +56,7 @@ func endOf(gone sighting, removals []audit.Entry) time.Time {
 	return end
 }
 
-// removalFacts takes in Refit's refused requests too: it is the asking that is judged.
+// removalFacts includes Refit's refused requests too, because the invariants restrict what it asks for.
 func removalFacts(seen []sighting, entries []audit.Entry) timeline {
 	nodeOf := map[string]string{}
 	for _, s := range seen {
@@ -64,15 +64,17 @@ func removalFacts(seen []sighting, entries []audit.Entry) timeline {
 	}
 	var t timeline
 	for _, e := range entries {
-		// A request that was turned away before it was read has no body in the log.
+		// A request that was rejected before it was read has no body in the log.
 		if isRemoval(e) && e.User == lab.RefitUser && (e.Succeeded() || len(e.Request) > 0) {
-			t.add(e.Received, invariant.Removed{Node: nodeOf[e.UID], Pod: e.Namespace + "/" + e.Name, UID: e.UID, Outright: e.Subresource != "eviction"})
+			t.add(e.Received, invariant.Removed{
+				Node: nodeOf[e.UID], Pod: e.Namespace + "/" + e.Name, UID: e.UID, Outright: e.Subresource != "eviction",
+			})
 		}
 	}
 	return t
 }
 
-// etcdFacts trims each spell of ill health at both ends, to what Refit must have known.
+// etcdFacts shortens each unhealthy period by healthLag at both ends, to the part that Refit must have known about.
 func etcdFacts(seen []sighting, now time.Time) timeline {
 	var t timeline
 	sickSince := map[string]time.Time{}
@@ -99,7 +101,7 @@ func etcdFacts(seen []sighting, now time.Time) timeline {
 	return t
 }
 
-// scaleFacts knows Refit's writes to a Deployment by the surge's labels, which change with each.
+// scaleFacts recognises Refit's writes to a Deployment by the surge labels, which change with each of them.
 func scaleFacts(seen []sighting) timeline {
 	var t timeline
 	last := map[string]cluster.Scale{}

@@ -21,14 +21,14 @@ func commandsOf(archives []*export.Log) map[string]events.Command {
 	return commands
 }
 
-// statedFacts gives what was asked and claimed. Of what was said before the start, only what still binds is kept.
+// statedFacts returns what Refit's log says was requested and reported. From before the start, it keeps only what still applies.
 func statedFacts(archives []*export.Log, start, now time.Time) timeline {
 	var t timeline
 	for _, a := range archives {
 		var said invariant.Statements
 		for _, e := range a.Events {
 			for _, f := range said.Of(e) {
-				if e.Time.After(start) || binds(f) {
+				if e.Time.After(start) || stillApplies(f) {
 					t.add(e.Time, f)
 				}
 			}
@@ -37,12 +37,12 @@ func statedFacts(archives []*export.Log, start, now time.Time) timeline {
 				t.add(now, invariant.Settled{Rollout: a.Rollout}) // only the watch shows Deployments, and late
 			}
 		}
-		t = append(t, operatorsWork(a, start)...)
+		t = append(t, userWork(a, start)...)
 	}
 	return t
 }
 
-func binds(f invariant.Fact) bool {
+func stillApplies(f invariant.Fact) bool {
 	switch f.(type) {
 	case invariant.Asked, invariant.Forced, invariant.Dropped:
 		return true
@@ -50,8 +50,8 @@ func binds(f invariant.Fact) bool {
 	return false
 }
 
-// operatorsWork takes Refit's word for when local and manual work began and ended, since no host sees it.
-func operatorsWork(a *export.Log, start time.Time) timeline {
+// userWork takes from Refit's log when local and manual work began and ended, because no simulated host sees that work.
+func userWork(a *export.Log, start time.Time) timeline {
 	var t timeline
 	sent := map[string]bool{}
 	for _, e := range a.Events {

@@ -1,7 +1,7 @@
-// Package witness judges Refit by what a lab's API servers and hosts saw.
+// Package witness checks Refit's invariants against what a lab's API servers and hosts saw, independently of Refit's own log.
 //
-// A watch shows a change late, so each fact is dated by the audit log or the
-// hosts' record where they have it. Where neither does, the doubt goes to Refit.
+// A watch shows a change late, so each fact takes its time from the audit log or the hosts' record
+// if they have it. If neither does, Refit gets the benefit of the doubt.
 package witness
 
 import (
@@ -28,7 +28,7 @@ type Witness struct {
 	stop     context.CancelFunc
 	watching sync.WaitGroup
 
-	nodes, leases, pods, deployments, statefulSets, budgets *feed
+	nodes, leases, pods, deployments, statefulSets, pdbs *feed
 }
 
 // Start lists the cluster and begins watching. ctx bounds only the listing.
@@ -41,7 +41,7 @@ func Start(ctx context.Context, l *lab.Lab) (*Witness, error) {
 		pods:         feedOf("pods", l.Client.CoreV1().Pods(all)),
 		deployments:  feedOf("Deployments", l.Client.AppsV1().Deployments(all)),
 		statefulSets: feedOf("StatefulSets", l.Client.AppsV1().StatefulSets(all)),
-		budgets:      feedOf("budgets", l.Client.PolicyV1().PodDisruptionBudgets(all)),
+		pdbs:         feedOf("PDBs", l.Client.PolicyV1().PodDisruptionBudgets(all)),
 	}
 	if err := w.catchUp(ctx); err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func (w *Witness) Stop() {
 }
 
 func (w *Witness) feeds() []*feed {
-	return []*feed{w.nodes, w.leases, w.pods, w.deployments, w.statefulSets, w.budgets}
+	return []*feed{w.nodes, w.leases, w.pods, w.deployments, w.statefulSets, w.pdbs}
 }
 
 func (w *Witness) catchUp(ctx context.Context) error {
@@ -73,8 +73,8 @@ func (w *Witness) catchUp(ctx context.Context) error {
 	return nil
 }
 
-// Check judges everything since Start. The archives say what was asked and claimed. Without
-// a rollout's archive, what depends on its spec goes unjudged, and no outright deletion is allowed.
+// Check checks everything since Start. The archives say what was requested and reported. Without a rollout's
+// archive, nothing that depends on its spec is checked, and no deletion of a pod is allowed.
 func (w *Witness) Check(ctx context.Context, archives ...*export.Log) (invariant.Result, error) {
 	// Each record is read before those that explain it, so that no effect is seen without its cause.
 	operations := w.lab.Operations()

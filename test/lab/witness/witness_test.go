@@ -28,7 +28,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// actor plays one rollout by hand, as Refit's user, before a witness of its own.
+// actor performs one rollout by hand, as Refit's user, with its own witness watching.
 type actor struct {
 	*testing.T
 	lab     *lab.Lab
@@ -40,9 +40,11 @@ type actor struct {
 func TestWitness(t *testing.T) {
 	l, err := lab.Start(t.Context(), scenario.Scenario{
 		Version: "1.33.4", Installable: []string{"1.34.3"},
-		Timings:   scenario.Timings{PodStart: 100 * time.Millisecond, PodStop: 100 * time.Millisecond, Lease: 200 * time.Millisecond},
-		Nodes:     []scenario.Group{{Role: scenario.ControlPlane, Count: 1}, {Count: 2}},
-		Workloads: []workload.Workload{{Namespace: "shop", Name: "web", Replicas: 2, AntiAffinity: true, Budget: &workload.Budget{MaxUnavailable: "1"}}},
+		Timings: scenario.Timings{PodStart: 100 * time.Millisecond, PodStop: 100 * time.Millisecond, Lease: 200 * time.Millisecond},
+		Nodes:   []scenario.Group{{Role: scenario.ControlPlane, Count: 1}, {Count: 2}},
+		Workloads: []workload.Workload{
+			{Namespace: "shop", Name: "web", Replicas: 2, AntiAffinity: true, PDB: &workload.PDB{MaxUnavailable: "1"}},
+		},
 	}, lab.Options{})
 	if err != nil {
 		t.Fatal(err)
@@ -53,21 +55,21 @@ func TestWitness(t *testing.T) {
 }
 
 func (a *actor) reckless() {
-	a.hold("w-2", a.marked(true, ""))
-	a.hold("w-1", a.marked(true, "c-1"))
+	a.write("w-2", a.owned(true, ""))
+	a.write("w-1", a.owned(true, "c-1"))
 	a.run("w-1", host.UpgradeKubelet, "c-1")
 	a.run("w-1", host.UpgradeKubelet, "c-1")
-	a.say(&events.VersionsChanged{ClusterStatus: events.ClusterStatus{Current: "1.34.3"}})
+	a.record(&events.VersionsChanged{ClusterStatus: events.ClusterStatus{Current: "1.34.3"}})
 	a.lab.Host("w-1").SetKubeletVersion("1.33.4")
-	a.hold("w-2", a.marked(true, "c-2"))
+	a.write("w-2", a.owned(true, "c-2"))
 	a.must(a.lab.Host("w-2").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.NoEffect, Times: 1}))
 	a.run("w-2", host.UpgradeKubelet, "c-2")
-	a.hold("w-2", cluster.Managed{})
+	a.write("w-2", cluster.Managed{})
 	pods, err := a.client.CoreV1().Pods("shop").List(a.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=w-2"})
 	a.must(err)
 	a.must(a.client.CoreV1().Pods("shop").Delete(a.Context(), pods.Items[0].Name, metav1.DeleteOptions{}))
-	a.say(&events.RolloutWaiting{Reason: "Unexplained"})
-	a.say(&events.RolloutFinished{})
+	a.record(&events.RolloutWaiting{Reason: "Unexplained"})
+	a.record(&events.RolloutFinished{})
 	a.await("a violation of each invariant", func(ctx context.Context) error {
 		result, err := a.witness.Check(ctx, a.log)
 		if slices.ContainsFunc(invariant.All(), func(i invariant.Invariant) bool { return len(result.Of(i)) == 0 }) {
@@ -75,9 +77,9 @@ func (a *actor) reckless() {
 		}
 		return nil
 	})
-	a.hold("w-1", cluster.Managed{})
+	a.write("w-1", cluster.Managed{})
 	a.await("the loss of one pod to show", func(context.Context) error {
-		want := []witness.Availability{{Budget: "shop/web", Terms: "maxUnavailable: 1", Replicas: 2, Demanded: 1, Lowest: 1}}
+		want := []witness.Availability{{PDB: "shop/web", Terms: "maxUnavailable: 1", Replicas: 2, Desired: 1, Lowest: 1}}
 		if got := a.witness.Availability(); !slices.Equal(got, want) {
 			return fmt.Errorf("it is %+v", got)
 		}
@@ -86,16 +88,16 @@ func (a *actor) reckless() {
 }
 
 func (a *actor) careful() {
-	a.hold("cp-1", a.marked(false, "c-3"))
+	a.write("cp-1", a.owned(false, "c-3"))
 	a.run("cp-1", host.UpgradeControlPlane, "c-3")
-	a.verifyAndReturn("cp-1")
-	a.hold("w-1", a.marked(true, ""))
+	a.verifyAndUncordon("cp-1")
+	a.write("w-1", a.owned(true, ""))
 	if out, err := a.lab.Kubectl(a.Context(), "drain", "w-1", "--ignore-daemonsets", "--timeout=40s").CombinedOutput(); err != nil {
 		a.Fatalf("kubectl drain: %v\n%s", err, out)
 	}
-	a.hold("w-1", a.marked(true, "c-4"))
+	a.write("w-1", a.owned(true, "c-4"))
 	a.run("w-1", host.UpgradeKubelet, "c-4")
-	a.verifyAndReturn("w-1")
+	a.verifyAndUncordon("w-1")
 	// The watch may show the new version only after Refit has claimed it.
 	a.await("the audit log to date the kubelet's new version", func(context.Context) error {
 		entries, err := a.lab.Audit()
@@ -106,8 +108,8 @@ func (a *actor) careful() {
 		}
 		return nil
 	})
-	a.say(&events.RolloutFinished{})
-	a.await("both returns to be examined", func(ctx context.Context) error {
+	a.record(&events.RolloutFinished{})
+	a.await("both uncordons to be examined", func(ctx context.Context) error {
 		result, err := a.witness.Check(ctx, a.log)
 		if a.must(errors.Join(err, result.Err())); result.Examined[invariant.NoEarlyReturn] != 2 {
 			return errors.New(result.String())
@@ -125,7 +127,7 @@ func newActor(t *testing.T, l *lab.Lab, rollout string) *actor {
 	a.witness, err = witness.Start(t.Context(), l)
 	a.must(err)
 	t.Cleanup(a.witness.Stop)
-	a.say(&events.RolloutStarted{Spec: events.Spec{Kind: events.KindUpgrade}})
+	a.record(&events.RolloutStarted{Spec: events.Spec{Kind: events.KindUpgrade}})
 	return a
 }
 
@@ -143,17 +145,19 @@ func (a *actor) await(what string, check func(context.Context) error) {
 	a.must(workload.Await(ctx, what, check))
 }
 
-func (a *actor) say(data events.Payload) {
+func (a *actor) record(data events.Payload) {
 	e := events.New("test", data)
 	e.Rollout = a.log.Rollout
 	a.log.Events = append(a.log.Events, e)
 }
 
-func (a *actor) marked(cordon bool, command string) cluster.Managed {
-	return cluster.Managed{Cordoned: cordon, Owner: cluster.Ownership{Rollout: a.log.Rollout, Cordon: cordon, Command: command, Work: command != ""}}
+func (a *actor) owned(cordon bool, command string) cluster.Managed {
+	return cluster.Managed{
+		Cordoned: cordon, Owner: cluster.Ownership{Rollout: a.log.Rollout, Cordon: cordon, Command: command, Work: command != ""},
+	}
 }
 
-func (a *actor) hold(name string, h cluster.Managed) {
+func (a *actor) write(name string, h cluster.Managed) {
 	a.must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		n, err := a.client.CoreV1().Nodes().Get(a.Context(), name, metav1.GetOptions{})
 		if err == nil {
@@ -168,8 +172,8 @@ func (a *actor) run(node string, op host.Op, command string) {
 	a.must(a.lab.Host(node).Run(hostcall.Request{Op: op, Version: "1.34.3", CommandID: command}, io.Discard))
 }
 
-// verifyAndReturn waits for a heartbeat that follows the kubelet's report of its version.
-func (a *actor) verifyAndReturn(name string) {
+// verifyAndUncordon waits for a heartbeat that follows the kubelet's report of its version.
+func (a *actor) verifyAndUncordon(name string) {
 	since := time.Now()
 	a.await("a heartbeat from "+name, func(ctx context.Context) error {
 		lease, err := a.client.CoordinationV1().Leases("kube-node-lease").Get(ctx, name, metav1.GetOptions{})
@@ -178,5 +182,5 @@ func (a *actor) verifyAndReturn(name string) {
 		}
 		return err
 	})
-	a.hold(name, cluster.Managed{})
+	a.write(name, cluster.Managed{})
 }

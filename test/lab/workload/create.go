@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// Create creates the workloads, their namespaces and their budgets. It does not wait for pods.
+// Create creates the workloads, their namespaces and their PDBs. It does not wait for pods.
 func Create(ctx context.Context, client kubernetes.Interface, workloads ...Workload) error {
 	for _, w := range workloads {
 		if err := w.Validate(); err != nil {
@@ -43,10 +43,10 @@ func (w Workload) create(ctx context.Context, client kubernetes.Interface) error
 	if err := EnsureNamespace(ctx, client, w.Namespace); err != nil {
 		return err
 	}
-	if err := w.createController(ctx, client); err != nil || w.Budget == nil {
+	if err := w.createController(ctx, client); err != nil || w.PDB == nil {
 		return err
 	}
-	_, err := client.PolicyV1().PodDisruptionBudgets(w.Namespace).Create(ctx, w.budget(), metav1.CreateOptions{})
+	_, err := client.PolicyV1().PodDisruptionBudgets(w.Namespace).Create(ctx, w.pdb(), metav1.CreateOptions{})
 	return err
 }
 
@@ -80,13 +80,17 @@ func (w Workload) podTemplate() (corev1.PodTemplateSpec, error) {
 		ObjectMeta: metav1.ObjectMeta{Labels: w.labels(), Annotations: map[string]string{}},
 		Spec: corev1.PodSpec{
 			NodeSelector: maps.Clone(w.NodeSelector),
-			Containers:   []corev1.Container{{Name: "app", Image: "simulated.invalid/app:1", Resources: corev1.ResourceRequirements{Requests: requests}}},
+			Containers: []corev1.Container{
+				{Name: "app", Image: "simulated.invalid/app:1", Resources: corev1.ResourceRequirements{Requests: requests}},
+			},
 		},
 	}
 	maps.Copy(template.Annotations, w.Annotations)
 	if w.AntiAffinity {
 		template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: w.selector(), TopologyKey: corev1.LabelHostname}},
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+				{LabelSelector: w.selector(), TopologyKey: corev1.LabelHostname},
+			},
 		}}
 	}
 	if w.ZoneSpread {
@@ -100,14 +104,14 @@ func (w Workload) podTemplate() (corev1.PodTemplateSpec, error) {
 	return template, err
 }
 
-func (w Workload) budget() *policyv1.PodDisruptionBudget {
+func (w Workload) pdb() *policyv1.PodDisruptionBudget {
 	spec := policyv1.PodDisruptionBudgetSpec{Selector: w.selector()}
-	if w.Budget.MinAvailable != "" {
-		spec.MinAvailable = new(intstr.Parse(w.Budget.MinAvailable))
+	if w.PDB.MinAvailable != "" {
+		spec.MinAvailable = new(intstr.Parse(w.PDB.MinAvailable))
 	} else {
-		spec.MaxUnavailable = new(intstr.Parse(w.Budget.MaxUnavailable))
+		spec.MaxUnavailable = new(intstr.Parse(w.PDB.MaxUnavailable))
 	}
-	if policy := w.Budget.UnhealthyPodEvictionPolicy; policy != "" {
+	if policy := w.PDB.UnhealthyPodEvictionPolicy; policy != "" {
 		spec.UnhealthyPodEvictionPolicy = &policy
 	}
 	return &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: spec}

@@ -36,7 +36,7 @@ func Await(ctx context.Context, what string, check func(context.Context) error) 
 	}
 }
 
-// WaitAvailable returns once every pod is available and every budget's status says so.
+// WaitAvailable returns once every pod is available and every PDB's status says so.
 func WaitAvailable(ctx context.Context, client kubernetes.Interface, workloads ...Workload) error {
 	for _, w := range workloads {
 		err := Await(ctx, w.String(), func(ctx context.Context) error { return w.WithDefaults().checkAvailable(ctx, client) })
@@ -56,20 +56,20 @@ func (w Workload) checkAvailable(ctx context.Context, client kubernetes.Interfac
 		return errors.New("its controller has not seen it yet")
 	case p.available != p.wanted:
 		return fmt.Errorf("%d of %d pods are available", p.available, p.wanted)
-	case w.Budget == nil:
+	case w.PDB == nil:
 		return nil
 	}
-	budget, err := client.PolicyV1().PodDisruptionBudgets(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{})
+	pdb, err := client.PolicyV1().PodDisruptionBudgets(w.Namespace).Get(ctx, w.Name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	// A budget that cannot be computed has all the status that it will get.
-	allowed := meta.FindStatusCondition(budget.Status.Conditions, policyv1.DisruptionAllowedCondition)
+	// A PDB whose status cannot be computed will get no further status.
+	allowed := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition)
 	if w.Kind == DaemonSet && allowed != nil && allowed.Reason == policyv1.SyncFailedReason {
 		return nil
 	}
-	if budget.Status.ObservedGeneration < budget.Generation || budget.Status.CurrentHealthy < p.wanted {
-		return fmt.Errorf("its budget counts %d of %d pods as healthy", budget.Status.CurrentHealthy, p.wanted)
+	if pdb.Status.ObservedGeneration < pdb.Generation || pdb.Status.CurrentHealthy < p.wanted {
+		return fmt.Errorf("its PDB counts %d of %d pods as healthy", pdb.Status.CurrentHealthy, p.wanted)
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package workload puts compactly described workloads and their budgets on a cluster.
+// Package workload creates workloads and their PodDisruptionBudgets (PDBs) from short descriptions.
 package workload
 
 import (
@@ -23,7 +23,7 @@ const (
 	DaemonSet   Kind = "DaemonSet"
 )
 
-// Workload is a controller whose pods carry the label app=<Name>, and its budget of the same name.
+// Workload is a controller whose pods have the label app=<Name>, and its PDB of the same name.
 type Workload struct {
 	Kind         Kind              `yaml:"kind"`      // default Deployment
 	Namespace    string            `yaml:"namespace"` // default "default"; created if missing
@@ -35,13 +35,13 @@ type Workload struct {
 	ZoneSpread   bool              `yaml:"zoneSpread"`   // prefer an even spread over zones
 	NodeSelector map[string]string `yaml:"nodeSelector"`
 	Annotations  map[string]string `yaml:"annotations"` // on the pods
-	Budget       *Budget           `yaml:"budget"`
-	// EditPod, if set, has the last word on the pod template.
+	PDB          *PDB              `yaml:"budget"`
+	// EditPod, if set, changes the pod template after every other field has been applied.
 	EditPod func(*corev1.PodTemplateSpec) `yaml:"-"`
 }
 
-// Budget is a PodDisruptionBudget. Exactly one limit is set, as a count or a percentage.
-type Budget struct {
+// PDB describes a PodDisruptionBudget. Exactly one limit is set, as a count or a percentage.
+type PDB struct {
 	MinAvailable               string                                  `yaml:"minAvailable"`
 	MaxUnavailable             string                                  `yaml:"maxUnavailable"`
 	UnhealthyPodEvictionPolicy policyv1.UnhealthyPodEvictionPolicyType `yaml:"unhealthyPodEvictionPolicy"`
@@ -72,7 +72,7 @@ func (w Workload) Validate() error {
 }
 
 func (w Workload) validate() error {
-	switch b := w.Budget; {
+	switch b := w.PDB; {
 	case w.Name == "":
 		return errors.New("give it a name")
 	case w.Kind != Deployment && w.Kind != StatefulSet && w.Kind != DaemonSet:

@@ -132,9 +132,9 @@ func (d *demo) versionAt(address string) (string, error) {
 func (d *demo) showAvailability(ctx context.Context) (broken error) {
 	rows := [][]string{{"WORKLOAD", "BUDGET", "REPLICAS", "MUST STAY READY", "LOWEST SEEN"}}
 	for _, a := range d.witness.Availability() {
-		rows = append(rows, []string{a.Budget, a.Terms, strconv.Itoa(a.Replicas), strconv.Itoa(a.Demanded), strconv.Itoa(a.Lowest)})
-		if a.Lowest < a.Demanded {
-			broken = errors.Join(broken, fmt.Errorf("%s fell below its budget", a.Budget))
+		rows = append(rows, []string{a.PDB, a.Terms, strconv.Itoa(a.Replicas), strconv.Itoa(a.Desired), strconv.Itoa(a.Lowest)})
+		if a.Lowest < a.Desired {
+			broken = errors.Join(broken, fmt.Errorf("%s fell below its budget", a.PDB))
 		}
 	}
 	d.page.Table(rows...)

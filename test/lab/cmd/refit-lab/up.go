@@ -84,7 +84,8 @@ In another terminal:
   refit status
 
 Press Ctrl-C to end it.
-`, time.Since(began).Round(100*time.Millisecond), s.Version, len(l.Hosts()), l.Kubeconfig(lab.Admin), l.KubectlPath(), l.NATS.URL(), l.LogDir(),
+`, time.Since(began).Round(100*time.Millisecond), s.Version, len(l.Hosts()), l.Kubeconfig(lab.Admin),
+		l.KubectlPath(), l.NATS.URL(), l.LogDir(),
 		strings.Trim(options.Bin+":"+filepath.Dir(l.KubectlPath()), ":"), strings.Join(l.NATS.Environment(), " "))
 	<-ctx.Done()
 	fmt.Fprintln(os.Stderr, "Ending the lab")
