@@ -19,7 +19,9 @@ import (
 
 // BenchmarkAHundredRollouts compares the log, the services' memory and their start after 100 rollouts with those after 20, keeping 10.
 func BenchmarkAHundredRollouts(b *testing.B) {
-	c := labtest.Own(b, scenario.Scenario{Version: labtest.Version, Timings: labtest.Quick, Nodes: []scenario.Group{{Count: 3}}, Workloads: workloads[:1]})
+	c := labtest.Own(b, scenario.Scenario{
+		Version: labtest.Version, Timings: labtest.Quick, Nodes: []scenario.Group{{Count: 3}}, Workloads: workloads[:1],
+	})
 	c.InstallWith(lab.Options{Args: map[string][]string{lab.Orchestrator: {"--keep-rollouts=10"}}})
 	nc, err := c.NATS.Dial(auth.Viewer)
 	c.Must(err)

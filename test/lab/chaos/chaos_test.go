@@ -1,6 +1,6 @@
 //go:build chaos
 
-// Package chaos strikes Refit's real processes, a real NATS cluster and a real API server in the middle of rollouts.
+// Package chaos injects faults into Refit's real processes, a real NATS cluster and a real API server in the middle of rollouts.
 package chaos
 
 import (
@@ -45,14 +45,14 @@ const oldKubelet = "1.33.4"
 
 var services = []string{lab.Orchestrator, lab.Drain, lab.Skew}
 
-// arena is a lab with three NATS servers, and two processes of each service.
-type arena struct {
+// chaosLab is a lab with three NATS servers, and two processes of each service.
+type chaosLab struct {
 	*labtest.Cluster
 	bus *conn.Client
 	// metrics is each service process's URL.
 	metrics map[string]string
 
-	// deposing keeps two faults from taking both processes of a service.
+	// deposing keeps two faults from stopping both processes of a service.
 	deposing sync.Mutex
 	// takeovers are how long standbys took, by whether NATS was healthy meanwhile.
 	takeovers map[bool][]time.Duration
@@ -65,25 +65,33 @@ var workloads = []workload.Workload{
 	{Namespace: "shop", Name: "till", PDB: &workload.PDB{MinAvailable: "1"}},
 }
 
-func newArena(t *testing.T) *arena {
+func newChaosLab(t *testing.T) *chaosLab {
 	timings := labtest.Quick
-	timings.NodeGrace, timings.Host = time.Minute, host.Times{UpgradeKubelet: 500 * time.Millisecond, Action: 300 * time.Millisecond, Reboot: 300 * time.Millisecond}
-	a := &arena{metrics: map[string]string{}, takeovers: map[bool][]time.Duration{}, struck: map[string]int{}, Cluster: labtest.Own(t, scenario.Scenario{
-		Version: labtest.Version, Installable: []string{labtest.Version}, Timings: timings, Nodes: []scenario.Group{{Count: 4}}, Workloads: workloads,
-	})}
+	timings.NodeGrace, timings.Host = time.Minute, host.Times{
+		UpgradeKubelet: 500 * time.Millisecond, Action: 300 * time.Millisecond, Reboot: 300 * time.Millisecond,
+	}
+	a := &chaosLab{metrics: map[string]string{}, takeovers: map[bool][]time.Duration{}, struck: map[string]int{}, Cluster: labtest.Own(t,
+		scenario.Scenario{
+			Version: labtest.Version, Installable: []string{labtest.Version}, Timings: timings,
+			Nodes: []scenario.Group{{Count: 4}}, Workloads: workloads,
+		})}
 	options := lab.Options{Standbys: true, Args: map[string][]string{}}
 	for _, service := range services {
 		for _, name := range []string{service, lab.Standby(service)} {
 			port, err := process.FreePort()
 			a.Must(err)
-			options.Args[name], a.metrics[name] = []string{"--replicas=3", "--http", process.Loopback(port)}, "http://"+process.Loopback(port)+"/metrics"
+			options.Args[name], a.metrics[name] = []string{
+				"--replicas=3", "--http", process.Loopback(port),
+			}, "http://"+process.Loopback(port)+"/metrics"
 		}
 	}
 	a.Must(a.NATS.BecomeCluster(labtest.Bin(), maxStore))
 	a.InstallWith(options)
 	t.Cleanup(func() {
 		if t.Failed() {
-			for _, args := range [][]string{{"get", "nodes,pods", "-n", "shop", "-o", "wide"}, {"get", "pdb", "-n", "shop", "-o", "jsonpath={.items[*].status}"}} {
+			for _, args := range [][]string{
+				{"get", "nodes,pods", "-n", "shop", "-o", "wide"}, {"get", "pdb", "-n", "shop", "-o", "jsonpath={.items[*].status}"},
+			} {
 				state, _ := a.Kubectl(context.Background(), args...).CombinedOutput()
 				t.Logf("%s", state)
 			}
@@ -98,7 +106,7 @@ func newArena(t *testing.T) *arena {
 }
 
 func TestRolloutsSurviveRandomFaults(t *testing.T) {
-	a := newArena(t)
+	a := newChaosLab(t)
 	random := rand.New(rand.NewPCG(*seed, 0))
 	deck := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !strings.Contains(f.name, *only) })
 	acknowledged := a.keepWriting()
@@ -118,12 +126,13 @@ func TestRolloutsSurviveRandomFaults(t *testing.T) {
 	}
 	for healthy, times := range a.takeovers {
 		slices.Sort(times)
-		t.Logf("%d takeovers with NATS healthy=%t: median %.1f s, longest %.1f s", len(times), healthy, times[len(times)/2].Seconds(), slices.Max(times).Seconds())
+		t.Logf("%d takeovers with NATS healthy=%t: median %.1f s, longest %.1f s", len(times),
+			healthy, times[len(times)/2].Seconds(), slices.Max(times).Seconds())
 	}
 }
 
-// rollout runs one with faults, and checks that it did all its work once, and left nothing.
-func (a *arena) rollout(n int, chosen []fault, random *rand.Rand) {
+// rollout runs one rollout with faults, and checks that it did all its work once, and left no change behind.
+func (a *chaosLab) rollout(n int, chosen []fault, random *rand.Rand) {
 	began, before := time.Now(), len(a.Work("", ""))
 	args, work := []string{"maintain", "-l", "kubernetes.io/os=linux", "--action", "patch", "--reboot"}, 2*len(a.Hosts())
 	if n%2 == 1 {
@@ -138,11 +147,12 @@ func (a *arena) rollout(n int, chosen []fault, random *rand.Rand) {
 	var striking sync.WaitGroup
 	var names []string
 	for _, f := range chosen {
-		s := &strike{arena: a, rand: rand.New(rand.NewPCG(random.Uint64(), 0)), natsHealthy: !natsSuffers, timed: !slices.ContainsFunc(chosen, func(f fault) bool { return f.target == "api" })}
+		s := &injection{chaosLab: a, rand: rand.New(rand.NewPCG(random.Uint64(),
+			0)), natsHealthy: !natsSuffers, timed: !slices.ContainsFunc(chosen, func(f fault) bool { return f.target == "api" })}
 		names, a.struck[f.name] = append(names, f.name), a.struck[f.name]+1
 		striking.Go(func() {
 			time.Sleep(time.Duration(s.rand.Int64N(int64(2 * time.Second))))
-			if err := f.strike(s); err != nil {
+			if err := f.inject(s); err != nil {
 				a.T.Errorf("%s: %v", f.name, err)
 			}
 		})
@@ -157,26 +167,27 @@ func (a *arena) rollout(n int, chosen []fault, random *rand.Rand) {
 	}
 	// A download may be done again. The invariants say that no command runs twice, and this that no work is asked for twice.
 	done := a.Work("", "")[before:]
-	if staged := slices.DeleteFunc(slices.Clone(done), func(o host.Operation) bool { return o.Op != host.Stage }); len(done)-len(staged) != work/(1+n%2) {
+	if staged := slices.DeleteFunc(slices.Clone(done),
+		func(o host.Operation) bool { return o.Op != host.Stage }); len(done)-len(staged) != work/(1+n%2) {
 		a.T.Errorf("the hosts were asked for %+v", done)
 	}
-	a.Await("every service and agent to be back", func() error { return a.whole() })
+	a.Await("every service and agent to be back", func() error { return a.healthy() })
 	a.T.Logf("    done in %.0f s", time.Since(began).Seconds())
 }
 
-func (a *arena) says(text string, args ...string) error {
+func (a *chaosLab) says(text string, args ...string) error {
 	if run := a.Refit(args...); run.Status() != 0 || !strings.Contains(run.Stdout(), text) {
 		return errors.New(run.Output())
 	}
 	return nil
 }
 
-func (a *arena) awaitSuccess(id string) {
+func (a *chaosLab) awaitSuccess(id string) {
 	var r *status.Rollout
 	a.Await("rollout "+id+" to end", func() (err error) {
 		ctx, cancel := context.WithTimeout(a.T.Context(), 3*time.Second)
 		defer cancel()
-		a.hurryBudgets(ctx)
+		a.expireEvictions(ctx)
 		if r, err = status.Load(ctx, a.bus.Log, id); err == nil && r.Result == nil && r.Pause == nil {
 			var page render.Page
 			page.Rollout(r, 10)
@@ -189,9 +200,9 @@ func (a *arena) awaitSuccess(id string) {
 	}
 }
 
-// hurryBudgets does after ten seconds what the disruption controller does after two minutes: it
-// gives back the slot of an eviction that was cut off between taking that and deleting its pod.
-func (a *arena) hurryBudgets(ctx context.Context) {
+// expireEvictions does after ten seconds what the disruption controller does after two minutes. It gives a PDB
+// back the disruption that an interrupted eviction used up without deleting its pod.
+func (a *chaosLab) expireEvictions(ctx context.Context) {
 	budgets := a.Client.PolicyV1().PodDisruptionBudgets("shop")
 	list, err := budgets.List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -208,7 +219,7 @@ func (a *arena) hurryBudgets(ctx context.Context) {
 	}
 }
 
-func (a *arena) whole() error {
+func (a *chaosLab) healthy() error {
 	ctx, cancel := context.WithTimeout(a.T.Context(), 3*time.Second)
 	defer cancel()
 	var nodes []string
@@ -224,7 +235,7 @@ func (a *arena) whole() error {
 }
 
 // keepWriting publishes events throughout. The function that it returns stops that, and gives those that were acknowledged.
-func (a *arena) keepWriting() func() []string {
+func (a *chaosLab) keepWriting() func() []string {
 	ctx, stop := context.WithCancel(a.T.Context())
 	var acknowledged []string
 	var writing sync.WaitGroup
@@ -246,7 +257,7 @@ func (a *arena) keepWriting() func() []string {
 	}
 }
 
-func (a *arena) wantStored(acknowledged []string) {
+func (a *chaosLab) wantStored(acknowledged []string) {
 	stored := map[string]bool{}
 	a.Must(a.bus.Replay(a.T.Context(), status.Query("witness"), func(e events.Event) error {
 		stored[e.ID] = true

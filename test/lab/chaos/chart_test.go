@@ -20,7 +20,9 @@ func TestHelmUpgradesAcrossTwoReleases(t *testing.T) {
 	}
 	for name, nodes := range map[string]int{"three replicas": 4, "one replica": 2} {
 		t.Run(name, func(t *testing.T) {
-			c := labtest.Own(t, scenario.Scenario{Version: labtest.Version, Timings: labtest.Quick, Nodes: []scenario.Group{{Count: nodes}}})
+			c := labtest.Own(t, scenario.Scenario{
+				Version: labtest.Version, Timings: labtest.Quick, Nodes: []scenario.Group{{Count: nodes}},
+			})
 			c.InstallEarlierChart(filepath.Dir(*earlier), "--set", "services.replicas=1")
 			first := c.Command("maintain", "w-2", "--action", "patch")
 			first.Path = filepath.Join(*earlier, "refit")

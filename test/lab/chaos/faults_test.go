@@ -29,40 +29,41 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// fault strikes, and returns once it has healed. Two of one target are not struck together.
+// fault is a failure to inject. Its inject returns once it has healed. Two faults with the same target are never injected together.
 type fault struct {
 	target, name string
-	strike       func(*strike) error
+	inject       func(*injection) error
 }
 
-type strike struct {
-	*arena
+type injection struct {
+	*chaosLab
 	rand *rand.Rand
-	// timed says that nothing but NATS can hold up a takeover: a standby also needs the API server.
+	// timed is set if only NATS can delay a takeover. A standby also needs the API server, so other takeovers are not timed.
 	natsHealthy, timed bool
 }
 
 var faults = []fault{
-	{"service", "kill -9 of the orchestrator", func(s *strike) error { return s.depose(lab.Orchestrator, kill) }},
-	{"service", "kill -9 of the drain service", func(s *strike) error { return s.depose(lab.Drain, kill) }},
-	{"service", "kill -9 of the skew service", func(s *strike) error { return s.depose(lab.Skew, kill) }},
-	{"service", "SIGSTOP of the orchestrator", func(s *strike) error { return s.depose(lab.Orchestrator, freeze) }},
-	{"service", "SIGSTOP of the drain service", func(s *strike) error { return s.depose(lab.Drain, freeze) }},
-	{"service", "SIGSTOP of the skew service", func(s *strike) error { return s.depose(lab.Skew, freeze) }},
-	{"agent", "kill -9 of an agent in its host's work", func(s *strike) error { return s.cutOff(kill) }},
-	{"agent", "SIGSTOP of an agent in its host's work", func(s *strike) error { return s.cutOff(freeze) }},
-	{"nats", "kill -9 of a stream's leader", func(s *strike) error { return s.behead(kill) }},
-	{"nats", "SIGSTOP of a stream's leader", func(s *strike) error { return s.behead(freeze) }},
-	{"nats", "kill -9 of a stream's leader and a service together", func(s *strike) error { return s.beheadWithService(kill) }},
-	{"nats", "SIGSTOP of a stream's leader, and kill -9 of a service", func(s *strike) error { return s.beheadWithService(freeze) }},
-	{"nats", "loss of quorum", (*strike).loseQuorum},
-	{"nats", "a full store", (*strike).fillStore},
-	{"api", "the API server is down, and its watches expire", (*strike).restartAPI},
-	{"api", "the API server throttles", (*strike).throttle},
+	{"service", "kill -9 of the orchestrator", func(s *injection) error { return s.stopLeader(lab.Orchestrator, kill) }},
+	{"service", "kill -9 of the drain service", func(s *injection) error { return s.stopLeader(lab.Drain, kill) }},
+	{"service", "kill -9 of the skew service", func(s *injection) error { return s.stopLeader(lab.Skew, kill) }},
+	{"service", "SIGSTOP of the orchestrator", func(s *injection) error { return s.stopLeader(lab.Orchestrator, freeze) }},
+	{"service", "SIGSTOP of the drain service", func(s *injection) error { return s.stopLeader(lab.Drain, freeze) }},
+	{"service", "SIGSTOP of the skew service", func(s *injection) error { return s.stopLeader(lab.Skew, freeze) }},
+	{"agent", "kill -9 of an agent in its host's work", func(s *injection) error { return s.stopAgent(kill) }},
+	{"agent", "SIGSTOP of an agent in its host's work", func(s *injection) error { return s.stopAgent(freeze) }},
+	{"nats", "kill -9 of a stream's leader", func(s *injection) error { return s.stopStreamLeader(kill) }},
+	{"nats", "SIGSTOP of a stream's leader", func(s *injection) error { return s.stopStreamLeader(freeze) }},
+	{"nats", "kill -9 of a stream's leader and a service together", func(s *injection) error { return s.stopStreamLeaderAndService(kill) }},
+	{"nats", "SIGSTOP of a stream's leader, and kill -9 of a service",
+		func(s *injection) error { return s.stopStreamLeaderAndService(freeze) }},
+	{"nats", "loss of quorum", (*injection).loseQuorum},
+	{"nats", "a full store", (*injection).fillStore},
+	{"api", "the API server is down, and its watches expire", (*injection).restartAPI},
+	{"api", "the API server throttles", (*injection).throttle},
 }
 
-// blow stops a process, and returns what brings it back.
-type blow func(*process.Process) (heal func() error)
+// stopper stops a process, and returns a function that brings it back.
+type stopper func(*process.Process) (heal func() error)
 
 func kill(p *process.Process) func() error {
 	p.Kill()
@@ -78,15 +79,15 @@ func freeze(p *process.Process) func() error {
 	return func() error { return cmp.Or(err, syscall.Kill(pid, syscall.SIGCONT)) }
 }
 
-func (s *strike) last(least time.Duration) {
+func (s *injection) holdFor(least time.Duration) {
 	time.Sleep(least + time.Duration(s.rand.Int64N(int64(least))))
 }
 
-func (s *strike) await(what string, check func() error) error {
+func (s *injection) await(what string, check func() error) error {
 	return workload.Await(s.T.Context(), what, func(context.Context) error { return check() })
 }
 
-func (a *arena) leads(name string) bool {
+func (a *chaosLab) leads(name string) bool {
 	response, err := (&http.Client{Timeout: time.Second}).Get(a.metrics[name])
 	if err != nil {
 		return false
@@ -98,7 +99,7 @@ func (a *arena) leads(name string) bool {
 
 var leading = regexp.MustCompile(`(?m)^refit_leader\S* 1$`)
 
-func (a *arena) leaderOf(service string) string {
+func (a *chaosLab) leaderOf(service string) string {
 	for _, name := range []string{service, lab.Standby(service)} {
 		if a.leads(name) {
 			return name
@@ -107,8 +108,8 @@ func (a *arena) leaderOf(service string) string {
 	return ""
 }
 
-// depose strikes a service's leader, and times its standby.
-func (s *strike) depose(service string, hit blow, also ...func()) error {
+// stopLeader stops a service's leader, and measures how long its standby takes to take over.
+func (s *injection) stopLeader(service string, stop stopper, also ...func()) error {
 	s.deposing.Lock()
 	defer s.deposing.Unlock()
 	var leader string
@@ -121,7 +122,7 @@ func (s *strike) depose(service string, hit blow, also ...func()) error {
 		return err
 	}
 	standby := map[string]string{service: lab.Standby(service), lab.Standby(service): service}[leader]
-	heal, struck := hit(s.Process(leader)), time.Now()
+	heal, struck := stop(s.Process(leader)), time.Now()
 	for _, do := range also {
 		do()
 	}
@@ -138,8 +139,8 @@ func (s *strike) depose(service string, hit blow, also ...func()) error {
 	return errors.Join(err, heal())
 }
 
-// cutOff takes an agent away until its host has ended the work that it was doing.
-func (s *strike) cutOff(hit blow) error {
+// stopAgent stops an agent until its host has finished the work that it was doing.
+func (s *injection) stopAgent(stop stopper) error {
 	var working *host.Operation
 	ctx, cancel := context.WithTimeout(s.T.Context(), 10*time.Second)
 	defer cancel()
@@ -154,12 +155,12 @@ func (s *strike) cutOff(hit blow) error {
 		s.T.Log("    no host was at work")
 		return nil
 	}
-	heal := hit(s.Process(lab.Agent(working.Node)))
-	s.last(2 * time.Second)
+	heal := stop(s.Process(lab.Agent(working.Node)))
+	s.holdFor(2 * time.Second)
 	return heal()
 }
 
-func (s *strike) streamLeader() (leader *process.Process, err error) {
+func (s *injection) streamLeader() (leader *process.Process, err error) {
 	name := []string{events.StreamLog, events.StreamJournal, events.StreamStatus, "KV_REFIT_LEASES"}[s.rand.IntN(4)]
 	err = s.await("the leader of "+name, func() error {
 		stream, err := s.bus.JS.Stream(s.T.Context(), name)
@@ -173,38 +174,38 @@ func (s *strike) streamLeader() (leader *process.Process, err error) {
 	return leader, err
 }
 
-func (s *strike) behead(hit blow) error {
+func (s *injection) stopStreamLeader(stop stopper) error {
 	leader, err := s.streamLeader()
 	if err != nil {
 		return err
 	}
-	heal := hit(leader)
-	s.last(6 * time.Second)
+	heal := stop(leader)
+	s.holdFor(6 * time.Second)
 	return heal()
 }
 
-func (s *strike) beheadWithService(hit blow) error {
+func (s *injection) stopStreamLeaderAndService(stop stopper) error {
 	leader, err := s.streamLeader()
 	if err != nil {
 		return err
 	}
 	heal := func() error { return nil }
-	err = s.depose(services[s.rand.IntN(len(services))], kill, func() { heal = hit(leader) })
+	err = s.stopLeader(services[s.rand.IntN(len(services))], kill, func() { heal = stop(leader) })
 	return errors.Join(err, heal())
 }
 
-func (s *strike) loseQuorum() error {
+func (s *injection) loseQuorum() error {
 	names := slices.Sorted(maps.Keys(s.NATS.Servers))
 	spared := s.rand.IntN(len(names))
 	one, other := kill(s.NATS.Servers[names[(spared+1)%3]]), kill(s.NATS.Servers[names[(spared+2)%3]])
-	s.last(3 * time.Second)
+	s.holdFor(3 * time.Second)
 	return errors.Join(one(), other())
 }
 
 const maxStore = 128 << 20
 
-// fillStore has another stream take all the room, until Refit's own refuse an event.
-func (s *strike) fillStore() error {
+// fillStore fills the store with another stream, until Refit's own streams refuse an event.
+func (s *injection) fillStore() error {
 	ctx := s.T.Context()
 	if _, err := s.bus.JS.CreateStream(ctx, jetstream.StreamConfig{Name: "BALLAST", Replicas: 3}); err != nil {
 		return err
@@ -214,7 +215,7 @@ func (s *strike) fillStore() error {
 		_, refusal = s.bus.JS.Publish(ctx, "BALLAST", ballast)
 	}
 	s.T.Logf("    the store is full: %v", refusal)
-	s.last(2 * time.Second)
+	s.holdFor(2 * time.Second)
 	return s.await("the ballast to go", func() error {
 		if err := s.bus.JS.DeleteStream(ctx, "BALLAST"); !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return cmp.Or(err, errors.New("it was there"))
@@ -223,15 +224,15 @@ func (s *strike) fillStore() error {
 	})
 }
 
-func (s *strike) restartAPI() error {
+func (s *injection) restartAPI() error {
 	ctx, instance := s.T.Context(), s.ControlPlane().Instances()[0]
 	before, err := s.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
 		return err
 	}
-	s.last(300 * time.Millisecond) // so that more is written after that version
+	s.holdFor(300 * time.Millisecond) // so that more is written after that version
 	instance.Stop(ctx)
-	s.last(time.Second)
+	s.holdFor(time.Second)
 	if err := instance.Start(ctx); err != nil {
 		return err
 	}
@@ -246,8 +247,8 @@ func (s *strike) restartAPI() error {
 	return nil
 }
 
-// jail gives Refit's accounts a priority level with no seats, so that the API server answers 429 to all but one request at a time.
-const jail = `
+// throttling gives Refit's accounts a priority level with no seats, so that the API server answers 429 to all but one request at a time.
+const throttling = `
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata: {name: jail}
@@ -264,18 +265,19 @@ spec:
       resourceRules: [{verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}]
 `
 
-func (s *strike) throttle() error {
+func (s *injection) throttle() error {
 	kubectl := func(args ...string) ([]byte, error) {
 		cmd := s.Kubectl(s.T.Context(), args...)
-		cmd.Stdin = strings.NewReader(jail)
+		cmd.Stdin = strings.NewReader(throttling)
 		return cmd.CombinedOutput()
 	}
 	if out, err := kubectl("apply", "--validate=false", "-f", "-"); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
-	s.last(3 * time.Second)
+	s.holdFor(3 * time.Second)
 	metrics, _ := kubectl("get", "--raw", "/metrics")
-	s.T.Logf("    refused so far: %s", regexp.MustCompile(`apiserver_flowcontrol_rejected_requests_total{flow_schema="jail".*`).Find(metrics))
+	s.T.Logf("    refused so far: %s",
+		regexp.MustCompile(`apiserver_flowcontrol_rejected_requests_total{flow_schema="jail".*`).Find(metrics))
 	_, err := kubectl("delete", "-f", "-")
 	return err
 }

@@ -67,13 +67,15 @@ func wantEachOnce(c *labtest.Cluster, operations ...host.Op) {
 		c.T.Errorf("it took %d rollouts", len(started))
 	}
 	c.WantCordoned()
-	c.T.Log("the orchestrator adopted the recorded decisions:", strings.Contains(c.Process(lab.Orchestrator).LogTail(1000), "recorded decisions"))
+	c.T.Log("the orchestrator adopted the recorded decisions:",
+		strings.Contains(c.Process(lab.Orchestrator).LogTail(1000), "recorded decisions"))
 }
 
 func TestARolloutSpansTwoReleasesFromMidDrain(t *testing.T) {
 	c, upgrade := earlierServices(t)
 	c.Run(workload.Workload{
-		Namespace: "shop", Name: "till", PDB: &workload.PDB{MinAvailable: "1"}, NodeSelector: map[string]string{"kubernetes.io/hostname": "w-2"},
+		Namespace: "shop", Name: "till", PDB: &workload.PDB{MinAvailable: "1"},
+		NodeSelector: map[string]string{"kubernetes.io/hostname": "w-2"},
 	})
 	run := c.Refit("upgrade", "--to", labtest.Version, "--yes", "--accept", "shop/till", "--detach").Exits(0)
 	labtest.AwaitLogged(c, "w-2", func(blocked *events.DrainBlocked) bool { return len(blocked.Findings) > 0 })

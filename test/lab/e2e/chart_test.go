@@ -34,7 +34,7 @@ func TestOnASingleNodeRefitStays(t *testing.T) {
 		Nodes: []scenario.Group{{Role: scenario.ControlPlane, Count: 1}},
 	})
 	runner := c.InstallChart()
-	// The CLI's way to NATS is through the API server that is being swapped.
+	// The CLI reaches NATS through the API server that is being upgraded.
 	upgradeTo(c, "1.34.3").Exits(0, "RefitStays", "refit-system/refit-nats-0", "which cannot move", "upgrade to 1.34.3 succeeded")
 	if gone := ownEvictions(c, ""); len(gone) > 0 {
 		t.Errorf("Refit evicted its own %v", gone)

@@ -14,7 +14,7 @@ import (
 func TestAKilledProcessChangesNothingInTheResult(t *testing.T) {
 	for _, victim := range []string{lab.Orchestrator, lab.Drain, lab.Skew, lab.Agent("w-1")} {
 		t.Run(victim, func(t *testing.T) {
-			c := behind(t, 3).Install()
+			c := oneMinorBehind(t, 3).Install()
 			c.Run(storefront(6))
 			process := c.Process(victim)
 			work := c.Host("w-1").Hold(host.UpgradeKubelet)

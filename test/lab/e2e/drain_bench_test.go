@@ -20,17 +20,17 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// drainRace drains four of eight nodes. Each Deployment is spread over those four, and its budget lets one pod go at a time.
+// drainRace drains four of eight nodes. Each Deployment is spread over those four, and its PDB lets one pod go at a time.
 type drainRace struct {
 	deployments, replicas int
 	start, stop           time.Duration
 	installed             bool
 }
 
-// bound is the least that the budgets allow: each replacement but the last has to start, and the last pod to stop.
+// bound is the shortest time that the PDBs allow: each replacement but the last has to start, and the last pod has to stop.
 func (r drainRace) bound() time.Duration { return time.Duration(r.replicas-1)*r.start + r.stop }
 
-// BenchmarkDrain runs real kubectl and then Refit, embedded and installed, on like clusters. Give it -benchtime 1x.
+// BenchmarkDrain runs real kubectl and then Refit, embedded and installed, on identical clusters. Give it -benchtime 1x.
 func BenchmarkDrain(b *testing.B) {
 	for _, race := range []drainRace{{4, 4, 2 * time.Second, time.Second, false}, {4, 4, 11 * time.Second, 3 * time.Second, false}} {
 		b.Run(fmt.Sprintf("start=%s,stop=%s", race.start, race.stop), func(b *testing.B) {
@@ -58,7 +58,7 @@ func BenchmarkDrain(b *testing.B) {
 }
 
 // measure times the whole command, start-up included. For several nodes at once it takes several kubectls.
-// A reaction runs from a watch showing a budget open to the API server receiving the next eviction under it.
+// A reaction is the time from a watch showing that a PDB allows a disruption until the API server receives the next eviction under it.
 func (r drainRace) measure(b *testing.B, user lab.User, atOnce int) time.Duration {
 	if b.N > 1 {
 		b.Fatal("one drain is one measurement: give -benchtime 1x, and repeat it with -count")
@@ -70,7 +70,7 @@ func (r drainRace) measure(b *testing.B, user lab.User, atOnce int) time.Duratio
 	if r.installed {
 		d.Install()
 	}
-	openings := d.watchBudgetsOpen()
+	openings := d.watchPDBsAllow()
 
 	b.ResetTimer()
 	began := time.Now()
@@ -128,8 +128,8 @@ func (r drainRace) workloads() (all []workload.Workload) {
 	return all
 }
 
-// watchBudgetsOpen notes when each budget is seen to go from shut to open, until the function that it returns is called.
-func (d *drainLab) watchBudgetsOpen() (stop func() map[string][]time.Time) {
+// watchPDBsAllow records each time that a PDB starts to allow a disruption, until the returned function is called.
+func (d *drainLab) watchPDBsAllow() (stop func() map[string][]time.Time) {
 	w, err := d.Client.PolicyV1().PodDisruptionBudgets(d.ns).Watch(d.T.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	d.Must(err)
 	opened, shut := map[string][]time.Time{}, map[string]bool{}
@@ -147,7 +147,7 @@ func (d *drainLab) watchBudgetsOpen() (stop func() map[string][]time.Time) {
 	return func() map[string][]time.Time { w.Stop(); watching.Wait(); return opened }
 }
 
-// reactionsTo pairs a budget's nth opening with the eviction after its nth, and returns the delays in order.
+// reactionsTo pairs the nth time that a PDB allowed a disruption again with eviction n+1, and returns the delays in order.
 // Where the tool's own watch was quicker than the benchmark's, the delay counts as none.
 func reactionsTo(openings map[string][]time.Time, accepted []audit.Entry) (delays []time.Duration) {
 	seen := map[string]int{}

@@ -13,18 +13,18 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// etcd returns a StatefulSet whose budget lets one pod go at a time.
+// etcd returns a StatefulSet whose PDB lets one pod go at a time.
 func (d *drainLab) etcd(replicas int32) workload.Workload {
 	return workload.Workload{Kind: workload.StatefulSet, Name: "etcd", Replicas: replicas, PDB: &workload.PDB{MaxUnavailable: "1"}}
 }
 
-// wantOneBlocker follows a drain that budget etcd blocks after some evictions, until cure has let it finish.
+// wantOneBlocker follows a drain that the PDB "etcd" blocks after some evictions, and checks that it finishes once cure has run.
 func (d *drainLab) wantOneBlocker(run *labtest.Run, evicted, status int, chain []string, cure func()) {
 	d.T.Helper()
 	f := d.awaitFinding("BudgetExhausted", d.key("etcd"), append(chain, "must leave", "(maxUnavailable: 1) allows none")...)
 	run.Says("BLOCKER BudgetExhausted", f.Fix)
-	// Changes that do not open the budget lead to neither a request nor a line.
-	d.patchBudget("etcd", `{"metadata":{"labels":{"touched":"yes"}}}`)
+	// A change after which the PDB still allows nothing must cause neither an eviction request nor any output.
+	d.patchPDB("etcd", `{"metadata":{"labels":{"touched":"yes"}}}`)
 	d.Refit("why").Exits(3, append(chain, "refit force "+f.Node+" --pod "+d.key("etcd-"))...)
 	d.wantEvictions("etcd", evicted)
 	var told []*events.DrainBlocked
@@ -48,7 +48,7 @@ func (d *drainLab) wantOneBlocker(run *labtest.Run, evicted, status int, chain [
 	}
 }
 
-func TestDrainExplainsASiblingThatIsPendingForMemoryAndGoesOnWhenThereIsRoom(t *testing.T) {
+func TestDrainExplainsASiblingThatIsPendingForMemoryAndGoesOnWhenThereIsCapacity(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	etcd := d.etcd(2)
 	etcd.Memory = "4Gi"
@@ -70,7 +70,7 @@ func TestDrainExplainsASiblingThatIsPendingForAntiAffinityAndGoesOnWithANewNode(
 	})
 }
 
-func TestDrainExplainsASiblingWhoseVolumeIsOnACordonedNodeAndGoesOnWhenThatReturns(t *testing.T) {
+func TestDrainExplainsASiblingWhoseVolumeIsOnACordonedNodeAndGoesOnWhenThatIsUncordoned(t *testing.T) {
 	d := newDrainLab(t, "w-1", "w-2")
 	forEach := func(manifest string) {
 		d.apply(strings.NewReplacer("ORDINAL", "0", "NODE", "w-1").Replace(manifest) + "\n---" + strings.NewReplacer("ORDINAL", "1", "NODE", "w-2").Replace(manifest))
@@ -103,7 +103,7 @@ spec:
   selector: {matchLabels: {app: etcd}}
   template: {metadata: {labels: {app: etcd}}, spec: {containers: [{name: app, image: simulated.invalid/app:1}]}}
   volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]`)
-	d.addBudget("etcd", "etcd", "maxUnavailable: 1")
+	d.addPDB("etcd", "etcd", "maxUnavailable: 1")
 	d.awaitHealthy("etcd", 2)
 	// The cure undoes the drain of w-1, so the command is done only in part.
 	d.wantOneBlocker(d.drain("w-1", "w-2"), 1, 4, []string{"etcd-0 is Pending", "Its volume ties it to w-1", "kubectl uncordon w-1"}, func() {

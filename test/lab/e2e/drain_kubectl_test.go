@@ -37,7 +37,7 @@ func TestDrainHasEveryFlagOfKubectlWithItsDefault(t *testing.T) {
 	}
 }
 
-// drainTwins are two nodes with the same pods, one for each tool. A pod is named for its node and its sort.
+// drainTwins are two nodes with the same pods, one for each tool. A pod is named after its node and its kind.
 type drainTwins struct{ *drainLab }
 
 var drainTwinNodes = [2]string{"kubectl", "refit"}
@@ -48,8 +48,8 @@ func (d drainTwins) add(sort string, edits ...func(*corev1.Pod)) {
 	}
 }
 
-// sorts returns the sorts of pod on a node, each marked if it is terminating.
-func (d drainTwins) sorts(node string) (sorts []string) {
+// kinds returns the kinds of pod on a node, and marks those that are terminating.
+func (d drainTwins) kinds(node string) (sorts []string) {
 	for _, p := range d.Pods(d.ns, node) {
 		if sorts = append(sorts, p.Labels["app"]); p.DeletionTimestamp != nil {
 			sorts[len(sorts)-1] += " (terminating)"
@@ -59,7 +59,7 @@ func (d drainTwins) sorts(node string) (sorts []string) {
 	return sorts
 }
 
-// named returns the sorts of the pods of the test's namespace that a tool's output names.
+// named returns the kinds of the test's pods that a tool's output names.
 func (d drainTwins) named(node, output string) []string {
 	named := map[string]bool{}
 	for _, p := range d.Pods(d.ns, node) {
@@ -70,17 +70,17 @@ func (d drainTwins) named(node, output string) []string {
 	return slices.Sorted(maps.Keys(named))
 }
 
-// both drains each node with its tool, and requires the same verdict, and the same pods to have left: those given.
+// both drains each node with its tool. Both tools must succeed or fail alike, and evict exactly the pods in leave.
 func (d drainTwins) both(succeeds bool, leave []string, flags ...string) (kubectl, refit *labtest.Run) {
 	d.T.Helper()
-	before := d.sorts("refit")
+	before := d.kinds("refit")
 	kubectl = d.RunKubectl(append([]string{"drain", "-l", corev1.LabelHostname + "=kubectl"}, flags...)...)
 	refit = d.Refit(append([]string{"drain", "-l", corev1.LabelHostname + "=refit"}, flags...)...)
 	if theirs, ours := kubectl.Status(), refit.Status(); (theirs == 0) != succeeds || (ours == 0) != succeeds || (!succeeds && ours != 3) {
 		d.T.Fatalf("with %v, kubectl exits %d and refit %d", flags, theirs, ours)
 	}
 	want := slices.DeleteFunc(before, func(sort string) bool { return slices.Contains(leave, sort) })
-	if theirs, ours := d.sorts("kubectl"), d.sorts("refit"); !slices.Equal(theirs, want) || !slices.Equal(ours, want) {
+	if theirs, ours := d.kinds("kubectl"), d.kinds("refit"); !slices.Equal(theirs, want) || !slices.Equal(ours, want) {
 		d.T.Fatalf("with %v, kubectl leaves %q and refit %q; want %q", flags, theirs, ours, want)
 	}
 	return kubectl, refit
@@ -146,7 +146,7 @@ func TestDrainGivesKubectlsMeaningToItsFlagsAboutDeletingAndWaiting(t *testing.T
 	d.add("slow", slow)
 	d.add("protected")
 	d.add("held", func(p *corev1.Pod) { p.Finalizers = []string{"lab.refit.dev/hold"} })
-	d.addBudget("protected", "protected", "minAvailable: 2")
+	d.addPDB("protected", "protected", "minAvailable: 2")
 	d.awaitHealthy("protected", 2)
 	d.awaitStarted()
 	d.kubectl("delete", "pods", "-l", "app=held", "--wait=false")
@@ -165,7 +165,7 @@ func TestDrainGivesKubectlsMeaningToItsFlagsAboutDeletingAndWaiting(t *testing.T
 	}
 }
 
-func TestDrainChangesNothingForAnUnknownNodeOrWithoutTheRights(t *testing.T) {
+func TestDrainChangesNothingForAnUnknownNodeOrWithoutPermission(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	d.addPod("web", "w-1")
 	d.drain("w-1", "w-9").Exits(2, "no node named w-9")

@@ -34,7 +34,7 @@ type drainLab struct {
 
 var drainNamespaces atomic.Int32
 
-// newDrainLab starts with only the given nodes, so that the workloads land there. Room for their replacements is added later.
+// newDrainLab starts with only the given nodes, so that the workloads land there. Tests add nodes for the replacements later.
 func newDrainLab(t testing.TB, nodes ...string) *drainLab {
 	t.Helper()
 	d := &drainLab{labtest.Shared(t, scenario.Group{Names: nodes}), fmt.Sprint("shop", drainNamespaces.Add(1))}
@@ -86,7 +86,7 @@ func (d *drainLab) annotate(pod, key, value string) {
 	d.patchPod(pod, fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, key, value))
 }
 
-func (d *drainLab) patchBudget(name, patch string) {
+func (d *drainLab) patchPDB(name, patch string) {
 	d.T.Helper()
 	_, err := d.Client.PolicyV1().PodDisruptionBudgets(d.ns).Patch(d.T.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	d.Must(err)
@@ -102,15 +102,12 @@ func (d *drainLab) until(what string, holds func() bool) {
 	})
 }
 
-func (d *drainLab) awaitHealthy(budget string, healthy int32) {
+func (d *drainLab) awaitHealthy(pdb string, healthy int32) {
 	d.T.Helper()
-	d.until(fmt.Sprintf("budget %s to count %d healthy", budget, healthy), func() bool {
-		b, err := d.Client.PolicyV1().PodDisruptionBudgets(d.ns).Get(d.T.Context(), budget, metav1.GetOptions{})
-		return err == nil && b.Status.ObservedGeneration == b.Generation && b.Status.CurrentHealthy == healthy
-	})
+	awaitHealthy(d.Cluster, d.ns, pdb, healthy)
 }
 
-// evictions returns a user's requests to evict the pods whose names begin so, as the API server recorded them.
+// evictions returns a user's requests to evict the pods whose names start with prefix, as the API server recorded them.
 func (d *drainLab) evictions(user lab.User, prefix string) (accepted, refused []audit.Entry) {
 	for _, e := range d.Requests(user) {
 		switch {
@@ -135,7 +132,7 @@ func (d *drainLab) wantEvictions(prefix string, wantAccepted int) {
 	}
 }
 
-// awaitFinding waits until the drain reports a finding about an object that holds all the texts, and returns it.
+// awaitFinding waits until the drain reports a finding about an object that contains all the texts, and returns it.
 func (d *drainLab) awaitFinding(reason, object string, texts ...string) (found events.Finding) {
 	d.T.Helper()
 	d.Await(fmt.Sprintf("a finding %s about %s with %q", reason, object, texts), func() error {
@@ -155,8 +152,8 @@ func (d *drainLab) awaitFinding(reason, object string, texts ...string) (found e
 	return found
 }
 
-// follow runs the kubectl command that ends a finding's fix, as its reader would.
-func (d *drainLab) follow(f events.Finding) {
+// runFix runs the kubectl command at the end of a finding's fix, as a user would.
+func (d *drainLab) runFix(f events.Finding) {
 	d.T.Helper()
 	at := strings.LastIndex(f.Fix, "kubectl ")
 	if at < 0 {
@@ -218,7 +215,7 @@ func (d *drainLab) awaitStarted() {
 	})
 }
 
-func (d *drainLab) addBudget(name, app, terms string) {
+func (d *drainLab) addPDB(name, app, terms string) {
 	d.T.Helper()
 	d.apply(fmt.Sprintf("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: NAMESPACE, name: %s}, spec: {selector: {matchLabels: {app: %s}}, %s}}", name, app, terms))
 }

@@ -16,7 +16,7 @@ func TestDrainTakesSeveralNodesAtOnceAndMovesEachPodOnce(t *testing.T) {
 		workload.Workload{Name: "web", Replicas: 8, CPU: "200m", PDB: &workload.PDB{MaxUnavailable: "25%"}},
 		workload.Workload{Name: "api", Replicas: 4, CPU: "200m", PDB: &workload.PDB{MaxUnavailable: "1"}},
 	)
-	// The one node that stays is the fullest, so the scheduler would not choose it unsteered.
+	// The one node that stays is the fullest, so the scheduler would not choose it unless the others were tainted.
 	d.addNodes("spare")
 	d.run(workload.Workload{Name: "ballast", CPU: "1", Memory: "12Gi", NodeSelector: map[string]string{corev1.LabelHostname: "spare"}})
 	d.drain(append(old, "--max-unavailable=2")...).Exits(0, "node/w-4 drained")

@@ -14,7 +14,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-func TestAWebhookThatOpensABudgetOnlyOnceAskedIsAsked(t *testing.T) {
+func TestAWebhookThatWaitsForAnEvictionRequestGetsOne(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	var asked sync.Map
 	d.webhook("", "pods/eviction", func(r *admissionv1.AdmissionRequest) *metav1.Status {
@@ -23,7 +23,7 @@ func TestAWebhookThatOpensABudgetOnlyOnceAskedIsAsked(t *testing.T) {
 	})
 	d.addPod("vm", "w-1")
 	d.addPod("probe", "w-1")
-	d.addBudget("vm", "vm", "minAvailable: 1")
+	d.addPDB("vm", "vm", "minAvailable: 1")
 	d.awaitHealthy("vm", 1)
 	heard := func(pod string) bool { _, is := asked.Load(pod); return is }
 	d.until("the webhook to apply", func() bool { d.tryEvicting("probe"); return heard("probe") })
@@ -31,7 +31,7 @@ func TestAWebhookThatOpensABudgetOnlyOnceAskedIsAsked(t *testing.T) {
 
 	run := d.drain("w-1")
 	d.until("the webhook to be asked", func() bool { _, refused := d.evictions(lab.RefitUser, "vm"); return heard("vm") && len(refused) > 0 })
-	d.patchBudget("vm", `{"spec":{"minAvailable":0}}`)
+	d.patchPDB("vm", `{"spec":{"minAvailable":0}}`)
 	run.Exits(0, "evicted "+d.key("vm"), "node/w-1 drained")
 }
 
@@ -41,7 +41,7 @@ func TestADrainOutlastsAnUncordonAndHonoursKarpentersAnnotation(t *testing.T) {
 	d.addPod("training", "w-1")
 	d.annotate("training", doNotDisrupt, "true")
 	d.addPod("blank", "w-1")
-	d.addBudget("blank", "blank", "unhealthyPodEvictionPolicy: IfHealthyBudget")
+	d.addPDB("blank", "blank", "unhealthyPodEvictionPolicy: IfHealthyBudget")
 	d.awaitHealthy("blank", 1)
 
 	run := d.drain("w-1")
@@ -52,8 +52,8 @@ func TestADrainOutlastsAnUncordonAndHonoursKarpentersAnnotation(t *testing.T) {
 	if n := d.Node("w-1"); !n.Spec.Unschedulable || n.Annotations[doNotDisrupt] != "true" {
 		t.Errorf("in mid-drain the node has unschedulable=%t and the annotations %v", n.Spec.Unschedulable, n.Annotations)
 	}
-	d.follow(protected)
-	d.patchBudget("blank", `{"spec":{"minAvailable":0}}`)
+	d.runFix(protected)
+	d.patchPDB("blank", `{"spec":{"minAvailable":0}}`)
 	run.Exits(0, "evicted "+d.key("training"), "node/w-1 drained")
 	if annotations := d.Node("w-1").Annotations; annotations[doNotDisrupt] != "" {
 		t.Errorf("the node is left with %v", annotations)

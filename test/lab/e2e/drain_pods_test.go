@@ -44,7 +44,7 @@ func TestDrainNamesTheFinalizerOrTheUnreachableNodeThatHoldsAPod(t *testing.T) {
 	d.awaitFinding("NodeUnreachable", d.key("lost"), "node w-2 is unreachable")
 	d.Refit("force", "w-1", "--pod", d.key("held"), "--yes").Exits(3, "held by finalizer lab.refit.dev/backup")
 	d.Refit("force", "w-2", "--pod", d.key("lost"), "--yes").Exits(0, "may go on running on w-2")
-	d.follow(held)
+	d.runFix(held)
 	run.Exits(0, "node/w-1 drained", "node/w-2 drained")
 }
 

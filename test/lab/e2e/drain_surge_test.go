@@ -12,7 +12,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// single returns a Deployment of one replica whose budget allows nothing.
+// single returns a Deployment of one replica whose PDB allows nothing.
 func (d *drainLab) single(name string) workload.Workload {
 	return workload.Workload{Name: name, PDB: &workload.PDB{MinAvailable: "1"}}
 }

@@ -151,7 +151,7 @@ func TestADamagedStateFolderIsSetAside(t *testing.T) {
 }
 
 func TestRetryFollowsPastTheWaitThatItEnds(t *testing.T) {
-	c := behind(t, 2).Install()
+	c := oneMinorBehind(t, 2).Install()
 	c.Must(c.Host("w-1").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.Fail, Times: 1}))
 	upgradeTo(c, labtest.Version).Exits(1, "w-1: failed")
 	c.Refit("skip", "w-1", "--follow").Exits(3, "counts against --max-unavailable")
@@ -159,7 +159,7 @@ func TestRetryFollowsPastTheWaitThatItEnds(t *testing.T) {
 	wantKubelets(c, labtest.Version)
 }
 
-func TestADrainThatWouldPreemptAPodInBreachOfItsBudgetIsRefused(t *testing.T) {
+func TestADrainThatWouldPreemptAPodInViolationOfItsPDBIsRefused(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2})
 	batch := pinnedTo("w-2", "batch", &workload.PDB{MinAvailable: "1"})
 	batch.CPU = "3"
@@ -175,7 +175,7 @@ func TestADrainThatWouldPreemptAPodInBreachOfItsBudgetIsRefused(t *testing.T) {
 	c.Refit("drain", "w-1", "--ignore-daemonsets", "--accept", victim).Exits(0)
 }
 
-func TestAProgramsFailureIsNeitherReleasedAwayNorGivenDeadAdvice(t *testing.T) {
+func TestAProgramsFailureIsNeitherReleasedAwayNorGivenAUselessFix(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2})
 	script, finish := blockingScript(c)
 	run := c.Refit("maintain", "w-1", "w-2", "--", "sh", "-c", script+"; exit 1").Says("w-1: working: running local")

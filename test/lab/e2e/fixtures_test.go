@@ -19,19 +19,19 @@ import (
 // oldKubelet is one minor behind the shared control plane.
 const oldKubelet = "1.33.4"
 
-// behind returns the shared lab with workers that have an upgrade to make.
-func behind(t *testing.T, workers int) *labtest.Cluster {
+// oneMinorBehind returns the shared lab, with workers whose kubelets need an upgrade.
+func oneMinorBehind(t *testing.T, workers int) *labtest.Cluster {
 	return labtest.Shared(t, scenario.Group{Count: workers, Kubelet: oldKubelet})
 }
 
-// storefront has a pod on each of that many nodes, as the scheduler spreads them, and can lose one at a time.
+// storefront returns a Deployment whose PDB allows one disruption. The scheduler spreads its pods over the nodes.
 func storefront(replicas int32) workload.Workload {
 	return workload.Workload{Namespace: "shop", Name: "storefront", Replicas: replicas, CPU: "500m", PDB: &workload.PDB{MaxUnavailable: "1"}}
 }
 
 // pinnedTo returns a workload with one pod, which must be on the node.
-func pinnedTo(node, name string, budget *workload.PDB) workload.Workload {
-	return workload.Workload{Namespace: "shop", Name: name, NodeSelector: map[string]string{corev1.LabelHostname: node}, PDB: budget}
+func pinnedTo(node, name string, pdb *workload.PDB) workload.Workload {
+	return workload.Workload{Namespace: "shop", Name: name, NodeSelector: map[string]string{corev1.LabelHostname: node}, PDB: pdb}
 }
 
 func upgradeTo(c *labtest.Cluster, version string, flags ...string) *labtest.Run {
@@ -39,8 +39,8 @@ func upgradeTo(c *labtest.Cluster, version string, flags ...string) *labtest.Run
 	return c.Refit(append([]string{"upgrade", "--to", version, "--yes"}, flags...)...)
 }
 
-// strike injects a fault that waits, once, until its gate is released.
-func strike(c *labtest.Cluster, node string, f host.Fault) *host.Gate {
+// holdFault injects a fault that applies once, and waits until its gate is released.
+func holdFault(c *labtest.Cluster, node string, f host.Fault) *host.Gate {
 	f.Until, f.Times = host.NewGate(), 1
 	c.Must(c.Host(node).Inject(f))
 	return f.Until
@@ -65,7 +65,7 @@ func awaitGate(c *labtest.Cluster, gate *host.Gate) {
 	})
 }
 
-// awaitHeartbeats gives Refit cause, and time, to do what it must not: it waits for three heartbeats of a node.
+// awaitHeartbeats waits for three heartbeats of a node. Tests use it to give Refit the chance to do something that it must not do.
 func awaitHeartbeats(c *labtest.Cluster, node string) {
 	c.T.Helper()
 	seen := map[time.Time]bool{}
@@ -85,9 +85,7 @@ func awaitHeartbeats(c *labtest.Cluster, node string) {
 func wantKubelets(c *labtest.Cluster, version string, nodes ...string) {
 	c.T.Helper()
 	if len(nodes) == 0 {
-		for _, h := range c.Hosts() {
-			nodes = append(nodes, h.Name())
-		}
+		nodes = c.HostNames()
 	}
 	for _, node := range nodes {
 		if got := c.Node(node).Status.NodeInfo.KubeletVersion; got != "v"+version {
@@ -103,7 +101,7 @@ func wantWork(c *labtest.Cluster, node string, op host.Op, times int) {
 	}
 }
 
-// clusterStatus is the skew service's account, as refit status prints it.
+// clusterStatus returns the skew service's status of the cluster, as refit status prints it.
 func clusterStatus(c *labtest.Cluster) events.ClusterStatus {
 	c.T.Helper()
 	return labtest.JSON[struct{ Cluster events.ClusterStatus }](c.Refit("status", "-o", "json").Exits(0)).Cluster

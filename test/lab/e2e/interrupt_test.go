@@ -11,7 +11,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// stuck returns three nodes, with a pod on w-1 that its budget never lets go.
+// stuck returns three nodes, with a pod on w-1 whose PDB never allows its eviction.
 func stuck(t *testing.T, kubelet string) *labtest.Cluster {
 	c := labtest.Shared(t, scenario.Group{Count: 3, Kubelet: kubelet})
 	c.Run(pinnedTo("w-1", "ledger", &workload.PDB{MinAvailable: "1"}))
@@ -40,7 +40,7 @@ func blockingScript(c *labtest.Cluster) (script string, finish func()) {
 	return c.File("work.sh", fmt.Sprintf("#!/bin/sh\necho at work\nwhile [ -d %s ] && [ ! -e %s ]; do sleep 0.05; done\n", filepath.Dir(done), done)), finish
 }
 
-func TestCtrlCNeverReturnsANodeWhoseWorkHasBegun(t *testing.T) {
+func TestCtrlCNeverUncordonsANodeWhoseWorkHasBegun(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2})
 	script, finish := blockingScript(c)
 	run := c.Refit("maintain", "w-1", "w-2", "--", script).Says("at work")
@@ -61,7 +61,7 @@ func TestTheNextRunUndoesWhatAKilledOneLeft(t *testing.T) {
 	c.WantCordoned("w-3")
 }
 
-func TestARunElsewhereFindsAKilledOnesMarks(t *testing.T) {
+func TestARunElsewhereFindsAKilledOnesAnnotations(t *testing.T) {
 	c := stuck(t, "")
 	c.Refit("drain", "w-1", "w-2", "--ignore-daemonsets").Says("BudgetNeverAllows").Kill()
 	c.RunKubectl("delete", "lease", "-n", "kube-system", "refit").Exits(0) // sooner than it would expire

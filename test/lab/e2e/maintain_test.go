@@ -31,7 +31,7 @@ func placeBarePod(c *labtest.Cluster, namespace, name, node string) {
   spec: {nodeName: %s, containers: [{name: main, image: pause}]}}`, namespace, name, node))
 }
 
-// placeGuards does an operator's part: a guard on each node, under a budget that lets one go.
+// placeGuards acts as an operator would: it puts a guard pod on each node, under a PDB that allows one disruption.
 func placeGuards(c *labtest.Cluster, nodes ...string) {
 	manifest := ""
 	for namespace, prefix := range guardNamespaces {
@@ -71,7 +71,7 @@ func TestGuardPodsDoNotStopAControlPlaneMigration(t *testing.T) {
 	}
 	c.WantCordoned()
 
-	// Until cp-1 has its guards again, the budgets hold the next node back.
+	// Until cp-1 has its guards again, the PDBs hold the next node back.
 	migrate("cp-2", "").Exits(3, "BudgetExhausted", "nothing was changed")
 	for namespace := range guardNamespaces {
 		flags = append(flags, "--accept", namespace+"/guard")
@@ -94,7 +94,7 @@ func TestAPatchAndARebootShareOneDrain(t *testing.T) {
 	c.Refit("maintain", "w-1", "--action", "rm -rf /").Exits(3, `has no action "rm -rf /"`)
 	c.WantUntouched()
 
-	staysReady := strike(c, "w-1", host.Fault{Op: host.Reboot, Kind: host.Late})
+	staysReady := holdFault(c, "w-1", host.Fault{Op: host.Reboot, Kind: host.Late})
 	run := c.Refit("maintain", "w-1", "--action", "patch", "--reboot", "--before-drain", "leave-balancer", "--after-return", "join-balancer")
 	run.Says("waiting for a new boot id")
 	c.WantCordoned("w-1")
@@ -215,7 +215,7 @@ func TestANodeUncordonedBeforeItsRebootIsDrainedAgain(t *testing.T) {
 }
 
 func TestAnAdminsOwnSettingsOutliveARollout(t *testing.T) {
-	c := behind(t, 2).Install()
+	c := oneMinorBehind(t, 2).Install()
 	c.RunKubectl("cordon", "w-1").Exits(0)
 	c.RunKubectl("annotate", "node", "w-2", scaleDownDisabled+"=false").Exits(0)
 	upgradeTo(c, labtest.Version, "--max-unavailable", "2").Exits(0, "w-1: returned: the cordon was there before")
@@ -227,7 +227,7 @@ func TestAnAdminsOwnSettingsOutliveARollout(t *testing.T) {
 }
 
 func TestANodeThatIsDeletedInItsWorkIsAFailure(t *testing.T) {
-	c := behind(t, 3).Install()
+	c := oneMinorBehind(t, 3).Install()
 	work := c.Host("w-1").Hold(host.UpgradeKubelet)
 	run := upgradeTo(c, labtest.Version)
 	awaitGate(c, work)

@@ -31,7 +31,7 @@ func TestANodeStaysCordonedUntilItsCNIIsBack(t *testing.T) {
 	c.Refit("why", "w-1").Exits(3, "pod net/"+pod, "CrashLoopBackOff", "kubectl -n net describe pod "+pod, "refit release w-1")
 	c.WantCordoned("w-1")
 
-	// Another rollout does not take the pod for one that was broken anyway.
+	// A later rollout must not assume that the pod was already broken before any work.
 	c.Refit("abort").Status()
 	run.Status()
 	c.Refit("why", "w-1").Exits(0, "Pod net/"+pod+" is not Ready", "CrashLoopBackOff", "refit release w-1")
@@ -43,7 +43,7 @@ func TestANodeStaysCordonedUntilItsCNIIsBack(t *testing.T) {
 	wantWork(c, "w-1", host.Reboot, 1)
 }
 
-func TestReleaseReturnsANodeThatADaemonSetHasLeft(t *testing.T) {
+func TestReleaseUncordonsANodeThatADaemonSetHasLeft(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2}).Install()
 	c.RunKubectl("label", "nodes", "--all", "cni=old").Exits(0)
 	c.Run(workload.Workload{Kind: workload.DaemonSet, Namespace: "net", Name: "cni", EditPod: func(pod *corev1.PodTemplateSpec) {

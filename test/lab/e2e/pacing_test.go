@@ -18,8 +18,8 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// setsInHand returns the nodes that were in hand at each moment that one was admitted.
-func setsInHand(c *labtest.Cluster) (sets [][]string) {
+// setsInProgress returns the nodes that were in progress at each moment that one was admitted.
+func setsInProgress(c *labtest.Cluster) (sets [][]string) {
 	var now []string
 	for _, e := range c.Events() {
 		switch n, _ := e.Data.(*events.NodeChanged); {
@@ -35,10 +35,10 @@ func setsInHand(c *labtest.Cluster) (sets [][]string) {
 }
 
 func TestACanaryGoesAloneAndSoaks(t *testing.T) {
-	c := behind(t, 4).Install()
+	c := oneMinorBehind(t, 4).Install()
 	file := c.File("rollout.yaml", "to: 1.34.3\nmaxUnavailable: 1\ncanary: 1\ncanarySoak: 1s\n")
 	c.Refit("upgrade", "--rollout", file, "--max-unavailable", "3", "--yes").Exits(0, "w-1: recovering: soaking")
-	if sets := setsInHand(c); len(sets) != 4 || len(sets[0]) != 1 || len(sets[1]) != 1 || len(sets[3]) != 3 {
+	if sets := setsInProgress(c); len(sets) != 4 || len(sets[0]) != 1 || len(sets[1]) != 1 || len(sets[3]) != 3 {
 		t.Errorf("in hand were %v, want the canary alone, and then three", sets)
 	}
 	var soakEnds time.Time
@@ -60,7 +60,7 @@ func TestLimitsHoldPerPoolAndZone(t *testing.T) {
 	c.Refit("upgrade", "--rollout", file, "--yes").Exits(0)
 	inZoneB := func(node string) bool { return node == "web-2" || node == "web-4" }
 	widest := 0
-	for _, set := range setsInHand(c) {
+	for _, set := range setsInProgress(c) {
 		if slices.Contains(set, "db-1") && slices.Contains(set, "db-2") {
 			t.Errorf("%v were in hand, beyond the pool's limit", set)
 		}
@@ -94,7 +94,7 @@ func TestANodeDownForAnotherReasonCountsAgainstTheLimit(t *testing.T) {
 }
 
 func TestANodeIsDoneWhenWhatItRanHasRecovered(t *testing.T) {
-	c := behind(t, 2).Install()
+	c := oneMinorBehind(t, 2).Install()
 	c.Run(workload.Workload{Kind: workload.DaemonSet, Namespace: "shop", Name: "logs"}, pinnedTo("w-1", "cache", nil))
 	work := c.Host("w-1").Hold(host.UpgradeKubelet)
 	run := upgradeTo(c, labtest.Version)
@@ -114,8 +114,8 @@ func TestANodeIsDoneWhenWhatItRanHasRecovered(t *testing.T) {
 	run.Exits(0)
 }
 
-func TestANodeGivesUpItsPlaceWhileABudgetSparesWhatItDisplaced(t *testing.T) {
-	c := behind(t, 5).Install()
+func TestANodeStopsCountingOnceItsPodsPDBAllowsMore(t *testing.T) {
+	c := oneMinorBehind(t, 5).Install()
 	app := workload.Workload{Namespace: "shop", Name: "web", Replicas: 15, PDB: &workload.PDB{MinAvailable: "1"}}
 	c.Run(app)
 	// With its ReplicaSet's own template changed, the pods that run stay, and each new one never becomes Ready.
@@ -135,7 +135,7 @@ func TestANodeGivesUpItsPlaceWhileABudgetSparesWhatItDisplaced(t *testing.T) {
 func TestAGateHoldsNodesBack(t *testing.T) {
 	var answer, asked atomic.Pointer[string]
 	answer.Store(new("not Prometheus"))
-	// A stand-in that speaks Prometheus's query API.
+	// A fake that serves Prometheus's query API.
 	prometheus := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		asked.Store(new(r.URL.Path + " " + r.FormValue("query")))
 		fmt.Fprint(w, *answer.Load())
@@ -144,7 +144,7 @@ func TestAGateHoldsNodesBack(t *testing.T) {
 	vector := func(series string) *string {
 		return new(`{"status":"success","data":{"resultType":"vector","result":[` + series + `]}}`)
 	}
-	c := behind(t, 2).Install()
+	c := oneMinorBehind(t, 2).Install()
 	first := c.Host("w-1").Hold(host.UpgradeKubelet)
 	file := c.File("rollout.yaml", fmt.Sprintf("to: 1.34.3\ngates:\n- {prometheus: %q, alerts: 'Shop.*'}\n", prometheus.URL))
 	run := c.Refit("upgrade", "--rollout", file, "--yes").Says("Prometheus gives no answer")
@@ -163,7 +163,7 @@ func TestAGateHoldsNodesBack(t *testing.T) {
 }
 
 func TestWorkStartsOnlyInAWindowThatItFits(t *testing.T) {
-	c := behind(t, 1).Install()
+	c := oneMinorBehind(t, 1).Install()
 	zone, err := time.LoadLocation("Asia/Kathmandu")
 	c.Must(err)
 	now := time.Now().In(zone)

@@ -32,7 +32,7 @@ func blockersIn(run *labtest.Run) map[string]events.Finding {
 	return blockers
 }
 
-// runPrintedFix gives a shell the kubectl command of a fix, as an operator would paste it.
+// runPrintedFix runs the kubectl command of a fix in a shell, as a user would paste it.
 func runPrintedFix(c *labtest.Cluster, fix string) {
 	c.T.Helper()
 	command := regexp.MustCompile(`kubectl (uncordon [\w-]+|.*'$)`).FindString(fix)
@@ -63,10 +63,10 @@ func awaitUnschedulable(c *labtest.Cluster, namespace, why string) {
 	})
 }
 
-func awaitHealthy(c *labtest.Cluster, namespace, budget string, pods int32) {
+func awaitHealthy(c *labtest.Cluster, namespace, pdb string, pods int32) {
 	c.T.Helper()
-	c.Await("budget "+budget+" to count its pods", func() error {
-		b, err := c.Client.PolicyV1().PodDisruptionBudgets(namespace).Get(c.T.Context(), budget, metav1.GetOptions{})
+	c.Await("PDB "+pdb+" to count its pods", func() error {
+		b, err := c.Client.PolicyV1().PodDisruptionBudgets(namespace).Get(c.T.Context(), pdb, metav1.GetOptions{})
 		if err == nil && (b.Status.ObservedGeneration < b.Generation || b.Status.CurrentHealthy != pods) {
 			err = fmt.Errorf("it counts %d as healthy, want %d", b.Status.CurrentHealthy, pods)
 		}
@@ -97,7 +97,7 @@ metadata: {namespace: registry, name: images}
 spec: {volumeName: images, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 `
 
-// Four budgets would each hold a worker's drain for ever, each for another reason of one replica's.
+// Each of four PDBs would block a worker's drain for ever, because one of its replicas is unavailable for a different reason.
 func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
 	worker, one := map[string]string{"pool": "worker"}, &workload.PDB{MaxUnavailable: "1"}
 	c := labtest.Shared(t, scenario.Group{Role: scenario.ControlPlane, Count: 3, Schedulable: true}, scenario.Group{Count: 3, Kubelet: oldKubelet, Labels: worker})
@@ -114,7 +114,7 @@ func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
 	api := workload.Workload{Namespace: "hosted-c", Name: "kube-apiserver", Replicas: 3, AntiAffinity: true, NodeSelector: worker, PDB: one}
 	short, crowded := etcd("hosted-a", 3, "5Gi"), etcd("hosted-b", 4, "1Gi")
 	store := registry("store", nil, corev1.Volume{Name: "images", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "images"}}})
-	// On the first node to be drained, the machine would make room for etcd by leaving.
+	// If the virtual machine were on the first node to be drained, its eviction would free the capacity that etcd needs.
 	vm := workload.Workload{Namespace: "machines", Name: "vm", Memory: "12Gi", NodeSelector: map[string]string{corev1.LabelHostname: "w-3"}}
 	c.Run(api, registry("front", worker), vm)
 	c.Apply(volumeOnCP3)
@@ -172,8 +172,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: planner}
 subjects: [{kind: User, name: planner}]
 `
 
-func TestPlanNeedsOnlyTheRightToList(t *testing.T) {
-	c := behind(t, 2)
+func TestPlanNeedsOnlyPermissionToList(t *testing.T) {
+	c := oneMinorBehind(t, 2)
 	c.Apply(planReader)
 	c.Run(pinnedTo("w-2", "ledger", &workload.PDB{MaxUnavailable: "0"}))
 	kubeconfig, err := c.NewUser("planner")
@@ -186,7 +186,7 @@ func TestPlanNeedsOnlyTheRightToList(t *testing.T) {
 }
 
 func TestUpgradeRefusesBlockersUnlessEachIsAccepted(t *testing.T) {
-	c := behind(t, 2)
+	c := oneMinorBehind(t, 2)
 	never := &workload.PDB{MaxUnavailable: "0"}
 	c.Run(pinnedTo("w-1", "ledger", never), pinnedTo("w-1", "audit", never))
 	c.Install()
@@ -203,7 +203,7 @@ func TestUpgradeRefusesBlockersUnlessEachIsAccepted(t *testing.T) {
 }
 
 func TestASavedPlanRunsOnlyWhileTheClusterFitsIt(t *testing.T) {
-	c := behind(t, 2)
+	c := oneMinorBehind(t, 2)
 	c.Run(storefront(2))
 	c.Install()
 	saved := filepath.Join(t.TempDir(), "plan.json")

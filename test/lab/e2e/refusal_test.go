@@ -12,7 +12,7 @@ import (
 )
 
 func TestAnUpgradeThatCannotWorkChangesNothing(t *testing.T) {
-	c := behind(t, 3).Install("w-3")
+	c := oneMinorBehind(t, 3).Install("w-3")
 	port, err := process.FreePort()
 	c.Must(err)
 	nobody := process.Loopback(port)
@@ -50,7 +50,7 @@ func TestAnUpgradeThatCannotWorkChangesNothing(t *testing.T) {
 }
 
 func TestAnUpgradeNamesAServiceThatIsNotRunning(t *testing.T) {
-	c := behind(t, 1).Install()
+	c := oneMinorBehind(t, 1).Install()
 	c.Process(lab.Drain).Stop(labtest.Patience())
 	upgradeTo(c, labtest.Version).Exits(1, "no drain service is running")
 	c.WantUntouched()

@@ -61,7 +61,7 @@ func TestAnAgentIsWhoItsTokenSays(t *testing.T) {
 }
 
 func TestAnAgentRunsOnlyFreshSignedCommands(t *testing.T) {
-	c := behind(t, 1).Install()
+	c := oneMinorBehind(t, 1).Install()
 	c.Refit("maintain", "w-1", "--reboot").Exits(0)
 	nc, err := c.NATS.Dial(auth.Services)
 	c.Must(err)
@@ -74,7 +74,7 @@ func TestAnAgentRunsOnlyFreshSignedCommands(t *testing.T) {
 	c.Must(err)
 	c.Must(nc.PublishMsg(&nats.Msg{Subject: reboot.Subject, Header: reboot.Header, Data: reboot.Data}))
 
-	// A download needs no mark on the node, so nothing but the check in question stands in its way.
+	// A stage command needs no ownership annotation, so only the check under test can stop it.
 	stage := func(version string, life time.Duration) string {
 		cmd := &events.Command{ID: events.NewID(), Kind: events.CommandStage, Version: version, Log: b.ID(), Epoch: math.MaxInt32, NodeUID: string(c.Node("w-1").UID), Expires: time.Now().Add(life)}
 		e := events.New("test", cmd)
@@ -113,7 +113,7 @@ func TestAnAgentRunsOnlyFreshSignedCommands(t *testing.T) {
 }
 
 func TestAViewerReadsAndAsksForNothing(t *testing.T) {
-	c := behind(t, 1).Install()
+	c := oneMinorBehind(t, 1).Install()
 	viewer := []string{"--credentials", c.NATS.Credentials(auth.Viewer)}
 	upgradeTo(c, labtest.Version, viewer...).Exits(1, "you may only view")
 	c.Refit(append(viewer, "drain", "w-1", "--ignore-daemonsets")...).Exits(1, "you may only view")
@@ -127,7 +127,7 @@ func TestAViewerReadsAndAsksForNothing(t *testing.T) {
 }
 
 func TestTheLogNamesTheUserThatTheAPIServerAuthenticated(t *testing.T) {
-	c := behind(t, 1).Install()
+	c := oneMinorBehind(t, 1).Install()
 	withCertificate, err := c.NewUser("ann")
 	c.Must(err)
 	withoutRights, err := c.NewUser("bob")

@@ -30,7 +30,7 @@ func awaitReport(c *labtest.Cluster, node, of string, wanted func(*events.Kubele
 	})
 }
 
-func TestAFrozenAgentIsStoodInForUntilItWakesAndAQuietOneIsLeftAlone(t *testing.T) {
+func TestAFrozenAgentIsReportedForUntilItWakesAndAQuietOneIsLeftAlone(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2}).InstallWith(lab.Options{Args: map[string][]string{
 		lab.Agents: {"--heartbeat", "1h"}, lab.Skew: {"--agent-silence", "1s"},
 	}})
@@ -41,7 +41,7 @@ func TestAFrozenAgentIsStoodInForUntilItWakesAndAQuietOneIsLeftAlone(t *testing.
 	signal := func(s syscall.Signal) { c.Must(syscall.Kill(pid, s)) }
 	signal(syscall.SIGSTOP)
 	awaitReport(c, "w-1", "through the stand-in", func(s *events.KubeletStatus) bool { return s.Reporter == events.ReporterStandIn })
-	// The agents may have been stood in for as they started. Only what follows counts.
+	// The skew service may have reported for the agents while they started. Only what follows counts.
 	probes := len(labtest.Logged[*events.Command](c, "w-2"))
 	signal(syscall.SIGCONT)
 	awaitReport(c, "w-1", "by itself", func(s *events.KubeletStatus) bool { return s.Reporter == events.ReporterAgent })

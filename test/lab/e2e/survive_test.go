@@ -21,8 +21,8 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheMarks(t *testing.T) {
-	c := behind(t, 3).Install()
+func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheAnnotations(t *testing.T) {
+	c := oneMinorBehind(t, 3).Install()
 	// Its surge never ends, since the extra replica can only go on its cordoned node.
 	c.Run(pinnedTo("w-2", "till", &workload.PDB{MinAvailable: "1"}))
 	working := c.Host("w-1").Hold(host.UpgradeKubelet)

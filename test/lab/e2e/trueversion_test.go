@@ -18,7 +18,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/scenario"
 )
 
-// One control-plane node, so that a component's only instance decides what is said of it.
+// There is one control-plane node, so each component's reported version is that of its only instance.
 func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 	etcd := map[string]string{"1.30.3": "3.5.12", "1.31.4": "3.5.26"}
 	c := labtest.Own(t, scenario.Scenario{
@@ -27,7 +27,7 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 	})
 	metrics := installWithMetrics(c)
 	announce := func(node, component string) *host.Gate {
-		return strike(c, node, host.Fault{Op: host.UpgradeControlPlane, Kind: host.Announce, Component: component})
+		return holdFault(c, node, host.Fault{Op: host.UpgradeControlPlane, Kind: host.Announce, Component: component})
 	}
 	from := "1.30.3"
 	for _, hop := range []struct{ to, component, runs string }{
@@ -37,10 +37,10 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 	} {
 		announced := announce("cp-1", hop.component)
 		run := upgradeTo(c, hop.to).Says(hop.component + " to run")
-		wantClaim(c, metrics, from, hop.to, hop.component, hop.runs, events.Progressing)
+		wantReported(c, metrics, from, hop.to, hop.component, hop.runs, events.Progressing)
 		announced.Release()
 		run.Exits(0)
-		wantClaim(c, metrics, hop.to, hop.to, host.Kubelet, hop.to, events.Available)
+		wantReported(c, metrics, hop.to, hop.to, host.Kubelet, hop.to, events.Available)
 		report, _ := postmortem(c)
 		wantWentWrong(c, report, `cp-1: VersionNotRunning.*`+hop.component+` to run.*\(it runs `+hop.runs+`(-0)?\).*the cluster's version as `+from)
 		from = hop.to
@@ -49,27 +49,27 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 	scheduler, proxy := announce("cp-1", host.Scheduler), announce("w-1", host.KubeProxy)
 	c.Must(c.Host("w-1").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.Fail, Times: 1}))
 	run := upgradeTo(c, "1.34.3").Says(host.Scheduler + " to run")
-	wantClaim(c, metrics, from, "1.34.3", host.Scheduler, from, events.Progressing)
+	wantReported(c, metrics, from, "1.34.3", host.Scheduler, from, events.Progressing)
 	scheduler.Release()
 
 	run.Exits(1, "w-1: failed")
-	wantClaim(c, metrics, from, "1.34.3", host.Kubelet, from, events.Degraded)
+	wantReported(c, metrics, from, "1.34.3", host.Kubelet, from, events.Degraded)
 
-	installed := strike(c, "w-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
+	installed := holdFault(c, "w-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
 	run = c.Refit("retry", "w-1", "--follow").Says("kubelet to run 1.34.3")
-	wantClaim(c, metrics, from, "1.34.3", host.Kubelet, from, events.Progressing)
+	wantReported(c, metrics, from, "1.34.3", host.Kubelet, from, events.Progressing)
 	installed.Release()
 
 	run.Says("still short of 1.34.3: kube-proxy")
-	wantClaim(c, metrics, from, "1.34.3", host.KubeProxy, from, events.Progressing)
+	wantReported(c, metrics, from, "1.34.3", host.KubeProxy, from, events.Progressing)
 	proxy.Release()
 	run.Exits(0)
-	wantClaim(c, metrics, "1.34.3", "1.34.3", host.KubeProxy, "1.34.3", events.Available)
+	wantReported(c, metrics, "1.34.3", "1.34.3", host.KubeProxy, "1.34.3", events.Available)
 	report, _ := postmortem(c)
 	wantWentWrong(c, report, `w-1: NodeFailed.*upgrade-kubelet 1.34.3.*the cluster's version as `+from)
 }
 
-// installWithMetrics returns the URL of the skew service's.
+// installWithMetrics installs Refit, and returns the URL of the skew service's metrics.
 func installWithMetrics(c *labtest.Cluster) string {
 	port, err := process.FreePort()
 	c.Must(err)
@@ -86,9 +86,9 @@ func scrape(c *labtest.Cluster, url string) string {
 	return string(text)
 }
 
-// wantClaim waits for a condition to be true. It then checks what the status, the metrics and the
-// log's latest event say that the cluster, and one of its components, run.
-func wantClaim(c *labtest.Cluster, metrics, current, desired, component, runs, condition string) {
+// wantReported waits for a condition to be true. It then checks which version the status, the metrics and the
+// log's latest event report for the cluster, and for one of its components.
+func wantReported(c *labtest.Cluster, metrics, current, desired, component, runs, condition string) {
 	c.T.Helper()
 	holds := func(s events.ClusterStatus) bool {
 		return slices.ContainsFunc(s.Conditions, func(k events.Condition) bool { return k.Type == condition && k.Status == events.True })
@@ -126,9 +126,9 @@ func TestACommandThatExitsZeroAndChangesNothingIsNotBelieved(t *testing.T) {
 	metrics := installWithMetrics(c)
 	c.Must(c.Host("w-2").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.NoEffect}))
 	upgradeTo(c, labtest.Version, "--verify-timeout", "2s").Exits(1, "kubelet to run 1.34.3 (it runs 1.33.4)")
-	wantClaim(c, metrics, oldKubelet, labtest.Version, host.Kubelet, oldKubelet, events.Degraded)
+	wantReported(c, metrics, oldKubelet, labtest.Version, host.Kubelet, oldKubelet, events.Degraded)
 	c.Refit("abort", "--follow").Exits(0, "refit release w-2")
-	wantClaim(c, metrics, oldKubelet, labtest.Version, host.Kubelet, oldKubelet, events.Degraded)
+	wantReported(c, metrics, oldKubelet, labtest.Version, host.Kubelet, oldKubelet, events.Degraded)
 	c.WantCordoned("w-2")
 	if history := clusterStatus(c).History; len(history) != 1 || history[0].State != "Partial" || history[0].Outcome != events.Failed {
 		t.Errorf("the history is %+v", history)

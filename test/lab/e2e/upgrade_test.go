@@ -14,7 +14,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-func TestNoNodeReturnsWhileItsKubeletIsUpgrading(t *testing.T) {
+func TestNoNodeIsUncordonedWhileItsKubeletIsUpgrading(t *testing.T) {
 	c := labtest.Own(t, scenario.Scenario{
 		Version: "1.32.3", Installable: []string{"1.33.4", "1.34.3"}, Timings: labtest.Quick,
 		Nodes:     []scenario.Group{{Role: scenario.ControlPlane, Count: 2, Schedulable: true}, {Count: 1}},
@@ -31,9 +31,9 @@ func TestNoNodeReturnsWhileItsKubeletIsUpgrading(t *testing.T) {
 		gate.Release()
 	}
 
-	slow := strike(c, "cp-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Slow})
-	readyAtTheOldVersion := strike(c, "cp-2", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
-	newBeforeItsCommandEnds := strike(c, "w-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Linger})
+	slow := holdFault(c, "cp-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Slow})
+	readyAtTheOldVersion := holdFault(c, "cp-2", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
+	newBeforeItsCommandEnds := holdFault(c, "w-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Linger})
 	first := upgradeTo(c, "1.33.4").Says("QuorumAtRisk")
 	holds("cp-1", slow, func() {})
 	holds("cp-2", readyAtTheOldVersion, func() { first.Says("cp-2: verifying: waiting for kubelet to run 1.33.4") })
@@ -43,8 +43,8 @@ func TestNoNodeReturnsWhileItsKubeletIsUpgrading(t *testing.T) {
 	report, _ := postmortem(c)
 	wantWentWrong(c, report, `cp-2: VersionNotRunning.*kubelet to run 1.33.4 \(it runs 1.32.3\)`, `w-1: VersionBeforeResult.*while upgrade-kubelet was still running`)
 
-	earlierResults := strike(c, "cp-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Slow})
-	ownResultTwice := strike(c, "cp-2", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
+	earlierResults := holdFault(c, "cp-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Slow})
+	ownResultTwice := holdFault(c, "cp-2", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
 	second := upgradeTo(c, "1.34.3")
 	holds("cp-1", earlierResults, func() { resendResults(c, "cp-1") })
 	holds("cp-2", ownResultTwice, func() {
@@ -61,7 +61,7 @@ func TestNoNodeReturnsWhileItsKubeletIsUpgrading(t *testing.T) {
 	}
 }
 
-// resendResults delivers all that a node's agent has said of its commands once more, newest first.
+// resendResults publishes all the command results of a node's agent again, newest first.
 func resendResults(c *labtest.Cluster, node string) {
 	nc, err := c.NATS.Dial(auth.Services)
 	c.Must(err)
@@ -106,7 +106,7 @@ func TestASingleNodeClusterIsUpgradedThreeTimesInARow(t *testing.T) {
 }
 
 func TestEveryNodeIsStagedBeforeAnyIsDisrupted(t *testing.T) {
-	c := behind(t, 3).Install()
+	c := oneMinorBehind(t, 3).Install()
 	c.Must(c.Host("w-3").Inject(host.Fault{Op: host.Stage, Kind: host.Fail, Times: 1, Output: "no space left on device"}))
 	upgradeTo(c, labtest.Version).Exits(1, "staging 1.34.3 on w-3", "no space left on device", "nothing was cordoned")
 	c.WantCordoned()
@@ -124,7 +124,7 @@ func TestEveryNodeIsStagedBeforeAnyIsDisrupted(t *testing.T) {
 }
 
 func TestTheWindowSlidesPastASlowNode(t *testing.T) {
-	c := behind(t, 4).Install()
+	c := oneMinorBehind(t, 4).Install()
 	c.Run(storefront(4))
 	slow := c.Host("w-1").Hold(host.UpgradeKubelet)
 	run := upgradeTo(c, labtest.Version, "--max-unavailable", "50%")
@@ -136,7 +136,7 @@ func TestTheWindowSlidesPastASlowNode(t *testing.T) {
 }
 
 func TestUpgradeAsksFirst(t *testing.T) {
-	c := behind(t, 1).Install()
+	c := oneMinorBehind(t, 1).Install()
 	answer := func(text string) *labtest.Run {
 		cmd := c.Command("upgrade", "--to", " V1.34 ")
 		cmd.Stdin = strings.NewReader(text)
@@ -153,7 +153,7 @@ func TestUpgradeAsksFirst(t *testing.T) {
 }
 
 func TestCtrlCDetachesFromAnUpgrade(t *testing.T) {
-	c := behind(t, 2).Install()
+	c := oneMinorBehind(t, 2).Install()
 	work := c.Host("w-1").Hold(host.UpgradeKubelet)
 	run := upgradeTo(c, labtest.Version)
 	awaitGate(c, work)

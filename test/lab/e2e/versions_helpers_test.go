@@ -39,8 +39,8 @@ func upgradeableIn(conditions []events.Condition) string {
 	return "absent"
 }
 
-// awaitAccount waits until what describe makes of the skew service's latest account is as wanted, and returns that account.
-func awaitAccount(c *labtest.Cluster, want string, describe func(events.ClusterStatus) string) (latest events.ClusterStatus) {
+// awaitClusterStatus waits until describe returns want for the skew service's latest status, and returns that status.
+func awaitClusterStatus(c *labtest.Cluster, want string, describe func(events.ClusterStatus) string) (latest events.ClusterStatus) {
 	c.T.Helper()
 	c.Await("the skew service to say "+want, func() error {
 		for _, changed := range labtest.Logged[*events.VersionsChanged](c, "") {
@@ -56,13 +56,13 @@ func awaitAccount(c *labtest.Cluster, want string, describe func(events.ClusterS
 
 func awaitUpgradeable(c *labtest.Cluster, want string) events.ClusterStatus {
 	c.T.Helper()
-	return awaitAccount(c, want, func(s events.ClusterStatus) string { return upgradeableIn(s.Conditions) })
+	return awaitClusterStatus(c, want, func(s events.ClusterStatus) string { return upgradeableIn(s.Conditions) })
 }
 
 // awaitInstances waits until a component has so many instances, all of one version.
 func awaitInstances(c *labtest.Cluster, component, version string, count int) {
 	c.T.Helper()
-	awaitAccount(c, fmt.Sprint(map[string]int{version: count}), func(s events.ClusterStatus) string {
+	awaitClusterStatus(c, fmt.Sprint(map[string]int{version: count}), func(s events.ClusterStatus) string {
 		for _, running := range s.Components {
 			if running.Name == component {
 				return fmt.Sprint(running.Running)
@@ -100,7 +100,7 @@ func wantVersionSteps(c *labtest.Cluster, want ...string) {
 	}
 }
 
-// nodeLister returns the kubeconfig of a user who may list nodes, and has no other right of its own.
+// nodeLister returns the kubeconfig of a user who may list nodes, and has no other permission.
 func nodeLister(c *labtest.Cluster) string {
 	c.T.Helper()
 	kubeconfig, err := c.NewUser("node-lister")
@@ -123,7 +123,7 @@ subjects: [{kind: User, name: node-lister}]
 	return kubeconfig
 }
 
-// followStatuses returns a function that waits for the next account that the skew service publishes.
+// followStatuses returns a function that waits for the next status that the skew service publishes.
 func followStatuses(c *labtest.Cluster) func() *events.ClusterStatus {
 	nc, err := c.NATS.Dial(auth.Viewer)
 	c.Must(err)

@@ -17,7 +17,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/scenario"
 )
 
-func TestCheckNeedsOnlyTheRightToListNodes(t *testing.T) {
+func TestCheckNeedsOnlyPermissionToListNodes(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Names: []string{"level"}}, scenario.Group{Names: []string{"old"}, Kubelet: "v1.31.4-eks-e269113"})
 	got := checkVersions(c, 3, "--kubeconfig", nodeLister(c))
 	if condition := upgradeableIn(got.Conditions); condition != "False KubeletMinorVersionUnsupportedNextUpgrade [old]" || got.Current != "1.31.4" {
@@ -66,7 +66,7 @@ func TestConditionsFollowTheirCause(t *testing.T) {
 	}
 }
 
-func TestAPoolPausedMidRunIsWaitedForAndLevelsOnceResumed(t *testing.T) {
+func TestAPoolPausedMidRunIsWaitedForAndUpgradedOnceResumed(t *testing.T) {
 	c := labtest.Shared(t,
 		scenario.Group{Names: []string{"a"}, Kubelet: "1.31.4"},
 		scenario.Group{Names: []string{"b"}, Kubelet: "1.31.4", Labels: map[string]string{"pool": "db"}},
@@ -126,7 +126,7 @@ func TestEachAPIServerIsAsked(t *testing.T) {
 	awaitUpgradeable(c, "Unknown KubeletMinorVersionAhead [w-1]")
 }
 
-func TestPausedPoolHoldsTheControlPlaneBackUntilItLevels(t *testing.T) {
+func TestPausedPoolHoldsTheControlPlaneBackUntilItIsUpgraded(t *testing.T) {
 	c := labtest.Own(t, scenario.Scenario{
 		Version: "1.30.3", Installable: []string{"1.31.4", "1.32.3", "1.33.4", "1.34.3"}, Timings: labtest.Quick,
 		Nodes: []scenario.Group{{Role: scenario.ControlPlane, Count: 1}, {Count: 2, Labels: map[string]string{"pool": "workers"}}},
@@ -175,7 +175,7 @@ func TestPausedPoolHoldsTheControlPlaneBackUntilItLevels(t *testing.T) {
 		const want = "False KubeletMinorVersionUnsupportedNextUpgrade [w-1 w-2]"
 		awaitInstances(c, events.KubeProxy, "1.33.4", 4)
 		awaitUpgradeable(c, want)
-		awaitAccount(c, "1.30.3, short of 1.33.4", func(s events.ClusterStatus) string { return s.Current + ", short of " + s.Desired })
+		awaitClusterStatus(c, "1.30.3, short of 1.33.4", func(s events.ClusterStatus) string { return s.Current + ", short of " + s.Desired })
 		if got := upgradeableIn(checkVersions(c, 3).Conditions); got != want {
 			t.Errorf("check says %s", got)
 		}

@@ -28,7 +28,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-// postmortem exports a rollout, and returns the report that the file alone gives, with no cluster to ask.
+// postmortem exports a rollout, and returns the report that replay makes from the file alone, without the cluster.
 func postmortem(c *labtest.Cluster, rollout ...string) (report, file string) {
 	c.T.Helper()
 	file = filepath.Join(c.T.TempDir(), "log.jsonl")
@@ -46,7 +46,7 @@ func postmortem(c *labtest.Cluster, rollout ...string) (report, file string) {
 	return report, file
 }
 
-// wantWentWrong checks that a report's account of what went wrong has an item, with its time, for each pattern.
+// wantWentWrong checks that a report's list of what went wrong has an item, with its time, for each pattern.
 func wantWentWrong(c *labtest.Cluster, report string, patterns ...string) {
 	c.T.Helper()
 	_, wrong, _ := strings.Cut(report, "## What went wrong")
@@ -58,7 +58,7 @@ func wantWentWrong(c *labtest.Cluster, report string, patterns ...string) {
 	}
 }
 
-// subscribe returns all that a plain NATS client hears from now on, but for the journals.
+// subscribe records every message that a plain NATS client receives from now on, except the journals.
 func subscribe(c *labtest.Cluster) func() []*nats.Msg {
 	nc, all := mustDial(c), make(chan *nats.Msg, 100_000)
 	_, err := nc.ChanSubscribe("refit.>", all)
@@ -97,7 +97,7 @@ func wantValid(c *labtest.Cluster, heard []*nats.Msg) {
 }
 
 func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
-	c := behind(t, 2)
+	c := oneMinorBehind(t, 2)
 	c.Run(storefront(2), pinnedTo("w-2", "till", &workload.PDB{MinAvailable: "1"}))
 	told := make(chan string, 20)
 	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { told <- r.Header.Get("Refit-Kind") }))

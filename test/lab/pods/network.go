@@ -73,7 +73,7 @@ func (r *Runner) serve(service corev1.Service) (address string, err error) {
 	return r.services[service.Name].Address(), nil
 }
 
-// Kubelet answers the one request of the API server's that the simulated kubelets take: to forward a port.
+// Kubelet returns the handler for the only kubelet API that the lab serves, which is port-forward.
 func (r *Runner) Kubelet() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/portForward/{namespace}/{pod}", func(w http.ResponseWriter, request *http.Request) {
@@ -86,7 +86,8 @@ func (r *Runner) Kubelet() http.Handler {
 			return
 		}
 		ended := make(chan struct{}, 2)
-		connection := spdy.NewResponseUpgrader().UpgradeResponse(w, request, func(stream httpstream.Stream, answered <-chan struct{}) error {
+		upgrader := spdy.NewResponseUpgrader()
+		connection := upgrader.UpgradeResponse(w, request, func(stream httpstream.Stream, answered <-chan struct{}) error {
 			if stream.Headers().Get(corev1.StreamType) == corev1.StreamTypeData {
 				go splice(stream, answered, process.Loopback(found[0].ports[stream.Headers().Get(corev1.PortHeader)]), ended)
 			}

@@ -1,9 +1,9 @@
 // Package pods runs the chart's pods as plain processes, so that the lab can test the chart itself.
 //
 // A pod's command, arguments, environment, volumes, service account and readiness probe are taken
-// from its spec. Isolation is simulated: paths lead into the lab's folder, ports are moved to free
-// ones on loopback, Services are TCP proxies, and an agent is given no way to this machine's root.
-// Only a NATS server on its node's network keeps its port for clients, and so can be reached without its Service.
+// from its spec. Isolation is simulated: paths point into the lab's folder, ports are moved to free
+// ones on loopback, Services are TCP proxies, and an agent gets no access to this machine's root.
+// Only a NATS server with hostNetwork keeps its client port, and so can be reached without its Service.
 package pods
 
 import (
@@ -91,7 +91,8 @@ func probe(ctx context.Context, c corev1.Container, ports map[string]int) bool {
 	if named < 0 {
 		return false
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+process.Loopback(ports[strconv.Itoa(int(c.Ports[named].ContainerPort))])+get.Path, nil)
+	address := process.Loopback(ports[strconv.Itoa(int(c.Ports[named].ContainerPort))])
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+get.Path, nil)
 	if err != nil {
 		return false
 	}

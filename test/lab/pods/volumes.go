@@ -24,9 +24,13 @@ func (r *Runner) mount(ctx context.Context, pod *corev1.Pod) (map[string]string,
 		case v.HostPath != nil:
 			dir = filepath.Join(r.Dir, "hosts", pod.Spec.NodeName, v.HostPath.Path)
 		case v.Secret != nil:
-			sources = append(sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: v.Secret.SecretName}}})
+			sources = append(sources, corev1.VolumeProjection{
+				Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: v.Secret.SecretName}},
+			})
 		case v.ConfigMap != nil:
-			sources = append(sources, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: v.ConfigMap.LocalObjectReference}})
+			sources = append(sources, corev1.VolumeProjection{
+				ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: v.ConfigMap.LocalObjectReference},
+			})
 		case v.Projected != nil && m.MountPath != serviceAccountPath:
 			sources = v.Projected.Sources
 		}
@@ -78,7 +82,8 @@ func (r *Runner) files(ctx context.Context, pod *corev1.Pod, source corev1.Volum
 
 // Token returns a token that is bound to a pod, as a kubelet would project it. It outlasts any lab.
 func Token(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod, audience string) (string, error) {
-	answer, err := client.CoreV1().ServiceAccounts(pod.Namespace).CreateToken(ctx, pod.Spec.ServiceAccountName, &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+	accounts, name := client.CoreV1().ServiceAccounts(pod.Namespace), pod.Spec.ServiceAccountName
+	answer, err := accounts.CreateToken(ctx, name, &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 		Audiences: []string{audience}, ExpirationSeconds: new(int64(30 * 24 * 3600)),
 		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
 	}}, metav1.CreateOptions{})

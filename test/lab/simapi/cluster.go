@@ -1,5 +1,5 @@
-// Package simapi simulates a cluster that is too large to run here: the API that Refit uses, over HTTP, with
-// just enough of the controllers, the scheduler and the kubelets behind it. It serves benchmarks, and proves nothing about eviction.
+// Package simapi simulates a cluster that is too large to run for real. It serves the API that Refit uses over HTTP, with just
+// enough of the controllers, the scheduler and the kubelets behind it. It is for benchmarks, and proves nothing about eviction.
 package simapi
 
 import (
@@ -23,7 +23,7 @@ const (
 	moment = 50 * time.Millisecond
 )
 
-// Config describes a cluster. Each Deployment has a budget that allows a quarter of its pods to be down.
+// Config describes a cluster. Each Deployment has a PDB that allows a quarter of its pods to be down.
 type Config struct {
 	Nodes int
 	// Daemons and Movable are the pods of each node at the start. Replicas is the size of each Deployment.
@@ -42,9 +42,9 @@ type Cluster struct {
 	store
 	ctx   context.Context
 	names []string
-	// favoured are the nodes that take pods gladly, in the order in which they came to.
-	favoured []string
-	made     int
+	// preferred holds the nodes with no taint and no cordon, in the order in which they became so.
+	preferred []string
+	made      int
 }
 
 // Start returns a cluster that runs until the context ends.
@@ -90,8 +90,9 @@ func (c *Cluster) keepRenewing(name string) {
 
 func (c *Cluster) putNode(n *corev1.Node) {
 	c.put(nodes, n.Name, n)
-	if c.favoured = slices.DeleteFunc(c.favoured, func(name string) bool { return name == n.Name }); !n.Spec.Unschedulable && len(n.Spec.Taints) == 0 {
-		c.favoured = append(c.favoured, n.Name)
+	c.preferred = slices.DeleteFunc(c.preferred, func(name string) bool { return name == n.Name })
+	if !n.Spec.Unschedulable && len(n.Spec.Taints) == 0 {
+		c.preferred = append(c.preferred, n.Name)
 	}
 }
 
@@ -137,7 +138,7 @@ func (c *Cluster) editPod(name string, edit func(*corev1.Pod)) {
 	c.put(pods, name, &pod)
 }
 
-// count changes a budget's healthy pods, unless that would break it.
+// count changes a PDB's number of healthy pods, unless that would violate the PDB.
 func (c *Cluster) count(app string, change int32) bool {
 	b := *c.get(budgets, app).(*policyv1.PodDisruptionBudget)
 	b.Status.CurrentHealthy += change
@@ -147,11 +148,11 @@ func (c *Cluster) count(app string, change int32) bool {
 	return b.Status.DisruptionsAllowed >= 0
 }
 
-// schedule takes the emptiest of the latest favoured nodes, or else the open nodes in turn.
+// schedule picks the emptiest of the most recently preferred nodes, or else each schedulable node in turn.
 func (c *Cluster) schedule() (best string) {
 	const weighed = 200
 	fewest := maxPods
-	for _, name := range c.favoured[max(0, len(c.favoured)-weighed):] {
+	for _, name := range c.preferred[max(0, len(c.preferred)-weighed):] {
 		if has := len(c.members[view{pods, "spec.nodeName=" + name}]); has < fewest {
 			best, fewest = name, has
 		}

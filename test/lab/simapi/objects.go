@@ -40,8 +40,14 @@ func (c *Cluster) populate() {
 		c.put(deployments, app, &appsv1.Deployment{ObjectMeta: named(namespace, app), Spec: appsv1.DeploymentSpec{Replicas: &replicas}})
 		c.put(budgets, app, &policyv1.PodDisruptionBudget{
 			ObjectMeta: named(namespace, app),
-			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}, MaxUnavailable: new(intstr.FromInt32(replicas / 4))},
-			Status:     policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, ExpectedPods: replicas, CurrentHealthy: replicas, DesiredHealthy: replicas - replicas/4, DisruptionsAllowed: replicas / 4},
+			Spec: policyv1.PodDisruptionBudgetSpec{
+				Selector:       &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}},
+				MaxUnavailable: new(intstr.FromInt32(replicas / 4)),
+			},
+			Status: policyv1.PodDisruptionBudgetStatus{
+				ObservedGeneration: 1, ExpectedPods: replicas, CurrentHealthy: replicas, DesiredHealthy: replicas - replicas/4,
+				DisruptionsAllowed: replicas / 4,
+			},
 		})
 		for r := range c.Replicas {
 			c.place(c.newPod("ReplicaSet", namespace, app, c.names[(r*apps+a)/c.Movable]))
@@ -56,11 +62,16 @@ func (c *Cluster) place(pod *corev1.Pod) {
 
 func (c *Cluster) newNode(n int) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: named("", nodeName(n)), Status: corev1.NodeStatus{
-		NodeInfo:    corev1.NodeSystemInfo{KubeletVersion: "v" + c.Kubelet, BootID: string(uuid.NewUUID())},
-		Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-		Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("32"), corev1.ResourceMemory: resource.MustParse("128Gi"), corev1.ResourcePods: *resource.NewQuantity(maxPods, resource.DecimalSI)},
+		NodeInfo:   corev1.NodeSystemInfo{KubeletVersion: "v" + c.Kubelet, BootID: string(uuid.NewUUID())},
+		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		Allocatable: corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse("32"), corev1.ResourceMemory: resource.MustParse("128Gi"),
+			corev1.ResourcePods: *resource.NewQuantity(maxPods, resource.DecimalSI),
+		},
 	}}
-	node.Labels = map[string]string{corev1.LabelHostname: node.Name, corev1.LabelOSStable: "linux", corev1.LabelTopologyZone: fmt.Sprint("zone-", n%3)}
+	node.Labels = map[string]string{
+		corev1.LabelHostname: node.Name, corev1.LabelOSStable: "linux", corev1.LabelTopologyZone: fmt.Sprint("zone-", n%3),
+	}
 	return node
 }
 
@@ -78,16 +89,22 @@ func (c *Cluster) newPod(kind, namespace, app, node string) *corev1.Pod {
 		ObjectMeta: named(namespace, fmt.Sprintf("%s-%05x", owner.Name, c.made)),
 		Spec:       corev1.PodSpec{NodeName: node, Containers: containers}, Status: corev1.PodStatus{Phase: corev1.PodPending},
 	}
-	pod.Labels, pod.OwnerReferences = map[string]string{"app": app, appsv1.DefaultDeploymentUniqueLabelKey: templateHash}, []metav1.OwnerReference{owner}
+	pod.Labels = map[string]string{"app": app, appsv1.DefaultDeploymentUniqueLabelKey: templateHash}
+	pod.OwnerReferences = []metav1.OwnerReference{owner}
 	return pod
 }
 
 func run(p *corev1.Pod) {
-	p.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+	p.Status = corev1.PodStatus{
+		Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+	}
 }
 
 func isReady(p *corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning }
 
 func (c *Cluster) renew(node string) {
-	c.put(leases, node, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node}, Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())}})
+	c.put(leases, node, &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node},
+		Spec:       coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())},
+	})
 }

@@ -96,7 +96,7 @@ func status(s metav1.Status) *metav1.Status {
 	return &s
 }
 
-// list knows no pages. A client that asks for one object wants only to know that it may.
+// list does not paginate. A client that asks for one object is only checking its permission.
 func (c *Cluster) list(v view, none bool) (runtime.Object, *apierrors.StatusError) {
 	kind := kinds[v.resource]
 	kind.Kind += "List"

@@ -45,7 +45,9 @@ func viewsOf(resource string, o object) []view {
 	case pod.Spec.NodeName == "":
 		return []view{{resource, ""}, {resource, "spec.nodeName="}}
 	}
-	return []view{{resource, ""}, {resource, "spec.nodeName=" + pod.Spec.NodeName}, {resource, "spec.nodeName!=,metadata.namespace!=kube-system"}}
+	return []view{
+		{resource, ""}, {resource, "spec.nodeName=" + pod.Spec.NodeName}, {resource, "spec.nodeName!=,metadata.namespace!=kube-system"},
+	}
 }
 
 func (s *store) get(resource, name string) object { return s.members[view{resource, ""}][name] }

@@ -38,8 +38,8 @@ type attempt struct {
 	try  func(kubernetes.Interface) error
 }
 
-// rightsTable returns the cells of the table of rights in docs/security.md, with its heading first.
-func rightsTable(c *labtest.Cluster) (rows [][]string) {
+// permissionsTable returns the cells of the table of permissions in docs/security.md, with its heading first.
+func permissionsTable(c *labtest.Cluster) (rows [][]string) {
 	text, err := os.ReadFile("../../../docs/security.md")
 	c.Must(err)
 	_, rest, _ := strings.Cut(string(text), "\n| May ")
@@ -160,7 +160,7 @@ func attempts(c *labtest.Cluster) map[string][]attempt {
 	}
 }
 
-func TestEachRoleHasTheRightsThatTheDocsState(t *testing.T) {
+func TestEachRoleHasThePermissionsThatTheDocsState(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2})
 	c.Must(workload.EnsureNamespace(t.Context(), c.Client, lab.Namespace))
 	flags := []string{"--set-json", `operators=[{"kind":"User","name":"operator"}],viewers=[{"kind":"User","name":"viewer"}]`}
@@ -177,7 +177,7 @@ func TestEachRoleHasTheRightsThatTheDocsState(t *testing.T) {
 		createRequest(c, name, signer)
 	}
 
-	rows, all := rightsTable(c), attempts(c)
+	rows, all := permissionsTable(c), attempts(c)
 	if len(rows)-1 != len(all) {
 		t.Errorf("the table has %d rows, and %d are tried", len(rows)-1, len(all))
 	}
@@ -231,12 +231,12 @@ func createRequest(c *labtest.Cluster, name, signer string) {
 	c.T.Cleanup(func() { _ = requests.Delete(context.Background(), name, metav1.DeleteOptions{}) })
 }
 
-// Without a policy to confine it, the right to patch a Deployment is root on the cluster.
+// Without an admission policy to restrict it, permission to patch Deployments amounts to root on the cluster.
 func TestWithoutAdmissionPoliciesOnlyALeftSurgeMayBePatched(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 1})
 	c.Run(workload.Workload{Namespace: "shop", Name: "web"})
 	leaveSurged(c, "surged")
-	// Helm takes the version from a cluster that it may look at, and the lab runs none so old. So this copy asks for a later one.
+	// Helm reads the version from the cluster, and the lab runs none below 1.30. So this copy of the chart raises the threshold.
 	chart := c.T.TempDir()
 	c.Must(os.CopyFS(chart, os.DirFS("../../../deploy/chart")))
 	helpers := filepath.Join(chart, "templates", "_helpers.tpl")
@@ -258,7 +258,7 @@ func TestWithoutAdmissionPoliciesOnlyALeftSurgeMayBePatched(t *testing.T) {
 	c.Helm("template", "--kube-version", "1.29.9", "--set", "services.patchDeployments=true").Exits(0, everywhere)
 }
 
-// leaveSurged makes a Deployment as a run that died in a surge leaves it.
+// leaveSurged creates a Deployment in the state that a run leaves if it is killed during a surge.
 func leaveSurged(c *labtest.Cluster, name string) {
 	c.Run(workload.Workload{Namespace: "shop", Name: name})
 	const surge = `{"metadata":{"labels":{"refit.dev/surged-by":"r","refit.dev/surged-from":"1"}},"spec":{"replicas":2}}`

@@ -14,8 +14,8 @@ import (
 	"github.com/refit-k8s/refit/test/lab"
 )
 
-// A drain avoids most refusals, so this asks for them directly.
-func TestEachAnswerOfTheEvictionAPIIsReadRightAndNeverRetriedInSilence(t *testing.T) {
+// A drain avoids most refusals, so this test sends the evictions directly.
+func TestEachResponseOfTheEvictionAPIIsReadRightAndNeverRetriedInSilence(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	const notAsked = 0
 	cases := map[string]struct {
@@ -47,7 +47,7 @@ func TestEachAnswerOfTheEvictionAPIIsReadRightAndNeverRetriedInSilence(t *testin
 		}
 	}
 	for name, app := range map[string]string{"protected": "protected", "stale": "stale", "first": "twice", "second": "twice"} {
-		d.addBudget(name, app, "minAvailable: 1")
+		d.addPDB(name, app, "minAvailable: 1")
 	}
 	d.awaitStarted()
 	for _, name := range []string{"protected", "stale", "first", "second"} {

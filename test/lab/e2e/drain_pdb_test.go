@@ -14,7 +14,7 @@ import (
 	"github.com/refit-k8s/refit/test/lab/workload"
 )
 
-func TestDrainNamesEachBudgetThatCannotOpenAndGoesOnOnceItIsFixed(t *testing.T) {
+func TestDrainNamesEachPDBThatAllowsNothingAndGoesOnOnceItIsFixed(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	d.run(
 		workload.Workload{Name: "twice", Replicas: 2, PDB: &workload.PDB{MaxUnavailable: "1"}},
@@ -25,7 +25,7 @@ func TestDrainNamesEachBudgetThatCannotOpenAndGoesOnOnceItIsFixed(t *testing.T) 
 	for _, p := range d.podsOf("crashing", "") {
 		d.annotate(p.Name, kubelet.Health, kubelet.CrashLoop)
 	}
-	d.addBudget("again", "twice", "minAvailable: 1")
+	d.addPDB("again", "twice", "minAvailable: 1")
 	d.apply(`
 apiVersion: batch/v1
 kind: Job
@@ -34,7 +34,7 @@ spec:
   template:
     metadata: {labels: {app: batch}}
     spec: {restartPolicy: Never, containers: [{name: app, image: simulated.invalid/app:1}]}`)
-	d.addBudget("batch", "batch", "maxUnavailable: 1")
+	d.addPDB("batch", "batch", "maxUnavailable: 1")
 	d.until("the Job's pod to exist", func() bool { return len(d.podsOf("batch", "w-1")) == 1 })
 	d.awaitStarted()
 	d.awaitHealthy("crashing", 0)
@@ -52,10 +52,10 @@ spec:
 	d.wantEvictions("", 0)
 
 	for _, f := range []events.Finding{frozen, single, crashing} {
-		d.follow(f)
+		d.runFix(f)
 	}
 	d.kubectl("delete", "pdb", "again")
-	d.patchBudget("batch", `{"spec":{"maxUnavailable":null,"minAvailable":0}}`)
+	d.patchPDB("batch", `{"spec":{"maxUnavailable":null,"minAvailable":0}}`)
 	run.Exits(0, "node/w-1 drained")
 	d.wantEvictions("", 8)
 	if n := strings.Count(run.Output(), "maxUnavailable: 0"); n != 1 {
@@ -63,7 +63,7 @@ spec:
 	}
 }
 
-// makeStale changes a budget, and keeps its controller from updating its status until it is released.
+// makeStale changes a PDB, and keeps the disruption controller from updating its status until release is called.
 func (d *drainLab) makeStale(name string) (release func()) {
 	var released atomic.Bool
 	d.webhook("policy", "poddisruptionbudgets/status", func(r *admissionv1.AdmissionRequest) *metav1.Status {
@@ -79,21 +79,21 @@ func (d *drainLab) makeStale(name string) (release func()) {
 		_, err = budgets.UpdateStatus(d.T.Context(), b, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err != nil && strings.Contains(err.Error(), "not now")
 	})
-	d.patchBudget(name, `{"spec":{"minAvailable":null,"maxUnavailable":2}}`)
+	d.patchPDB(name, `{"spec":{"minAvailable":null,"maxUnavailable":2}}`)
 	return func() {
 		released.Store(true)
-		d.patchBudget(name, `{"spec":{"maxUnavailable":1}}`) // cuts the controller's back-off short
+		d.patchPDB(name, `{"spec":{"maxUnavailable":1}}`) // cuts the controller's back-off short
 	}
 }
 
-func TestDrainWaitsWithoutAlarmForAStaleBudgetAndForOnesThatOperatorsOpen(t *testing.T) {
+func TestDrainWaitsWithoutAlarmForAStalePDBAndForManagedOnes(t *testing.T) {
 	d := newDrainLab(t, "w-1")
 	d.run(
 		workload.Workload{Name: "stale", PDB: &workload.PDB{MaxUnavailable: "1"}},
 		workload.Workload{Name: "primary", PDB: &workload.PDB{MinAvailable: "1"}},
 		workload.Workload{Name: "storage", PDB: &workload.PDB{MaxUnavailable: "0"}},
 	)
-	d.patchBudget("primary", `{"metadata":{"labels":{"cnpg.io/cluster":"db"}}}`)
+	d.patchPDB("primary", `{"metadata":{"labels":{"cnpg.io/cluster":"db"}}}`)
 	release := d.makeStale("stale")
 	d.addNodes("spare")
 
@@ -107,7 +107,7 @@ func TestDrainWaitsWithoutAlarmForAStaleBudgetAndForOnesThatOperatorsOpen(t *tes
 	d.wantEvictions("", 0)
 
 	release()
-	d.patchBudget("primary", `{"spec":{"minAvailable":0}}`)
+	d.patchPDB("primary", `{"spec":{"minAvailable":0}}`)
 	d.kubectl("delete", "pdb", "storage")
 	run.Exits(0, "node/w-1 drained")
 	d.wantEvictions("", 3)

@@ -50,8 +50,8 @@ func TestADrainThatTimesOutIsFollowedByNoHostWork(t *testing.T) {
 	})
 }
 
-func TestPauseLetsTheNodeInHandFinish(t *testing.T) {
-	c := behind(t, 3).Install()
+func TestPauseLetsTheNodeInProgressFinish(t *testing.T) {
+	c := oneMinorBehind(t, 3).Install()
 	work := c.Host("w-1").Hold(host.UpgradeKubelet)
 	run := upgradeTo(c, labtest.Version)
 	awaitGate(c, work)
@@ -87,7 +87,7 @@ func TestAbortLetsHostWorkFinishAndUndoesTheRest(t *testing.T) {
 }
 
 func TestAKubeletThatFailsVerificationIsRolledBack(t *testing.T) {
-	c := behind(t, 2)
+	c := oneMinorBehind(t, 2)
 	c.Scenario.Agent.RollBack = true
 	c.Install()
 	c.Must(c.Host("w-1").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.NoEffect, Times: 1}))
@@ -105,7 +105,7 @@ func TestAKubeletThatFailsVerificationIsRolledBack(t *testing.T) {
 }
 
 func TestTheFixForASkippedFailureLetsTheUpgradeGoOn(t *testing.T) {
-	c := behind(t, 2).Install()
+	c := oneMinorBehind(t, 2).Install()
 	c.Must(c.Host("w-1").Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.Fail, Times: 1}))
 	upgradeTo(c, labtest.Version).Exits(1, "refit skip w-1")
 	c.Refit("skip", "w-1", "--follow").Exits(3, "run refit release w-1")
@@ -127,7 +127,7 @@ func TestTheFixForASkippedFailureLetsTheUpgradeGoOn(t *testing.T) {
 }
 
 func TestTheRolloutPausesAtItsFailureThreshold(t *testing.T) {
-	c := behind(t, 4).Install()
+	c := oneMinorBehind(t, 4).Install()
 	for _, node := range []string{"w-1", "w-2"} {
 		c.Must(c.Host(node).Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.Fail, Times: 1, Output: "dpkg was interrupted"}))
 	}
