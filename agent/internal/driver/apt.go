@@ -206,3 +206,12 @@ func (a aptManager) shareLists(v version.Version) {
 		}
 	}
 }
+
+func (a aptManager) list(ctx context.Context, names []string) error {
+	if err := a.update(ctx, a.target); err != nil {
+		return err
+	}
+	args := a.command(a.target, append([]string{"madison"}, names...)...)
+	args[0] = "apt-cache"
+	return a.runWith(ctx, unattended, args...)
+}

@@ -3,11 +3,13 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -196,3 +198,12 @@ func (d dnfManager) reinstall(ctx context.Context, archives []string) error {
 }
 
 func (dnfManager) hold(context.Context, []string) error { return nil }
+
+// list waits for no lock, since it reads only the repository.
+func (d dnfManager) list(ctx context.Context, names []string) error {
+	arch := cmp.Or(map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH], runtime.GOARCH)
+	return d.runWith(ctx, withProxies(inEnglish), d.command(d.target, append([]string{
+		"--setopt=*.skip_if_unavailable=0", "-y", "repoquery", "--available", "--arch=noarch," + arch,
+		"--queryformat=%{name} | %{version}-%{release} | \n",
+	}, names...)...)...)
+}

@@ -13,17 +13,13 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-func etcdVersionOf(image string) version.Version {
-	return version.Read(version.OfImage(image)).Release()
-}
-
 // checkEtcdUpgrade fails if kubeadm would take this node's etcd to 3.6 while any member is older than [version.EtcdSafeFor36].
 func (k *kubeadm) checkEtcdUpgrade(ctx context.Context, options upgradeOptions) error {
 	if !options.upgradesEtcd() || !k.host.Has(manifestOf(events.Etcd)) {
 		return nil
 	}
 	pod, err := readStaticPod(k.host, events.Etcd)
-	now := etcdVersionOf(pod.Image)
+	now := releaseOfImage(pod.Image)
 	if err != nil || now.Known() && !now.Older(version.Etcd36) {
 		return err
 	}
@@ -32,7 +28,7 @@ func (k *kubeadm) checkEtcdUpgrade(ctx context.Context, options upgradeOptions) 
 	if at < 0 {
 		return err
 	}
-	next := etcdVersionOf(k.manifestImage(options, images[at]))
+	next := releaseOfImage(k.manifestImage(options, images[at]))
 	if !next.Known() || next.Older(version.Etcd36) {
 		return nil
 	}

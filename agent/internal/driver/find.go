@@ -5,7 +5,6 @@ package driver
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -62,8 +61,7 @@ func (j Job) find(ctx context.Context, h host.Host) error {
 	if err != nil {
 		return errors.New(password.ReplaceAllString(err.Error(), "://"))
 	}
-	text, err := json.Marshal(offer)
-	return cmp.Or(err, w.writeState(OfferFile, string(text)))
+	return writeJSON(h.Path(w.state(OfferFile)), offer)
 }
 
 func (w *work) offer(ctx context.Context) (offer cluster.Offer, err error) {
@@ -177,4 +175,32 @@ func redirectOf(ctx context.Context, address string) (string, error) {
 		return "", fmt.Errorf("%s answers %s, and names no release", address, response.Status)
 	}
 	return path.Base(to.Path), nil
+}
+
+// listedPackage matches a line of apt-cache madison, and one of dnf repoquery in the format that [dnfManager.list] asks for.
+var listedPackage = regexp.MustCompile(`(?m)^ *([\w-]+) \| +(\d+\.\d+\.\d+(?:~rke2r\d+)?)-\S+ \| `)
+
+// available returns the versions for which the target minor's repository has all the named packages.
+// It reads the repository afresh through the package manager, which uses the host's keys, credentials and proxy.
+func (p packages) available(ctx context.Context, names []string) ([]string, error) {
+	text, err := p.repository(p.target)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.writeSources(p.target, text); err != nil {
+		return nil, err
+	}
+	var output strings.Builder
+	p.out = &output
+	if err := p.manager().list(ctx, names); err != nil {
+		const advice = "%w: check that %s is released, and that the host can reach the repository in %s"
+		return nil, cmp.Or(p.keyError(p.target, err), fmt.Errorf(advice, err, p.target, p.repositoryPath()))
+	}
+	versions := map[string][]string{}
+	for _, line := range listedPackage.FindAllStringSubmatch(output.String(), -1) {
+		versions[line[1]] = append(versions[line[1]], strings.ReplaceAll(line[2], "~", "+"))
+	}
+	return slices.DeleteFunc(slices.Clone(versions[names[0]]), func(v string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(versions[name], v) })
+	}), nil
 }

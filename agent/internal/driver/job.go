@@ -9,6 +9,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -131,6 +132,14 @@ func (w *work) state(parts ...string) string {
 
 func (w *work) writeState(name, text string) error {
 	return host.Write(w.host.Path(w.state(name)), 0o600, text)
+}
+
+func writeJSON[T any](path string, value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return host.Write(path, 0o600, string(text))
 }
 
 func (w *work) removeState(name string) error { return os.RemoveAll(w.host.Path(w.state(name))) }

@@ -21,6 +21,10 @@ var controlPlanePods = []string{events.APIServer, events.ControllerManager, even
 
 func manifestOf(component string) string { return "/etc/kubernetes/manifests/" + component + ".yaml" }
 
+func releaseOfImage(image string) version.Version {
+	return version.Read(version.OfImage(image)).Release()
+}
+
 // staticPod is a control-plane component's container, from its static pod manifest.
 type staticPod corev1.Container
 
@@ -80,11 +84,9 @@ func (p staticPod) flag(name string) (value string) {
 // withEtcd adds to the configured expectations that etcd runs the version in its manifest, as kubeadm last wrote it.
 // kubeadm's default version would be wrong if the cluster pins etcd's image, or does not let kubeadm upgrade it.
 func withEtcd(h host.Host, expect map[string]map[string]string) map[string]map[string]string {
-	of := func(component string) version.Version {
-		pod, _ := readStaticPod(h, component) // what cannot be read has no version
-		return version.Read(version.OfImage(pod.Image)).Release()
-	}
-	kubernetes, etcd := of(events.APIServer), of(events.Etcd)
+	api, _ := readStaticPod(h, events.APIServer) // a manifest that cannot be read has no version
+	member, _ := readStaticPod(h, events.Etcd)
+	kubernetes, etcd := releaseOfImage(api.Image), releaseOfImage(member.Image)
 	if !kubernetes.Exact() || !etcd.Exact() {
 		return expect
 	}

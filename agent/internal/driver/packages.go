@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type packageManager interface {
 	archives(v version.Version) map[string]string
 	// query reads the host's package database.
 	query(ctx context.Context, name string) packageState
+	// list prints the target minor's versions of the packages, in the form that listedPackage matches.
+	list(ctx context.Context, names []string) error
 	// keyFix tells the user how to install a repository's current signing key.
 	keyFix(repository string) string
 
@@ -109,12 +112,12 @@ func (p packages) install(ctx context.Context, v version.Version, names ...strin
 		return err
 	}
 	defer unlock()
-	if err := p.recordInstall(unfinishedInstall{v, names}); err != nil {
+	if err := writeJSON(p.host.Path(p.state(installingFile)), unfinishedInstall{v, names}); err != nil {
 		return err
 	}
 	// An install removes the packages' hold even if it fails, so hold them again in either case.
 	if err := errors.Join(p.manager().installCached(ctx, v, names), p.manager().hold(ctx, names)); err != nil {
-		return p.explainKeyError(v, err)
+		return cmp.Or(p.keyError(v, err), err)
 	}
 	return p.finishInstall(ctx, v, names)
 }

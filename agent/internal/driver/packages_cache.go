@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,7 +37,8 @@ func (p packages) download(ctx context.Context, v version.Version, names []strin
 		return err
 	}
 	if err := p.manager().download(ctx, v, names); err != nil {
-		return fmt.Errorf("%s cannot be obtained: %w", v, p.explainDownload(v, err))
+		err = cmp.Or(p.keyError(v, err), fmt.Errorf("check the version, and the repository in %s: %w", p.repositoryPath(), err))
+		return fmt.Errorf("%s cannot be obtained: %w", v, err)
 	}
 	if name := p.firstMissing(v, names); name != "" {
 		return fmt.Errorf("%s cannot be obtained: the package manager left no package of %s in %s", v, name, p.staged(v))
@@ -48,13 +50,6 @@ func (p packages) download(ctx context.Context, v version.Version, names []strin
 func (p packages) writeSources(v version.Version, repository string) error {
 	path := p.staged(v, "sources", filepath.Base(p.repositoryPath()))
 	return host.Write(p.host.Path(path), 0o600, excludeLine.ReplaceAllString(repository, ""))
-}
-
-func (p packages) explainDownload(v version.Version, err error) error {
-	if explained := p.explainKeyError(v, err); !errors.Is(err, explained) {
-		return explained
-	}
-	return fmt.Errorf("check the version, and the repository in %s: %w", p.repositoryPath(), err)
 }
 
 func (p packages) isStaged(v version.Version, names []string) bool {
@@ -90,11 +85,7 @@ func (p packages) recordChecksums(v version.Version) error {
 		}
 		sums[file[len(folder)+1:]] = host.Sum(file)
 	}
-	text, err := json.Marshal(sums)
-	if err != nil {
-		return err
-	}
-	return host.Write(filepath.Join(folder, sumsFile), 0o600, string(text))
+	return writeJSON(filepath.Join(folder, sumsFile), sums)
 }
 
 // checkCache reports whether every file in sumsFile is unchanged. It removes any other file, which an interrupted download has left.

@@ -28,14 +28,6 @@ type unfinishedInstall struct {
 // programOf maps a package to the program that reports its version.
 var programOf = map[string]string{"kubeadm": "kubeadm", "kubelet": "kubelet", "kubectl": "kubectl", rke2Package: RKE2}
 
-func (p packages) recordInstall(install unfinishedInstall) error {
-	text, err := json.Marshal(install)
-	if err != nil {
-		return err
-	}
-	return p.writeState(installingFile, string(text))
-}
-
 // finishInstall syncs the installed files and removes installingFile. If the install included the kubelet,
 // it first points the host's repository file at that kubelet's minor.
 func (p packages) finishInstall(ctx context.Context, kubelet version.Version, names []string) error {

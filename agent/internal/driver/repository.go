@@ -102,20 +102,17 @@ var keyProblems = []struct {
 	{regexp.MustCompile(`Signing key on \w+ is (not bound|bad)|REVKEYSIG|GPG check FAILED|Bad P?GPG? signature`), "is not accepted"},
 }
 
-// explainKeyError adds the cause and a fix to a package manager's error if it is about the signing key. It returns any other unchanged.
-func (p packages) explainKeyError(v version.Version, err error) error {
+// keyError returns a package manager's error with its cause and a fix, if it is about the signing key. Otherwise it returns nil.
+func (p packages) keyError(v version.Version, err error) error {
 	failure, ok := errors.AsType[*programFailure](err)
-	if !ok {
-		return err
-	}
 	for _, problem := range keyProblems {
-		if problem.words.MatchString(failure.output) {
+		if ok && problem.words.MatchString(failure.output) {
 			text, _ := p.repository(v) // it was read for the download
 			fix := p.manager().keyFix(comment.ReplaceAllString(text, ""))
 			return fmt.Errorf("the host's copy of the repository's signing key %s: %s: %w", problem.cause, fix, err)
 		}
 	}
-	return err
+	return nil
 }
 
 // withoutPassword removes the credentials from a URL, so that it can be logged.

@@ -27,7 +27,7 @@ func (k *kubeadm) stage(ctx context.Context) error {
 	// It is not known yet whether this node will run `apply` or `node`, so one passing is enough. checkAgain later checks the real one.
 	var failure error
 	if !slices.ContainsFunc(candidates, func(options upgradeOptions) bool {
-		err := k.check(ctx, options, func() error { return k.checkEdits(ctx, options) })
+		err := k.check(ctx, options)
 		failure = cmp.Or(failure, err)
 		return err == nil
 	}) {
@@ -56,7 +56,7 @@ func (k *kubeadm) possibleOptions() ([]upgradeOptions, error) {
 }
 
 // check runs the preflight checks for one set of kubeadm options.
-func (k *kubeadm) check(ctx context.Context, options upgradeOptions, edits func() error) error {
+func (k *kubeadm) check(ctx context.Context, options upgradeOptions) error {
 	kubelet, err := k.kubeletSettings(ctx, options)
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (k *kubeadm) check(ctx context.Context, options upgradeOptions, edits func(
 		checkCgroup:  func() error { return k.cgroupV2(kubelet.toleratesCgroupV1) },
 		checkSwap:    func() error { return k.noSwap(kubelet.toleratesSwap) },
 		checkRuntime: func() error { return k.runtimeAnswers(ctx, kubelet.runtime) },
-		checkEdits:   edits,
+		checkEdits:   func() error { return k.checkEdits(ctx, options) },
 	})
 }
 

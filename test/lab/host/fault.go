@@ -137,13 +137,6 @@ func (h *Host) Hold(op Op) *Gate {
 	return gate
 }
 
-// ClearFaults removes the faults that have not been used yet.
-func (h *Host) ClearFaults() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.faults = nil
-}
-
 func (h *Host) addFault(fault Fault) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -80,13 +80,6 @@ func (h *Host) Running(component string) string {
 	return h.site.record.running[placement{h.name, component}]
 }
 
-// SetTimes applies to the operations that begin from now on.
-func (h *Host) SetTimes(times Times) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.times = times
-}
-
 // StopKubelet makes the node unreachable. The cluster notices after the scenario's nodeGrace.
 func (h *Host) StopKubelet() { h.kubelet.Stop() }
 
