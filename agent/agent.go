@@ -1,7 +1,7 @@
 //go:build unix
 
-// Package agent runs on each node. It reports what runs there, and does host work
-// one command at a time, from a journal on disk. It decides nothing about order.
+// Package agent runs on each node. It reports the node's status, and runs host commands one at a time from a journal on disk.
+// It never decides which node goes next. Its decisions about a single command are in the pure package agent/command.
 package agent
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/refit-k8s/refit/agent/status"
 	"github.com/refit-k8s/refit/events"
@@ -26,7 +27,7 @@ import (
 
 const source = "agent"
 
-// DefaultHeartbeat is long, since each one is written to disk and read by every service. The skew service pings a quiet agent sooner.
+// DefaultHeartbeat is long, since each heartbeat is written to disk and read by every service. The skew service pings a quiet agent sooner.
 const DefaultHeartbeat = time.Minute
 
 // Options are an agent's own settings.
@@ -58,15 +59,16 @@ func (o Options) Check() error {
 type agent struct {
 	Options
 	env      process.Env
-	bus      *conn.Client
+	log      *conn.Client
 	journal  *journal
 	reporter *status.Reporter
 	// wake tells the worker that the journal has changed.
 	wake chan struct{}
-	// reading keeps an older reading of the journal from setting working after a newer one.
-	reading sync.Mutex
-	working atomic.Pointer[string]
-	seen    observed
+	// pendingMu keeps an older read of the journal from setting working after a newer one.
+	pendingMu sync.Mutex
+	// working is the id of the pending command that disturbs the node, or "".
+	working  atomic.Pointer[string]
+	observed observed
 }
 
 // Run runs an agent until the context ends. Work that is under way then goes on, and the next run reports it.
@@ -86,21 +88,17 @@ func Run(ctx context.Context, env process.Env, options Options) error {
 			return fmt.Errorf("sharing --state-dir with the host: %w", err)
 		}
 	}
-	for {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		a := &agent{Options: options, env: env, journal: j, wake: make(chan struct{}, 1)}
-		err := a.run(ctx)
-		if ctx.Err() != nil {
-			return nil
+		if err := a.run(ctx); ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("starting over")
 		}
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("starting over")
-		if conn.Sleep(ctx, 500*time.Millisecond) != nil {
-			return nil
-		}
-	}
+	}, 500*time.Millisecond)
+	return nil
 }
 
 func (a *agent) run(ctx context.Context) (err error) {
-	if a.bus, err = conn.Open(ctx, a.env.NATS); err != nil {
+	if a.log, err = conn.Open(ctx, a.env.NATS); err != nil {
 		return err
 	}
 	ping, err := a.env.NATS.Subscribe(conn.PingSubject(a.Node), a.answerPings(ctx))
@@ -112,14 +110,14 @@ func (a *agent) run(ctx context.Context) (err error) {
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
 
-	// The first report must already tell of work that an earlier run began.
+	// The first report must already show work that an earlier run began.
 	if _, err := a.pending(); err != nil {
 		return err
 	}
 	a.observe(ctx)
 	var exists atomic.Bool
-	a.reporter = &status.Reporter{Log: a.bus.Log, Source: source, Decorate: a.decorate, Reported: a.Reported, Noticed: func(_ string, gone bool) { exists.Store(!gone) }}
-	a.reporter.Pods = a.Pods
+	a.reporter = &status.Reporter{Log: a.log.Log, Source: source, Pods: a.Pods, Decorate: a.decorate, Reported: a.Reported}
+	a.reporter.Noticed = func(_ string, gone bool) { exists.Store(!gone) }
 	if err := a.reporter.WatchNode(ctx, a.env.Kube, a.Node); err != nil {
 		return err
 	}
@@ -143,14 +141,15 @@ func (a *agent) run(ctx context.Context) (err error) {
 }
 
 func (a *agent) decorate(status *events.KubeletStatus) {
-	status.Reporter, status.Driver = events.ReporterAgent, a.seen.shape.Load()
-	status.Installed, status.RebootPending, status.Working = *a.seen.installed.Load(), a.seen.rebootPending.Load(), *a.working.Load()
+	status.Reporter, status.Driver = events.ReporterAgent, a.observed.shape.Load()
+	status.Installed, status.RebootPending = *a.observed.installed.Load(), a.observed.rebootPending.Load()
+	status.Working = *a.working.Load()
 }
 
-// pending returns the journal's unreported commands, and has the kubelet's status name the first that disturbs the node.
+// pending returns the journal's unreported commands, and puts the first that disturbs the node into the kubelet's status.
 func (a *agent) pending() ([]*entry, error) {
-	a.reading.Lock()
-	defer a.reading.Unlock()
+	a.pendingMu.Lock()
+	defer a.pendingMu.Unlock()
 	pending, err := a.journal.pending()
 	if err != nil {
 		return nil, err
@@ -168,9 +167,9 @@ func (a *agent) pending() ([]*entry, error) {
 	return pending, nil
 }
 
-// answer publishes something about a command.
-func (a *agent) answer(ctx context.Context, order order, data events.Payload) error {
+// publish publishes a command's progress or result.
+func (a *agent) publish(ctx context.Context, d delivery, data events.Payload) error {
 	e := events.New(source, data)
-	e.Node, e.Rollout, e.Cause = a.Node, order.Rollout, order.Event
-	return a.bus.Publish(ctx, e)
+	e.Node, e.Rollout, e.Cause = a.Node, d.Rollout, d.Event
+	return a.log.Publish(ctx, e)
 }

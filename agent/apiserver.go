@@ -26,7 +26,7 @@ var kubeletKubeconfigs = []string{
 }
 
 // KubeletServers returns the API addresses in the kubelet's kubeconfigs on a host that is mounted at hostRoot.
-// They need no kube-proxy, CNI or cluster DNS. A file that cannot be read is passed over.
+// They need no kube-proxy, CNI or cluster DNS. A file that cannot be read is skipped.
 func KubeletServers(hostRoot string) (servers []kube.Server) {
 	if hostRoot == "" {
 		return nil // on the host itself, --kubeconfig names the server

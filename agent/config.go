@@ -21,7 +21,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// The drivers that have no job of their own to run.
+// The drivers that only run configured programs. Package driver has the built-in ones.
 const (
 	driverExec   = "exec"
 	driverReboot = "reboot"
@@ -57,14 +57,14 @@ func LoadDriver(path, hostRoot string) (*Driver, error) {
 	if err := config.Load(path, &d.configuration); err != nil {
 		return nil, err
 	}
-	if err := d.settle(); err != nil {
+	if err := d.validate(); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", path, err)
 	}
 	return d, nil
 }
 
-// settle checks the configuration, and fills in its defaults.
-func (d *Driver) settle() error {
+// validate checks the configuration, and fills in its defaults.
+func (d *Driver) validate() error {
 	name := strings.ToLower(strings.TrimSpace(d.Driver))
 	builtin := map[string]*driver.Settings{driver.Kubeadm: d.Kubeadm, driver.K3s: d.K3s, driver.RKE2: d.RKE2}
 	settings, isBuiltin := builtin[name]
@@ -80,7 +80,7 @@ func (d *Driver) settle() error {
 	switch d.Driver = name; {
 	case name == driverExec:
 		d.Exec = cmp.Or(d.Exec, &execDriver{})
-		err = cmp.Or(d.Exec.check(), d.adopt(d.Exec))
+		err = cmp.Or(d.Exec.check(), d.mergeExec(d.Exec))
 	case isBuiltin:
 		d.builtin = &driver.Driver{Name: name, Settings: *cmp.Or(settings, &driver.Settings{})}
 		if err = cmp.Or(d.builtin.Check(), checkVersions(d.builtin.Settings.Versions, d.builtin.Settings.Expect)); err != nil {
@@ -92,13 +92,13 @@ func (d *Driver) settle() error {
 	}
 	err = cmp.Or(err, d.checkCommon())
 	if name != driverExec {
-		d.Reboot.askDnf(d.host)
+		d.Reboot.defaultToNeedsRestarting(d.host)
 	}
 	return err
 }
 
-// adopt takes in the reboot and the actions that an exec section may also hold.
-func (c *configuration) adopt(e *execDriver) error {
+// mergeExec moves the reboot and the actions that an exec section may hold to the top level.
+func (c *configuration) mergeExec(e *execDriver) error {
 	if (e.Reboot != nil && c.Reboot.Command != nil) || (e.Actions != nil && c.Actions != nil) {
 		return errors.New("reboot or actions is given both under exec and at the top: keep one")
 	}
@@ -124,7 +124,7 @@ func (c *configuration) checkCommon() error {
 	return cmp.Or(checkPrograms(given), c.Reboot.check())
 }
 
-// checkPrograms passes over those that are nil.
+// checkPrograms rejects a program that is given but empty.
 func checkPrograms(given map[string]arguments) error {
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		if args := given[key]; args != nil && (len(args) == 0 || strings.TrimSpace(args[0]) == "") {
@@ -140,13 +140,14 @@ func checkVersions(versions []string, expect map[string]map[string]string) error
 			return fmt.Errorf("versions has %.60q: give exact versions, like 1.34.3", text)
 		}
 	}
+	known := []string{events.Etcd, events.KubeProxy, events.APIServer, events.ControllerManager, events.Scheduler}
 	for target, components := range expect {
 		if _, err := version.Parse(target); err != nil {
 			return fmt.Errorf("in expect, %w", err)
 		}
 		for component, text := range components {
-			if !slices.Contains([]string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy}, component) {
-				return fmt.Errorf("expect names %q: use etcd, kube-proxy, kube-apiserver, kube-controller-manager or kube-scheduler", component)
+			if !slices.Contains(known, component) {
+				return fmt.Errorf("expect names %q: use %s or %s", component, strings.Join(known[:len(known)-1], ", "), known[len(known)-1])
 			}
 			if text != events.Unmanaged && !version.Read(text).Known() {
 				return fmt.Errorf("expect gives %s as %.60q: give a version, or %s", component, text, events.Unmanaged)

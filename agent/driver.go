@@ -19,8 +19,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// questionTime is how long installedVersion has to answer.
-const questionTime = 10 * time.Second
+// installedVersionTimeout is how long installedVersion has to answer.
+const installedVersionTimeout = 10 * time.Second
 
 // Driver knows how one kind of host is upgraded and rebooted.
 type Driver struct {
@@ -36,11 +36,11 @@ type program struct {
 	Job  *driver.Job `json:"job,omitempty"`
 	// Env is added to the supervisor's own environment.
 	Env []string `json:"env,omitempty"`
-	// Boot is the host's boot id when the program was handed over.
+	// Boot is the host's boot id when the program was given to its supervisor.
 	Boot string `json:"boot,omitempty"`
 }
 
-// inPod reports whether the host is somewhere else than at this process's root.
+// inPod reports whether the agent runs in a pod, with the host's root mounted at --host-root.
 func (d *Driver) inPod() bool { return d.host.Root != "/" }
 
 // Shape says what the driver can do. It reads the host, and may change with an upgrade.
@@ -85,17 +85,23 @@ func (d *Driver) program(node, stateDir string, cmd events.Command) (p program, 
 		p.Args = d.Exec.programs()[cmd.Kind]
 		target, err = driver.Driver{}.Target(cmd.Version)
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.Env)) {
-		p.Env = append(p.Env, name+"="+d.Env[name])
-	}
-	if p.Job != nil { // so that env overrides an inherited proxy in either case
-		p.Env = append(p.Env, driver.ProxiesInBothCases(p.Env)...)
-	}
-	p.Env = append(p.Env, "REFIT_NODE="+node, "REFIT_VERSION="+target, "REFIT_ACTION="+action, "REFIT_COMMAND_ID="+cmd.ID, "REFIT_FIRST="+strconv.FormatBool(cmd.First))
+	p.Env = append(d.environment(p.Job != nil), "REFIT_NODE="+node, "REFIT_VERSION="+target, "REFIT_ACTION="+action,
+		"REFIT_COMMAND_ID="+cmd.ID, "REFIT_FIRST="+strconv.FormatBool(cmd.First))
 	return p, err
 }
 
-// find returns a program's path. Only an exec driver on the host itself goes by the agent's own PATH.
+// environment returns the configured variables. A built-in job gets each proxy variable in upper and lower case, to override both.
+func (d *Driver) environment(forJob bool) (env []string) {
+	for _, name := range slices.Sorted(maps.Keys(d.Env)) {
+		env = append(env, name+"="+d.Env[name])
+	}
+	if forJob {
+		env = append(env, driver.ProxiesInBothCases(env)...)
+	}
+	return env
+}
+
+// find returns a program's path. Only an exec driver on the host itself uses the agent's own PATH.
 func (d *Driver) find(name string) (string, error) {
 	if d.Exec != nil && !d.inPod() {
 		return exec.LookPath(name)
@@ -103,8 +109,8 @@ func (d *Driver) find(name string) (string, error) {
 	return d.host.Look(name)
 }
 
-// question prepares a program that only reads, and so needs no supervisor.
-func (d *Driver) question(ctx context.Context, node string, args []string) (cmd *exec.Cmd, err error) {
+// readOnlyCommand prepares a program that only reads, and so needs no supervisor.
+func (d *Driver) readOnlyCommand(ctx context.Context, node string, args []string) (cmd *exec.Cmd, err error) {
 	if d.Exec != nil && !d.inPod() {
 		cmd = exec.CommandContext(ctx, args[0], args[1:]...)
 	} else if cmd, err = d.host.Command(ctx, args...); err != nil {
@@ -122,9 +128,9 @@ func (d *Driver) installed(ctx context.Context, node string) string {
 	if d.Exec == nil || len(d.Exec.InstalledVersion) == 0 {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, questionTime)
+	ctx, cancel := context.WithTimeout(ctx, installedVersionTimeout)
 	defer cancel()
-	cmd, err := d.question(ctx, node, d.Exec.InstalledVersion)
+	cmd, err := d.readOnlyCommand(ctx, node, d.Exec.InstalledVersion)
 	if err != nil {
 		return ""
 	}

@@ -15,7 +15,7 @@ import (
 
 // The files in a command's folder.
 const (
-	orderFile   = "order.json"
+	commandFile = "order.json"
 	programFile = "program.json"
 	startedFile = "started.json"
 	lockFile    = "lock"
@@ -28,13 +28,13 @@ const (
 
 // entry is one command in the journal.
 type entry struct {
-	order
+	delivery
 	dir string
 }
 
 func (e *entry) path(name string) string { return filepath.Join(e.dir, name) }
 
-// started reports whether the program may have run. In doubt, it has.
+// started reports whether the program may have run. If that cannot be read, it assumes so.
 func (e *entry) started() bool {
 	_, err := os.Stat(e.path(startedFile))
 	return !errors.Is(err, fs.ErrNotExist)
@@ -61,11 +61,11 @@ func (e *entry) unlocked() <-chan struct{} {
 	return ended
 }
 
-// look reads the entry in the order in which its files come about, so that a program that is seen to have started and ended has left any result.
-func (e *entry) look() command.Entry {
+// state reads the entry's files in the order in which they are written, so that a program seen to have ended is seen with its result.
+func (e *entry) state() command.Entry {
 	seen := command.Entry{Command: e.Command, Started: e.started(), Running: e.running()}
 	var p program
-	_, _ = readFile(e.path(programFile), &p) // without it there is no telling of a reboot
+	_, _ = readFile(e.path(programFile), &p) // without it, a reboot is not detected
 	seen.Boot, seen.Result = p.Boot, e.result()
 	return seen
 }
@@ -85,7 +85,7 @@ func (e *entry) record(result *events.CommandResult) error {
 	return writeFile(e.path(resultFile), result)
 }
 
-// withdraw makes sure that no supervisor that is still on its way will start the program. It reports whether that was in time.
+// withdraw removes the program's file, so that a supervisor that starts late runs nothing. It reports false if one has already begun.
 func (e *entry) withdraw() (inTime bool, err error) {
 	held, err := lock(e.path(lockFile))
 	if errors.Is(err, syscall.EWOULDBLOCK) {

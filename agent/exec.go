@@ -29,10 +29,10 @@ type execDriver struct {
 	Expect       map[string]map[string]string `json:"expect"`
 }
 
-// arguments are a program and what follows it.
+// arguments are a program and its arguments.
 type arguments []string
 
-// UnmarshalJSON takes only a list of texts. An unquoted ~ or null would become an empty argument.
+// UnmarshalJSON accepts only a list of strings. An unquoted ~ or null would become an empty argument.
 func (a *arguments) UnmarshalJSON(text []byte) error {
 	var items []json.RawMessage
 	if err := json.Unmarshal(text, &items); err != nil {
@@ -46,7 +46,7 @@ func (a *arguments) UnmarshalJSON(text []byte) error {
 
 type actions map[string]arguments
 
-// UnmarshalJSON says how actions are written.
+// UnmarshalJSON explains the expected form in its error.
 func (a *actions) UnmarshalJSON(text []byte) error {
 	if text[0] != '{' && string(text) != "null" {
 		return errors.New("actions must give a program for each name, like {patch: [/usr/local/bin/patch, --all]}")

@@ -23,8 +23,8 @@ import (
 const (
 	journalFormat = 1
 	maxPending    = 32
-	// keep is how long a finished command is remembered. It is far longer than any command stays valid.
-	keep = 30 * 24 * time.Hour
+	// retention is how long a finished command is remembered. It is far longer than any command stays valid.
+	retention = 30 * 24 * time.Hour
 )
 
 var (
@@ -32,18 +32,18 @@ var (
 	errJournalFull = fmt.Errorf("the agent already has %d commands waiting", maxPending)
 )
 
-// order is a command as it arrived.
-type order struct {
+// delivery is a command as it arrived, with the rollout and the event that carried it.
+type delivery struct {
 	Format   int            `json:"format"`
 	Command  events.Command `json:"command"`
 	Rollout  string         `json:"rollout,omitempty"`
 	Event    string         `json:"event,omitempty"`
 	Accepted time.Time      `json:"accepted"`
-	// Reported says that the result has been published since the command was last delivered.
+	// Reported is set once the result has been published since the command was last delivered.
 	Reported bool `json:"reported,omitempty"`
 }
 
-// journal is a folder per command. Every file in it is written whole or not at all.
+// journal keeps a folder for each command. Every file in it is written atomically.
 type journal struct {
 	dir  string
 	lock *os.File
@@ -72,10 +72,11 @@ func (j *journal) close() { _ = j.lock.Close() }
 
 func (j *journal) read(id string) (*entry, error) {
 	e := &entry{dir: filepath.Join(j.dir, id)}
-	found, err := readFile(e.path(orderFile), &e.order)
+	found, err := readFile(e.path(commandFile), &e.delivery)
 	switch {
 	case e.Format > journalFormat:
-		return nil, fmt.Errorf("%s has journal format %d, and this release reads up to %d: upgrade the agent", e.dir, e.Format, journalFormat)
+		return nil, fmt.Errorf("%s has journal format %d, and this release reads up to %d: upgrade the agent",
+			e.dir, e.Format, journalFormat)
 	case err != nil:
 		return nil, fmt.Errorf("%w: remove that file alone, since the rest of its folder keeps the command from running twice", err)
 	case !found:
@@ -89,34 +90,34 @@ func (j *journal) has(id string) bool {
 	return e != nil
 }
 
-// accept records a command, or has the result of one that it does not replace reported again.
-func (j *journal) accept(o order) error {
+// accept records a command. For one that is known and not replaced, it only arranges for the result to be published again.
+func (j *journal) accept(d delivery) error {
 	pending, err := j.pending()
 	if err != nil {
 		return err
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	e, err := j.read(o.Command.ID)
+	e, err := j.read(d.Command.ID)
 	full := e == nil && len(pending) >= maxPending
 	switch {
 	case err != nil:
 		return err
-	case e == nil || command.Replaces(e.look(), o.Command):
-		o.Format, o.Accepted = journalFormat, time.Now().UTC()
-		e = &entry{order: o, dir: filepath.Join(j.dir, o.Command.ID)}
+	case e == nil || command.Replaces(e.state(), d.Command):
+		d.Format, d.Accepted = journalFormat, time.Now().UTC()
+		e = &entry{delivery: d, dir: filepath.Join(j.dir, d.Command.ID)}
 		if err := errors.Join(os.MkdirAll(e.dir, 0o700), host.SyncDir(j.dir)); err != nil {
 			return err
 		}
 	}
 	if e.Reported = full && !e.started(); !e.Reported {
-		return writeFile(e.path(orderFile), e.order)
+		return writeFile(e.path(commandFile), e.delivery)
 	}
 	// The refusal is recorded, or a later delivery would run what its sender was told had not begun.
-	if err := e.record(refusal(o.Command, errJournalFull)); err != nil {
+	if err := e.record(refusal(d.Command, errJournalFull)); err != nil {
 		return err
 	}
-	return cmp.Or(writeFile(e.path(orderFile), e.order), errJournalFull)
+	return cmp.Or(writeFile(e.path(commandFile), e.delivery), errJournalFull)
 }
 
 // reported notes that a result is published, unless a later leader's copy of the command has come meanwhile.
@@ -128,10 +129,10 @@ func (j *journal) reported(done *entry) error {
 		return err
 	}
 	e.Reported = true
-	return writeFile(e.path(orderFile), e.order)
+	return writeFile(e.path(commandFile), e.delivery)
 }
 
-// pending returns the commands whose results are not yet published, oldest first, and forgets the long finished.
+// pending returns the commands whose results are not yet published, oldest first, and removes those that are past retention.
 func (j *journal) pending() ([]*entry, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -149,7 +150,7 @@ func (j *journal) pending() ([]*entry, error) {
 		case e == nil:
 		case !e.Reported:
 			pending = append(pending, e)
-		case time.Since(e.Accepted) > keep && time.Now().After(e.Command.Expires):
+		case time.Since(e.Accepted) > retention && time.Now().After(e.Command.Expires):
 			err = os.RemoveAll(e.dir)
 		}
 		if err != nil {
@@ -162,14 +163,14 @@ func (j *journal) pending() ([]*entry, error) {
 
 // permit refuses a command that must not start, and otherwise remembers its leader.
 func (j *journal) permit(cmd events.Command, log string, n *cluster.Node) error {
-	var obeyed command.Leader
+	var latest command.Leader
 	path := filepath.Join(filepath.Dir(j.dir), "epoch.json")
-	if _, err := readFile(path, &obeyed); err != nil {
+	if _, err := readFile(path, &latest); err != nil {
 		return fmt.Errorf("%w: remove that file", err)
 	}
-	obeyed, err := command.Permit(cmd, log, n, obeyed, time.Now())
+	latest, err := command.Permit(cmd, log, n, latest, time.Now())
 	if err != nil {
 		return err
 	}
-	return writeFile(path, obeyed)
+	return writeFile(path, latest)
 }

@@ -31,7 +31,7 @@ func newJournal(t *testing.T) *journal {
 	return j
 }
 
-func orderOf(id string) order { return order{Command: events.Command{ID: id}} }
+func orderOf(id string) delivery { return delivery{Command: events.Command{ID: id}} }
 
 func TestACommandRefusedForLackOfRoomStaysRefused(t *testing.T) {
 	j := newJournal(t)
@@ -50,15 +50,15 @@ func TestACommandRefusedForLackOfRoomStaysRefused(t *testing.T) {
 }
 
 func TestOnlyOldReportedAndExpiredCommandsAreForgotten(t *testing.T) {
-	j, old := newJournal(t), time.Now().Add(-keep-time.Hour)
-	for id, o := range map[string]order{
+	j, old := newJournal(t), time.Now().Add(-retention-time.Hour)
+	for id, o := range map[string]delivery{
 		"forgotten":  {Accepted: old, Reported: true},
 		"recent":     {Accepted: time.Now(), Reported: true},
 		"unreported": {Accepted: old},
 		"unexpired":  {Accepted: old, Reported: true, Command: events.Command{Expires: time.Now().Add(time.Hour)}},
 	} {
 		e := entry{dir: j.dir + "/" + id}
-		must(t, errors.Join(os.Mkdir(e.dir, 0o700), writeFile(e.path(orderFile), o)))
+		must(t, errors.Join(os.Mkdir(e.dir, 0o700), writeFile(e.path(commandFile), o)))
 		_, err := j.pending()
 		if err != nil || j.has(id) == (id == "forgotten") {
 			t.Errorf("%s: remembered is %t, %v", id, j.has(id), err)
@@ -91,7 +91,7 @@ func TestAJournalOfFormat1StillReads(t *testing.T) {
 	must(t, err)
 	var got []string
 	for _, e := range pending {
-		if _, result := e.look().Next("second", time.Now()); result != nil {
+		if _, result := e.state().Next("second", time.Now()); result != nil {
 			got = append(got, e.Command.ID+" "+string(result.Status)+" in "+e.Rollout)
 		} else {
 			got = append(got, e.Command.ID+" is to run "+e.Command.Action)

@@ -37,7 +37,7 @@ const (
 )
 
 // KubeletClient returns a client with the credentials in the kubelet's kubeconfig, and the agent's own trust in servers.
-// RBAC cannot confine an account to one node's Pods. The API server's Node authorizer does so confine a kubelet.
+// RBAC cannot confine a service account to one node's Pods, but the Node authorizer confines a kubelet to them.
 func (d *Driver) KubeletClient(own *rest.Config, kubeconfig string) (*kube.Client, error) {
 	t := &kubeletTransport{host: d.host, kubeconfig: kubeconfig, base: rest.AnonymousClientConfig(own)}
 	if d.inPod() {
@@ -46,7 +46,7 @@ func (d *Driver) KubeletClient(own *rest.Config, kubeconfig string) (*kube.Clien
 	return kube.New(&rest.Config{Host: own.Host, Transport: t})
 }
 
-// login is what a kubelet proves itself with.
+// login is a kubelet's credentials.
 type login struct{ token, certificate, key string }
 
 // kubeletTransport reads the kubelet's credentials again for each request, since the kubelet rotates them.
@@ -60,7 +60,7 @@ type kubeletTransport struct {
 	mu    sync.Mutex
 	login login
 	next  http.RoundTripper
-	// keepUntil spares a plugin from being run for each request.
+	// keepUntil caches a credential plugin's output, so that the plugin is not run for each request.
 	keepUntil time.Time
 }
 
@@ -163,11 +163,11 @@ func (t *kubeletTransport) runPlugin(ctx context.Context, plugin *clientcmdapi.E
 	for _, variable := range plugin.Env {
 		cmd.Env = append(cmd.Env, variable.Name+"="+variable.Value)
 	}
-	var complaint bytes.Buffer
-	cmd.Stderr = &complaint
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return login{}, keepUntil, fmt.Errorf("running %s: %w: %.300s", plugin.Command, err, bytes.TrimSpace(complaint.Bytes()))
+		return login{}, keepUntil, fmt.Errorf("running %s: %w: %.300s", plugin.Command, err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	var answer clientauthenticationv1.ExecCredential
 	if json.Unmarshal(out, &answer) != nil || answer.Status == nil || answer.Status.Token+answer.Status.ClientKeyData == "" {

@@ -17,8 +17,8 @@ import (
 	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
-// listen takes commands from the node's own subjects. It uses no consumer, which a large cluster could not afford
-// for each idle node: it subscribes, and reads what it missed from the stream. A sender repeats what goes unacknowledged.
+// listen receives the node's commands. It has no JetStream consumer, since a large cluster cannot afford one for each idle node.
+// It subscribes, and reads what it missed from the stream. The orchestrator resends a command that is not acknowledged.
 func (a *agent) listen(ctx context.Context) error {
 	prefix := "refit.command." + events.NodeToken(a.Node) + "."
 	messages := make(chan *nats.Msg, 256)
@@ -36,21 +36,21 @@ func (a *agent) listen(ctx context.Context) error {
 		case <-reconnected:
 			return errors.New("NATS is back, and may have missed or lost anything")
 		case m := <-messages:
-			err = a.take(ctx, m, false)
+			err = a.receive(ctx, m, false)
 		}
 	}
 	return err
 }
 
 func (a *agent) catchUp(ctx context.Context, prefix string) error {
-	stream, err := a.bus.JS.Stream(ctx, events.StreamLog)
+	stream, err := a.log.JS.Stream(ctx, events.StreamLog)
 	if err != nil {
 		return err
 	}
 	for _, kind := range a.Driver.Shape().Commands {
 		last, err := stream.GetLastMsgForSubject(ctx, prefix+string(kind))
 		if err == nil {
-			err = a.take(ctx, &nats.Msg{Subject: last.Subject, Header: last.Header, Data: last.Data}, true)
+			err = a.receive(ctx, &nats.Msg{Subject: last.Subject, Header: last.Header, Data: last.Data}, true)
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return err
@@ -59,8 +59,8 @@ func (a *agent) catchUp(ctx context.Context, prefix string) error {
 	return nil
 }
 
-// take handles one delivery. A stored command may be long dead, and is then passed over in silence.
-func (a *agent) take(ctx context.Context, m *nats.Msg, stored bool) error {
+// receive handles one delivery. A command read from the stream is ignored if it has expired or is already known.
+func (a *agent) receive(ctx context.Context, m *nats.Msg, stored bool) error {
 	e, err := events.Decode(m.Subject, m.Data)
 	cmd, isCommand := e.Data.(*events.Command)
 	if err == nil && (!isCommand || !validID.MatchString(cmd.ID)) {
@@ -76,7 +76,7 @@ func (a *agent) take(ctx context.Context, m *nats.Msg, stored bool) error {
 		zerolog.Ctx(ctx).Warn().Str("subject", m.Subject).Msg("ignoring a command that the orchestrator did not sign")
 		return nil
 	}
-	o := order{Command: *cmd, Rollout: e.Rollout, Event: e.ID}
+	d := delivery{Command: *cmd, Rollout: e.Rollout, Event: e.ID}
 	switch {
 	case stored && (time.Now().After(cmd.Expires) || a.journal.has(cmd.ID)):
 		return nil
@@ -84,10 +84,10 @@ func (a *agent) take(ctx context.Context, m *nats.Msg, stored bool) error {
 		a.reporter.Cover(a.Node, true)
 		return nil
 	case cmd.Kind == events.CommandConfirmEmpty:
-		return a.confirmEmpty(ctx, o)
+		return a.confirmEmpty(ctx, d)
 	}
-	if err := a.journal.accept(o); errors.Is(err, errJournalFull) {
-		return a.answer(ctx, o, refusal(*cmd, err))
+	if err := a.journal.accept(d); errors.Is(err, errJournalFull) {
+		return a.publish(ctx, d, refusal(*cmd, err))
 	} else if err != nil {
 		return fmt.Errorf("recording command %s: %w", cmd.ID, err)
 	}
@@ -95,31 +95,27 @@ func (a *agent) take(ctx context.Context, m *nats.Msg, stored bool) error {
 		return err
 	}
 	progress := &events.CommandProgress{Command: cmd.ID}
-	// A new leader sends the command again, and must not take the answer for the end of a wait.
+	// A new leader sends the command again, and would read a progress with no Waiting as the end of the wait.
 	if e, _ := a.journal.read(cmd.ID); e != nil {
 		progress.Waiting = e.progress().Waiting
 	}
-	err = a.answer(ctx, o, progress)
-	select {
-	case a.wake <- struct{}{}:
-	default:
-	}
-	return err
+	defer conn.Notify(a.wake)
+	return a.publish(ctx, d, progress)
 }
 
-// confirmEmpty only reads, so it needs neither the journal nor a fence.
-func (a *agent) confirmEmpty(ctx context.Context, o order) error {
+// confirmEmpty only reads, so it needs neither the journal nor the check before host work.
+func (a *agent) confirmEmpty(ctx context.Context, d delivery) error {
 	listing, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	pods, err := a.Pods.PodsOn(listing, a.Node)
-	result := resultOf(o.Command, events.CommandSucceeded, "")
+	result := resultOf(d.Command, events.CommandSucceeded, "")
 	for _, p := range pods {
 		result.Pods = append(result.Pods, p.UID)
 	}
 	if err != nil {
 		result.Status, result.Reason = events.CommandFailed, err.Error()
 	}
-	return a.answer(ctx, o, result)
+	return a.publish(ctx, d, result)
 }
 
 func resultOf(cmd events.Command, status events.CommandStatus, reason string) *events.CommandResult {

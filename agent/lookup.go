@@ -21,16 +21,16 @@ import (
 	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
-// This file is how an agent finds versions: only when somebody plans, and beside its reports and its host work.
+// This file finds the patch versions that the host can install. It does so only when a plan asks, and does not delay host work.
 
 const (
-	// maxLookups is how many may be under way, or wait to be collected.
+	// maxLookups bounds the lookups that are running or whose answers are kept.
 	maxLookups = 64
-	// keepOffer is how long an answer is there for a question that is repeated.
+	// keepOffer is how long an answer is kept, for a repeat of its question.
 	keepOffer = time.Minute
 )
 
-// lookups are the answers to questions, which are found one at a time.
+// lookups runs one lookup at a time, and keeps the answers.
 type lookups struct {
 	find func(minor int) cluster.Offer
 
@@ -81,7 +81,7 @@ func (l *lookups) answer(q conn.Question) (answer conn.Answer) {
 // answerPings answers an empty request at once, and a question about versions from a goroutine of its own.
 func (a *agent) answerPings(ctx context.Context) nats.MsgHandler {
 	folder := filepath.Join(a.StateDir, "lookups")
-	_ = os.RemoveAll(folder) // what an earlier run left only takes up room
+	_ = os.RemoveAll(folder) // files from an earlier run only waste space
 	l := &lookups{all: map[conn.Question]*lookup{}, find: func(minor int) cluster.Offer {
 		offer, err := a.findVersions(ctx, folder, minor)
 		if err != nil {
@@ -91,7 +91,8 @@ func (a *agent) answerPings(ctx context.Context) nats.MsgHandler {
 	}}
 	return func(m *nats.Msg) {
 		var q conn.Question
-		if json.Unmarshal(m.Data, &q) != nil || !validID.MatchString(q.ID) || !version.OfMinor(q.Minor).Known() || a.Driver.builtin == nil {
+		valid := json.Unmarshal(m.Data, &q) == nil && validID.MatchString(q.ID) && version.OfMinor(q.Minor).Known()
+		if !valid || a.Driver.builtin == nil {
 			_ = m.Respond(nil)
 			return
 		}
@@ -109,19 +110,19 @@ func (a *agent) answerPings(ctx context.Context) nats.MsgHandler {
 func (a *agent) findVersions(ctx context.Context, folder string, minor int) (offer cluster.Offer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, conn.LookupTime)
 	defer cancel()
-	e := &entry{order: order{Command: events.Command{ID: events.NewID(), Kind: driver.FindVersions}}}
+	e := &entry{delivery: delivery{Command: events.Command{ID: events.NewID(), Kind: driver.FindVersions}}}
 	e.dir = filepath.Join(folder, e.Command.ID)
 	defer func() { _ = os.RemoveAll(e.dir) }()
 	p := a.Driver.lookup(e.dir, minor)
-	if err := errors.Join(os.MkdirAll(e.dir, 0o700), writeFile(e.path(orderFile), e.order)); err != nil {
+	if err := errors.Join(os.MkdirAll(e.dir, 0o700), writeFile(e.path(commandFile), e.delivery)); err != nil {
 		return offer, fmt.Errorf("%w: check the agent's state folder", err)
 	}
-	if err := a.handOver(ctx, e, p); err != nil {
+	if err := a.launchSupervisor(ctx, e, p); err != nil {
 		return offer, err
 	}
 	select {
 	case <-ctx.Done():
-		return offer, fmt.Errorf("the search took over %s: check the repository, and the host's way to it", conn.LookupTime)
+		return offer, fmt.Errorf("the search took over %s: check the repository, and the host's access to it", conn.LookupTime)
 	case <-e.unlocked():
 	}
 	switch result := e.result(); {
@@ -137,10 +138,5 @@ func (a *agent) findVersions(ctx context.Context, folder string, minor int) (off
 // lookup returns the program that finds a minor's versions, and keeps its files in a folder of its own.
 func (d *Driver) lookup(folder string, minor int) program {
 	job := driver.Job{Driver: *d.builtin, Kind: driver.FindVersions, Version: version.OfMinor(minor).String(), StateDir: folder}
-	p := program{Job: &job}
-	for name, value := range d.Env {
-		p.Env = append(p.Env, name+"="+value)
-	}
-	p.Env = append(p.Env, driver.ProxiesInBothCases(p.Env)...)
-	return p
+	return program{Job: &job, Env: d.environment(true)}
 }

@@ -18,33 +18,34 @@ type observed struct {
 	installed     atomic.Pointer[string]
 	shape         atomic.Pointer[events.Driver]
 	rebootPending atomic.Bool
-	// looking and shaping keep an older look at the sentinel, or at the driver's shape, from being stored after a newer one.
-	looking, shaping sync.Mutex
+	// These keep an older observation from being stored after a newer one.
+	sentinelMu, shapeMu sync.Mutex
 }
 
-// observe looks at all that host work may have changed.
+// observe reads everything that host work may have changed.
 func (a *agent) observe(ctx context.Context) {
-	a.seen.installed.Store(new(a.Driver.installed(ctx, a.Node)))
+	a.observed.installed.Store(new(a.Driver.installed(ctx, a.Node)))
 	a.observeShape()
 	a.observeSentinel(ctx)
 }
 
 func (a *agent) observeShape() {
-	a.seen.shaping.Lock()
-	defer a.seen.shaping.Unlock()
-	a.seen.shape.Store(new(a.Driver.Shape()))
+	a.observed.shapeMu.Lock()
+	defer a.observed.shapeMu.Unlock()
+	a.observed.shape.Store(new(a.Driver.Shape()))
 }
 
+// observeSentinel checks whether a reboot is pending. If the check fails, the previous answer stands.
 func (a *agent) observeSentinel(ctx context.Context) (changed bool) {
-	a.seen.looking.Lock()
-	defer a.seen.looking.Unlock()
+	a.observed.sentinelMu.Lock()
+	defer a.observed.sentinelMu.Unlock()
 	pending, err := a.Driver.rebootPending(ctx, a.Node)
 	if err != nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot tell whether a reboot is pending: check sentinelCommand")
 		return false
 	}
 	rebootPending.Set(map[bool]float64{true: 1}[pending])
-	return a.seen.rebootPending.Swap(pending) != pending
+	return a.observed.rebootPending.Swap(pending) != pending
 }
 
 // watchShape reads the static pods' manifests at every heartbeat, since a user may change etcd's by hand.
@@ -58,7 +59,7 @@ func (a *agent) watchShape(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// watchSentinel looks for a file often, so that a reboot can follow the patch that asks for it. A command may be costly.
+// watchSentinel checks a sentinel file often, so that a reboot can follow a patch at once. A sentinel command may be costly.
 func (a *agent) watchSentinel(ctx context.Context) error {
 	every := min(a.Heartbeat, sentinelFileEvery)
 	if a.Driver.Reboot.SentinelCommand != nil {

@@ -16,7 +16,7 @@ import (
 const (
 	// outputTail is how many bytes of a program's output are reported.
 	outputTail = 2 << 10
-	// maxOutput is the size at which the output file is moved aside, in place of the part before it.
+	// maxOutput is the size at which the output file is rotated. Only one earlier part is kept.
 	maxOutput = 4 << 20
 	trimEvery = 100 * time.Millisecond
 )
@@ -46,8 +46,8 @@ func tailOf(path string, size int) string {
 	return string(tail)
 }
 
-// bounding keeps the output small during run. The program writes to the file itself: with a pipe, it would die with its supervisor.
-func (e *entry) bounding(output *os.File, run func() error) error {
+// limitOutput rotates the output while run runs. The program writes to the file directly: a pipe would kill it if its supervisor died.
+func (e *entry) limitOutput(output *os.File, run func() error) error {
 	ended := make(chan error)
 	go func() { ended <- run() }()
 	for ticks := time.Tick(trimEvery); ; {

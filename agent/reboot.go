@@ -22,7 +22,7 @@ const (
 	defaultSentinel   = "/var/run/reboot-required"
 	sentinelFileEvery = time.Second
 	sentinelEvery     = 5 * time.Minute
-	sentinelTime      = time.Minute
+	sentinelTimeout   = time.Minute
 	// needsRestarting exits with 1 both when a reboot is needed and when it fails.
 	needsRestarting = "needs-restarting"
 )
@@ -33,12 +33,12 @@ type rebootSettings struct {
 	Sentinel        string    `json:"sentinel"`
 	SentinelCommand arguments `json:"sentinelCommand"`
 	SentinelStatus  int       `json:"sentinelStatus"`
-	// alsoFile keeps the default sentinel in force beside a command that is itself a default.
+	// alsoFile is set when SentinelCommand is only a default. The default sentinel file then counts too.
 	alsoFile bool
 }
 
-// askDnf makes needs-restarting the default on a host that has dnf, since nothing there creates the sentinel file.
-func (r *rebootSettings) askDnf(h host.Host) {
+// defaultToNeedsRestarting makes needs-restarting the default on a host that has dnf, since nothing there creates the sentinel file.
+func (r *rebootSettings) defaultToNeedsRestarting(h host.Host) {
 	has := func(program string) bool {
 		_, err := h.Look(program)
 		return err == nil
@@ -76,9 +76,9 @@ func (d *Driver) rebootPending(ctx context.Context, node string) (bool, error) {
 	if d.Reboot.alsoFile && d.host.Has(defaultSentinel) {
 		return true, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, sentinelTime)
+	ctx, cancel := context.WithTimeout(ctx, sentinelTimeout)
 	defer cancel()
-	cmd, err := d.question(ctx, node, d.Reboot.SentinelCommand)
+	cmd, err := d.readOnlyCommand(ctx, node, d.Reboot.SentinelCommand)
 	if err != nil {
 		return false, err
 	}
@@ -97,7 +97,7 @@ func (d *Driver) rebootPending(ctx context.Context, node string) (bool, error) {
 	return status == d.Reboot.SentinelStatus, nil
 }
 
-// bootID returns the host's, or "" if it has none.
+// bootID returns the host's boot id, or "" if it has none.
 func (d *Driver) bootID() string {
 	text, _ := os.ReadFile(d.host.Path("/proc/sys/kernel/random/boot_id"))
 	return strings.TrimSpace(string(text))

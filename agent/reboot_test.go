@@ -63,3 +63,22 @@ func TestTheSentinelFileStillCountsOnAHostWithDnf(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedSentinelCommandLeavesTheLastAnswerStanding(t *testing.T) {
+	a := &agent{Options: Options{Node: "w-1", Driver: onHost(t, "driver: reboot\nreboot: {sentinelCommand: [ask]}", "ask")}}
+	for _, step := range []struct {
+		script           string
+		changed, pending bool
+	}{
+		{"exit 1", false, false},
+		{"exit 0", true, true},
+		{"exit 0", false, true},
+		{"kill $$", false, true},
+		{"exit 1", true, false},
+	} {
+		must(t, host.Write(a.Driver.host.Path("/answer"), 0o600, step.script))
+		if changed := a.observeSentinel(t.Context()); changed != step.changed || a.observed.rebootPending.Load() != step.pending {
+			t.Errorf("after %q: changed is %t, and pending %t", step.script, changed, a.observed.rebootPending.Load())
+		}
+	}
+}

@@ -16,7 +16,7 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-// The arguments with which the agent's binary is started again, each before a command's folder.
+// The arguments with which the agent's binary is started again, each followed by a command's folder.
 const (
 	// asSupervisor makes it the parent of the command's program, and the one that records the result.
 	asSupervisor = "supervise-command"
@@ -71,7 +71,7 @@ func (e *entry) spawn() error {
 	return nil
 }
 
-// lockAndSupervise waits for the lock, which the agent takes now and then to see whether work is under way.
+// lockAndSupervise waits for the lock, which the agent takes briefly to see whether work is running.
 func (e *entry) lockAndSupervise() error {
 	held, err := lockAs(e.path(lockFile), syscall.LOCK_EX)
 	if err != nil {
@@ -87,7 +87,7 @@ func (e *entry) supervise(held *os.File) error {
 	if found, err := readFile(e.path(programFile), &p); !found || e.started() {
 		return err
 	}
-	if _, err := readFile(e.path(orderFile), &e.order); err != nil {
+	if _, err := readFile(e.path(commandFile), &e.delivery); err != nil {
 		return err
 	}
 	output, err := os.OpenFile(e.path(outputFile), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
@@ -104,7 +104,7 @@ func (e *entry) supervise(held *os.File) error {
 	cmd := exec.Command(p.Args[0], p.Args[1:]...)
 	// The program shares the lock, so that it counts as running even if this process is killed.
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = append(os.Environ(), p.Env...), output, output, []*os.File{held}
-	err = e.bounding(output, cmd.Run)
+	err = e.limitOutput(output, cmd.Run)
 	var why string
 	switch found, _ := readFile(e.path(failureFile), &why); {
 	case err == nil:

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -16,11 +17,11 @@ import (
 	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
-// This file is how an agent in a pod gets work onto the host: as a transient systemd
-// unit, which neither the end of the pod nor a restart of the kubelet or the runtime touches.
+// An agent in a pod runs host work as a transient systemd unit, which survives
+// the end of the pod and a restart of the kubelet or the container runtime.
 
-// launchTime is how long systemd has to start a supervisor.
-const launchTime = 2 * time.Minute
+// launchTimeout is how long systemd has to start a supervisor.
+const launchTimeout = 2 * time.Minute
 
 func hostCopy(stateDir string) string { return filepath.Join(stateDir, "bin", "refit-agent") }
 
@@ -53,23 +54,23 @@ func labelForSystemd(ctx context.Context, h host.Host, program string) error {
 	if err != nil {
 		return nil // the host has no SELinux
 	}
-	var said []byte
+	var output []byte
 	cmd, err := h.Command(ctx, "chcon", "--type=bin_t", program)
 	if err == nil {
-		said, err = cmd.CombinedOutput()
+		output, err = cmd.CombinedOutput()
 	}
 	if err != nil && strings.TrimSpace(string(enforcing)) == "1" {
 		return fmt.Errorf("SELinux lets systemd run %s only with the label bin_t, and chcon could not give it: %w (%.300s): "+
-			"put the state folder on a file system that has labels", program, err, strings.TrimSpace(string(said)))
+			"put the state folder on a file system that has labels", program, err, strings.TrimSpace(string(output)))
 	}
 	return nil
 }
 
 // launch has systemd start a supervisor, and returns once that has begun. If it fails, the program will not start.
 // The program's own arguments stay in their file, since systemd would expand what looks like a variable.
-func (e *entry) launch(ctx context.Context, h host.Host, stateDir string, patience time.Duration) error {
+func (e *entry) launch(ctx context.Context, h host.Host, stateDir string, timeout time.Duration) error {
 	unit := fmt.Sprintf("refit-%s-%.6s", e.Command.ID, strings.ToLower(rand.Text()))
-	asking, stop := context.WithTimeout(ctx, launchTime)
+	asking, stop := context.WithTimeout(ctx, launchTimeout)
 	defer stop()
 	cmd, err := h.Command(asking, "systemd-run", "--unit="+unit, "--description=Refit host work", "--collect", "--quiet",
 		"--property=KillMode=process", "--setenv=HOME=/root", "--", hostCopy(stateDir), asSupervisor, e.dir)
@@ -77,15 +78,16 @@ func (e *entry) launch(ctx context.Context, h host.Host, stateDir string, patien
 		err = labelForSystemd(asking, h, hostCopy(stateDir))
 	}
 	if err == nil {
-		if said, failed := cmd.CombinedOutput(); failed != nil {
-			err = fmt.Errorf("systemd-run: %w (%.300s): the agent's pod must be privileged, with hostPID", failed, strings.TrimSpace(string(said)))
+		if output, failed := cmd.CombinedOutput(); failed != nil {
+			err = fmt.Errorf("systemd-run: %w (%.300s): the agent's pod must be privileged, with hostPID", failed, bytes.TrimSpace(output))
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for err == nil && !e.started() && e.look().Outcome() == nil {
+	for err == nil && !e.started() && e.state().Outcome() == nil {
 		if conn.Sleep(ctx, 25*time.Millisecond) != nil {
-			err = fmt.Errorf("systemd did not start the work in %s: see journalctl -u %s, and check that the host may run programs from %s", patience, unit, stateDir)
+			err = fmt.Errorf("systemd did not start the work in %s: see journalctl -u %s, and check that the host may run programs from %s",
+				timeout, unit, stateDir)
 		}
 	}
 	if err == nil {

@@ -117,7 +117,7 @@ func TestOutputIsBoundedAndKeepsItsEnd(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	_, err = output.WriteString(strings.Repeat("x", 2*maxOutput) + "disk ")
-	must(t, e.bounding(output, func() error {
+	must(t, e.limitOutput(output, func() error {
 		for ticks := time.Tick(trimEvery); size(earlierFile) == 0 && ctx.Err() == nil; {
 			<-ticks
 		}

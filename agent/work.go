@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// lookEvery is for a result that is recorded while the lock is still held, by something that the program left running.
-	lookEvery     = 500 * time.Millisecond
+	// pollEvery catches a result that is recorded while a process that the program left behind still holds the lock.
+	pollEvery     = 500 * time.Millisecond
 	progressEvery = 2 * time.Second
 )
 
-// work takes the journal's unreported commands, oldest first.
+// work runs the journal's unreported commands, oldest first.
 func (a *agent) work(ctx context.Context) error {
 	for {
 		pending, err := a.pending()
@@ -55,8 +55,9 @@ func (a *agent) finish(ctx context.Context, e *entry) error {
 		return err
 	}
 	result.Output = e.output()
-	zerolog.Ctx(ctx).Info().Str("command", result.Command).Str("kind", string(result.Kind)).Str("status", string(result.Status)).Str("reason", result.Reason).Msg("finished")
-	if err := a.answer(ctx, e.order, result); err != nil {
+	zerolog.Ctx(ctx).Info().Str("command", result.Command).Str("kind", string(result.Kind)).
+		Str("status", string(result.Status)).Str("reason", result.Reason).Msg("finished")
+	if err := a.publish(ctx, e.delivery, result); err != nil {
 		return err
 	}
 	commandsEnded.WithLabelValues(string(result.Kind), string(result.Status)).Inc()
@@ -66,10 +67,10 @@ func (a *agent) finish(ctx context.Context, e *entry) error {
 
 // outcome starts the command's program unless an earlier run did, and waits for its result.
 func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, error) {
-	begun, said, next := false, events.CommandProgress{Command: e.Command.ID}, time.Now().Add(progressEvery)
+	begun, published, next := false, events.CommandProgress{Command: e.Command.ID}, time.Now().Add(progressEvery)
 	var ended <-chan struct{}
 	for {
-		seen := e.look()
+		seen := e.state()
 		seen.Started = seen.Started || begun
 		step, result := seen.Next(a.Driver.bootID(), time.Now())
 		var err error
@@ -80,8 +81,8 @@ func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, e
 			}
 		case step == command.Wait && time.Now().After(next):
 			next = time.Now().Add(progressEvery)
-			if now := e.progress(); now != said && a.answer(ctx, e.order, new(now)) == nil {
-				said = now
+			if now := e.progress(); now != published && a.publish(ctx, e.delivery, new(now)) == nil {
+				published = now
 			}
 		case step == command.Wait:
 			if ended == nil {
@@ -92,7 +93,7 @@ func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, e
 				err = ctx.Err()
 			case <-ended:
 				ended = nil
-			case <-time.After(lookEvery):
+			case <-time.After(pollEvery):
 			}
 		}
 		if result != nil || err != nil {
@@ -105,7 +106,7 @@ func (a *agent) outcome(ctx context.Context, e *entry) (*events.CommandResult, e
 func (a *agent) begin(ctx context.Context, e *entry) (*events.CommandResult, error) {
 	p, err := a.Driver.program(a.Node, a.StateDir, e.Command)
 	if err == nil && p.Job == nil {
-		// Once it is started, a program that is missing would count as work that has begun.
+		// A missing program must be refused here. Once a supervisor has started, it would count as work that has begun.
 		p.Args = slices.Clone(p.Args)
 		p.Args[0], err = a.Driver.find(p.Args[0])
 	}
@@ -113,7 +114,7 @@ func (a *agent) begin(ctx context.Context, e *entry) (*events.CommandResult, err
 		err = a.fence(ctx, e.Command)
 	}
 	if err == nil && ctx.Err() == nil {
-		err = a.handOver(ctx, e, p)
+		err = a.launchSupervisor(ctx, e, p)
 	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
@@ -124,18 +125,18 @@ func (a *agent) begin(ctx context.Context, e *entry) (*events.CommandResult, err
 	return nil, nil
 }
 
-func (a *agent) handOver(ctx context.Context, e *entry, p program) error {
+func (a *agent) launchSupervisor(ctx context.Context, e *entry, p program) error {
 	p.Boot = a.Driver.bootID()
 	if err := writeFile(e.path(programFile), p); err != nil {
 		return err
 	}
 	if a.Driver.inPod() {
-		return e.launch(ctx, a.Driver.host, a.StateDir, launchTime)
+		return e.launch(ctx, a.Driver.host, a.StateDir, launchTimeout)
 	}
 	return e.spawn()
 }
 
-// fence is the last look before host work. While the API server is down it waits, until the command expires.
+// fence reads the Node and makes the last check before host work. While the API server is down it waits, until the command expires.
 func (a *agent) fence(ctx context.Context, cmd events.Command) error {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -143,7 +144,7 @@ func (a *agent) fence(ctx context.Context, cmd events.Command) error {
 		cancel()
 		switch {
 		case err == nil:
-			return a.journal.permit(cmd, a.bus.ID(), cluster.Trim(node).Node)
+			return a.journal.permit(cmd, a.log.ID(), cluster.Trim(node).Node)
 		case apierrors.IsNotFound(err) || time.Now().After(cmd.Expires):
 			return fmt.Errorf("the Node cannot be read: %w", err)
 		}

@@ -21,12 +21,13 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 )
 
 // pageBytes is the size at which a node's pods are spread over more pages.
 const pageBytes = 40 << 10
 
-// Reporter watches nodes and reports on those that it covers. It is safe for concurrent use.
+// Reporter watches nodes and publishes the status of those that [Reporter.Cover] has selected. It is safe for concurrent use.
 type Reporter struct {
 	Log    *events.Log
 	Source string
@@ -52,8 +53,8 @@ type node struct {
 	// endpoint outlasts the API server's mirror pod, which is deleted and recreated by an upgrade.
 	endpoint string
 	covered  bool
-	// said is what was last published. It is replaced, never altered, and nil has everything published again.
-	said *report
+	// published is the last report. It is replaced, never modified. Setting it to nil publishes everything again.
+	published *report
 }
 
 type pod struct {
@@ -75,10 +76,11 @@ type lease struct {
 
 // WatchNode lists one node, and keeps watching it. It covers none yet.
 func (r *Reporter) WatchNode(ctx context.Context, c *kube.Client, name string) error {
-	return r.watch(ctx, c, kube.Nodes.Where("metadata.name="+name), kube.NodeLeases.Where("metadata.name="+name), kube.Pods.Where("spec.nodeName="+name))
+	byName := "metadata.name=" + name
+	return r.watch(ctx, c, kube.Nodes.Where(byName), kube.NodeLeases.Where(byName), kube.Pods.Where("spec.nodeName="+name))
 }
 
-// WatchFleet is like WatchNode for every node, but of the pods it watches only those that can be components.
+// WatchFleet is like WatchNode for every node, but of the pods it watches only those in kube-system, where the components are.
 func (r *Reporter) WatchFleet(ctx context.Context, c *kube.Client) error {
 	return r.watch(ctx, c, kube.Nodes, kube.NodeLeases, kube.Pods.Where("spec.nodeName!=,metadata.namespace=kube-system"))
 }
@@ -131,10 +133,7 @@ func (r *Reporter) update(name string, change func(*node) (matters bool)) {
 	}
 	if change(n) && n.covered {
 		r.dirty[name] = true
-		select {
-		case r.wake <- struct{}{}:
-		default:
-		}
+		conn.Notify(r.wake)
 	}
 	if n.object == nil && len(n.pods) == 0 && n.heartbeat.IsZero() && !n.covered {
 		delete(r.nodes, name)
@@ -146,7 +145,7 @@ func (r *Reporter) nodeChanged(change cluster.Change, gone bool) {
 	r.update(change.Node.Name, func(n *node) bool {
 		appeared, n.object = n.object == nil, change.Node
 		if gone {
-			n.object, n.said, n.endpoint = nil, nil, ""
+			n.object, n.published, n.endpoint = nil, nil, ""
 		}
 		return true
 	})
@@ -178,7 +177,7 @@ func (r *Reporter) leaseChanged(l lease, gone bool) {
 // Cover starts or stops reporting on a node. Starting, even again, publishes everything about it.
 func (r *Reporter) Cover(name string, covered bool) {
 	r.update(name, func(n *node) bool {
-		n.covered, n.said = covered, nil
+		n.covered, n.published = covered, nil
 		return true
 	})
 }
@@ -186,8 +185,8 @@ func (r *Reporter) Cover(name string, covered bool) {
 // Repeat publishes a node's kubelet status, whether or not it has changed.
 func (r *Reporter) Repeat(name string) {
 	r.update(name, func(n *node) bool {
-		if n.said != nil {
-			n.said = &report{pages: n.said.pages}
+		if n.published != nil {
+			n.published = &report{pages: n.published.pages}
 		}
 		return true
 	})
@@ -226,10 +225,7 @@ func (r *Reporter) Run(ctx context.Context) error {
 		}
 		if err := group.Wait(); err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot report; trying again")
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
+			_ = conn.Sleep(ctx, time.Second)
 		}
 	}
 }
@@ -238,8 +234,8 @@ func (r *Reporter) publish(ctx context.Context, name string) error {
 	var before, now *report
 	r.update(name, func(n *node) bool {
 		if n.covered && n.object != nil {
-			before, now = n.said, r.describe(n)
-			n.said = now
+			before, now = n.published, r.describe(n)
+			n.published = now
 		}
 		return false
 	})
@@ -249,7 +245,9 @@ func (r *Reporter) publish(ctx context.Context, name string) error {
 	var changed []events.Payload
 	for page, pods := range now.pages {
 		if before == nil || len(before.pages) != len(now.pages) || !reflect.DeepEqual(before.pages[page], pods) {
-			changed = append(changed, &events.PodStatus{NodeUID: now.kubelet.NodeUID, Reporter: now.kubelet.Reporter, Page: page, Pages: len(now.pages), Pods: pods})
+			changed = append(changed, &events.PodStatus{
+				NodeUID: now.kubelet.NodeUID, Reporter: now.kubelet.Reporter, Page: page, Pages: len(now.pages), Pods: pods,
+			})
 		}
 	}
 	if before == nil || !reflect.DeepEqual(before.kubelet, now.kubelet) {
@@ -259,7 +257,7 @@ func (r *Reporter) publish(ctx context.Context, name string) error {
 		e := events.New(r.Source, data)
 		e.Node = name
 		if err := r.Log.Publish(ctx, e); err != nil {
-			r.update(name, func(n *node) bool { n.said = nil; return true })
+			r.update(name, func(n *node) bool { n.published = nil; return true })
 			return err
 		}
 		if _, is := data.(*events.KubeletStatus); is && r.Reported != nil {

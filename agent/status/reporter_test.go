@@ -175,7 +175,7 @@ func TestAReportThatFailsIsSentAgain(t *testing.T) {
 	f.must(f.bus.JS.DeleteStream(f.ctx, events.StreamStatus))
 	f.Repeat("w-1")
 	for unsaid := false; !unsaid; f.must(conn.Sleep(f.ctx, 10*time.Millisecond)) {
-		f.update("w-1", func(n *node) bool { unsaid = n.said == nil; return false })
+		f.update("w-1", func(n *node) bool { unsaid = n.published == nil; return false })
 	}
 	_, err := events.Setup(f.ctx, f.bus.Conn, events.SetupOptions{})
 	f.must(err)

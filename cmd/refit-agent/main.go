@@ -31,7 +31,7 @@ func main() {
 		options.Driver, err = agent.LoadDriver(*path, *hostRoot)
 		return err
 	}
-	// Whoever waits for the agent's pod can then count on the services knowing of it.
+	// The pod is Ready only after its first report, so that whoever waits for the pod can rely on the services knowing the agent.
 	var reported atomic.Bool
 	options.Reported = func() { reported.Store(true) }
 	ready := func() error {

@@ -34,7 +34,7 @@ func main() {
 	flag.StringVar(&s.Store, "store", "", "the folder that keeps the log")
 	flag.StringVar(&s.Name, "name", "refit-nats", "this server's name, which no other of its cluster has")
 	node := flag.String("node", "", "with --nodes, the node that this server runs on")
-	nodes := flag.String("nodes", "", "the nodes whose disks keep the log, comma-separated; this one's index is added to --name and --store")
+	nodes := flag.String("nodes", "", "the comma-separated nodes that store the log; this one's index is added to --name and --store")
 	flag.StringVar(&s.Host, "host", "127.0.0.1", "the address to listen on")
 	flag.IntVar(&s.Port, "port", 4222, "the port for clients")
 	flag.IntVar(&s.RoutePort, "route-port", 6222, "the port for peers")

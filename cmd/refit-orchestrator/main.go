@@ -16,7 +16,7 @@ import (
 func main() {
 	options := orchestrator.Options{Retention: retention.Default}
 	keep := &options.Retention
-	flag.StringVar(&options.Namespace, "namespace", "", "where Refit's Secrets and NATS pods are, for a CLI to find them with only a kubeconfig")
+	flag.StringVar(&options.Namespace, "namespace", "", "the namespace of Refit's Secrets and NATS pods, which the CLI looks up")
 	flag.DurationVar(&keep.Age, "retention", keep.Age, "how long a rollout's log is kept after its end")
 	flag.IntVar(&keep.Rollouts, "keep-rollouts", keep.Rollouts, "how many finished rollouts are kept at most")
 	size := resource.QuantityValue{Quantity: *resource.NewQuantity(int64(keep.Bytes), resource.BinarySI)}

@@ -1,4 +1,4 @@
-// Package kube is everything that Refit asks of the Kubernetes API.
+// Package kube holds every call that Refit makes to the Kubernetes API: lists and watches, the cores' effects, and the cluster's Lease.
 package kube
 
 import (
@@ -25,7 +25,7 @@ type Client struct {
 	Config *rest.Config
 	// PageSize is how many objects a list fetches at a time. Zero fetches all at once.
 	PageSize int64
-	// Permits, if set, is asked just before each effect that changes the cluster.
+	// Permits, if set, can veto an effect just before it changes the cluster.
 	Permits func(decision.Effect) bool
 }
 
@@ -52,7 +52,7 @@ func (c *Client) Reach(ctx context.Context) error {
 	return nil
 }
 
-// Platform identifies the cluster, as far as the client's rights allow.
+// Platform identifies the cluster, as far as the client's permissions allow.
 func (c *Client) Platform(ctx context.Context) (*cluster.Platform, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -60,7 +60,8 @@ func (c *Client) Platform(ctx context.Context) (*cluster.Platform, error) {
 	if err := c.Discovery().RESTClient().Get().AbsPath("/apis").Do(ctx).Into(&groups); err != nil {
 		return nil, fmt.Errorf("listing the API groups of %s: %w", c.Config.Host, err)
 	}
-	p := &cluster.Platform{OpenShift: slices.ContainsFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == "config.openshift.io" })}
+	p := &cluster.Platform{}
+	p.OpenShift = slices.ContainsFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == "config.openshift.io" })
 	system, err := c.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err == nil {
 		p.ID = string(system.UID)

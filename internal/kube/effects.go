@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
@@ -24,17 +23,17 @@ import (
 
 var errDeposed = errors.New("this process is no longer the leader")
 
-// withGrace returns a context that ends a few seconds after its parent. An eviction that is cut short may
-// have taken its budget's slot and left the pod, and the budget then stays shut for two minutes.
+// withGrace returns a context that ends a few seconds after its parent. An eviction that is cancelled midway may have
+// used up a disruption of its PodDisruptionBudget (PDB) without removing the pod. The PDB then blocks for two minutes.
 func withGrace(parent context.Context) (ctx context.Context, done func()) {
-	const linger = 5 * time.Second
+	const grace = 5 * time.Second
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
-	stop := context.AfterFunc(parent, func() { time.AfterFunc(linger, cancel) })
+	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
 	return ctx, func() { stop(); cancel() }
 }
 
-// Perform carries out an effect. A write is sent only while leading says so, and is
-// conditional on what was read before that, so that a stalled process cannot act late.
+// Perform carries out an effect. It sends a write only while leads returns true, and makes the write
+// conditional on what it read before that check, so that a stalled process cannot act late.
 func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bool) decision.Outcome {
 	leading := func() bool { return leads() && (c.Permits == nil || c.Permits(e)) }
 	if e.Remove != nil && ctx.Err() == nil {
@@ -47,9 +46,13 @@ func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bo
 	var o decision.Outcome
 	switch {
 	case e.PatchNode != nil:
-		o = c.patchNode(ctx, e.PatchNode, leading)
+		p := e.PatchNode
+		expected := func(n *corev1.Node) bool { return cluster.ManagedOf(n) == p.From }
+		o = patchIf(ctx, c.CoreV1().Nodes(), p.Node, p.UID, expected, p.To.WriteTo, leading)
 	case e.Scale != nil:
-		o = c.setScale(ctx, e.Scale, leading)
+		p := e.Scale
+		expected := func(d *appsv1.Deployment) bool { return cluster.ScaleOf(d) == p.From }
+		o = patchIf(ctx, c.AppsV1().Deployments(p.Namespace), p.Name, p.UID, expected, p.To.WriteTo, leading)
 	case e.Remove != nil:
 		o = c.remove(ctx, e.Remove, leading)
 	case e.List != nil:
@@ -64,59 +67,43 @@ func (c *Client) Perform(ctx context.Context, e decision.Effect, leads func() bo
 	return o
 }
 
-func (c *Client) patchNode(ctx context.Context, e *decision.PatchNode, leading func() bool) decision.Outcome {
-	nodes := c.CoreV1().Nodes()
-	n, err := nodes.Get(ctx, e.Node, metav1.GetOptions{})
-	if err != nil || string(n.UID) != e.UID || cluster.ManagedOf(n) != e.From {
-		return unchanged(err, n, e.UID)
-	}
-	want := n.DeepCopy()
-	e.To.WriteTo(want)
-	patch, err := conditionalPatch(n, want, leading)
-	if err == nil {
-		n, err = nodes.Patch(ctx, e.Node, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
-	}
-	return outcomeOf(err, n)
-}
-
-func (c *Client) setScale(ctx context.Context, e *decision.SetScale, leading func() bool) decision.Outcome {
-	deployments := c.AppsV1().Deployments(e.Namespace)
-	d, err := deployments.Get(ctx, e.Name, metav1.GetOptions{})
-	if err != nil || string(d.UID) != e.UID || cluster.ScaleOf(d) != e.From {
-		return unchanged(err, d, e.UID)
-	}
-	want := d.DeepCopy()
-	e.To.WriteTo(want)
-	patch, err := conditionalPatch(d, want, leading)
-	if err == nil {
-		d, err = deployments.Patch(ctx, e.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
-	}
-	return outcomeOf(err, d)
-}
-
 type object interface {
-	*corev1.Node | *appsv1.Deployment
 	runtime.Object
 	metav1.Object
 }
 
-// unchanged is the outcome when the object is not as the effect expected.
-func unchanged[T object](err error, found T, uid string) decision.Outcome {
-	o := outcomeOf(err, found)
+// patchable is the part of a typed client that [patchIf] uses.
+type patchable[T object] interface {
+	Get(context.Context, string, metav1.GetOptions) (T, error)
+	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
+}
+
+// patchIf reads an object, and changes it if it still has the UID and is as expected.
+func patchIf[T object](
+	ctx context.Context, api patchable[T], name, uid string, expected func(T) bool, change func(T), leading func() bool,
+) decision.Outcome {
+	found, err := api.Get(ctx, name, metav1.GetOptions{})
 	switch {
-	case err == nil && string(found.GetUID()) != uid:
+	case err != nil:
+		return outcomeOf(err, nil)
+	case string(found.GetUID()) != uid:
 		return decision.Outcome{Answer: decision.Gone}
-	case err == nil:
-		o.Answer = decision.Outdated
+	case !expected(found):
+		return decision.Outcome{Answer: decision.Outdated, Fresh: new(cluster.Trim(found))}
+	case !leading():
+		return outcomeOf(errDeposed, nil)
 	}
-	return o
+	want := found.DeepCopyObject().(T)
+	change(want)
+	patch, err := conditionalPatch(found, want)
+	if err == nil {
+		found, err = api.Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+	}
+	return outcomeOf(err, found)
 }
 
 // conditionalPatch returns the difference between two objects, with the resource version as its precondition.
-func conditionalPatch[T object](old, want T, leading func() bool) ([]byte, error) {
-	if !leading() {
-		return nil, errDeposed
-	}
+func conditionalPatch(old, want object) ([]byte, error) {
 	old.SetResourceVersion("")
 	before, err := json.Marshal(old)
 	after, otherErr := json.Marshal(want)
@@ -127,7 +114,7 @@ func conditionalPatch[T object](old, want T, leading func() bool) ([]byte, error
 }
 
 func (c *Client) remove(ctx context.Context, e *decision.RemovePod, leading func() bool) decision.Outcome {
-	// That the pod is on the node is only the node's own word.
+	// The core learned the pod's node from that node's agent, which could lie. So the API server is asked.
 	switch pod, err := c.CoreV1().Pods(e.Namespace).Get(ctx, e.Name, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err), err == nil && (string(pod.UID) != e.UID || pod.Spec.NodeName != e.Node):
 		return decision.Outcome{Answer: decision.Gone}
@@ -139,14 +126,14 @@ func (c *Client) remove(ctx context.Context, e *decision.RemovePod, leading func
 	options := &metav1.DeleteOptions{GracePeriodSeconds: e.GracePeriod, Preconditions: metav1.NewUIDPreconditions(e.UID)}
 	err := c.removal(e, options).Do(ctx).Error()
 	o := outcomeOf(err, nil)
-	// A 404 may be about the budget, and a 409 about the budget's status. Only the pod can say that it is gone.
+	// A 404 may be about the PDB, and a 409 about the PDB's status. Only reading the pod shows whether it is gone.
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		pod, err := c.CoreV1().Pods(e.Namespace).Get(ctx, e.Name, metav1.GetOptions{})
 		if o.Answer = decision.Outdated; apierrors.IsNotFound(err) || (err == nil && string(pod.UID) != e.UID) {
 			o.Answer = decision.Gone
 		}
 	}
-	// The watch has yet to show the budget as this eviction left it, and the next one must not rest on the old count.
+	// The watch lags, and the next eviction must not be decided from the PDB's count before this one.
 	if e.PDB != "" {
 		if b, err := c.PolicyV1().PodDisruptionBudgets(e.Namespace).Get(ctx, e.PDB, metav1.GetOptions{}); err == nil {
 			o.Fresh = new(cluster.Trim(b))
@@ -168,7 +155,7 @@ func outcomeOf(err error, fresh runtime.Object) decision.Outcome {
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		o.Answer = decision.NamespaceEnding
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause), apierrors.IsConflict(err):
-		o.Answer = decision.Outdated // even with a Retry-After: the watch will show when a stale budget is current
+		o.Answer = decision.Outdated // even with a Retry-After: the watch will show when the PDB's status is up to date
 	case apierrors.IsNotFound(err):
 		o.Answer = decision.Gone
 	case apierrors.IsForbidden(err):
@@ -179,19 +166,13 @@ func outcomeOf(err error, fresh runtime.Object) decision.Outcome {
 	return o
 }
 
-// PodsOn returns a node's pods, read afresh.
-func (c *Client) PodsOn(ctx context.Context, node string) ([]*cluster.Pod, error) {
-	var pods []*cluster.Pod
-	pages := pager.New(c.listWatch(Pods.Where("spec.nodeName=" + node)).ListWithContext)
-	pages.PageSize = c.PageSize
-	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(pod runtime.Object) error {
-		pods = append(pods, cluster.TrimPod(pod.(*corev1.Pod)))
-		return nil
-	})
+// PodsOn lists a node's pods from the API server.
+func (c *Client) PodsOn(ctx context.Context, node string) (pods []*cluster.Pod, _ error) {
+	err := c.each(ctx, Pods.Where("spec.nodeName="+node), func(o runtime.Object) { pods = append(pods, cluster.TrimPod(o.(*corev1.Pod))) })
 	return pods, err
 }
 
-// TryRemoving asks the API server whether it would let a pod go. That reserves nothing.
+// TryRemoving evicts a pod, or with outright deletes it, as a dry run. That uses up none of its PDB.
 func (c *Client) TryRemoving(ctx context.Context, p *cluster.Pod, outright bool) error {
 	options := &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}
 	return c.removal(&decision.RemovePod{Namespace: p.Namespace, Name: p.Name, Delete: outright}, options).Do(ctx).Error()
@@ -203,6 +184,6 @@ func (c *Client) removal(e *decision.RemovePod, options *metav1.DeleteOptions) *
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name}, DeleteOptions: options}
 		request = c.CoreV1().RESTClient().Post().SubResource("eviction").Body(eviction)
 	}
-	// By default a Retry-After answer is retried in silence for 100 seconds.
+	// By default client-go silently retries a Retry-After response for 100 seconds.
 	return request.Namespace(e.Namespace).Resource("pods").Name(e.Name).MaxRetries(0)
 }

@@ -15,11 +15,15 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 )
 
 // connectTimeout is short because a Service that kube-proxy has not set up drops packets, and never refuses them.
 const connectTimeout = 3 * time.Second
+
+// apiServerName is in the certificate of every API server.
+const apiServerName = "kubernetes.default.svc"
 
 // Server is one address of the cluster's API.
 type Server struct {
@@ -30,9 +34,9 @@ type Server struct {
 }
 
 // Endpoint returns the API server at an address behind the kubernetes Service.
-func Endpoint(address string) Server { return Server{Address: address, Name: "kubernetes.default.svc"} }
+func Endpoint(address string) Server { return Server{Address: address, Name: apiServerName} }
 
-// Failover sends a client's requests to whichever address of the API takes a connection, and stays with it while it does.
+// Failover sends a client's requests to whichever address of the API accepts a connection, and keeps using it until it fails.
 // Every server must have a certificate from the client's own authority. It is safe for concurrent use.
 type Failover struct {
 	config    *rest.Config
@@ -49,7 +53,7 @@ type Failover struct {
 func WithFailover(config *rest.Config, preferred, fallbacks []Server) (*Failover, error) {
 	own, err := url.Parse(config.Host)
 	if err != nil || own.Scheme != "https" || config.Insecure {
-		return nil, fmt.Errorf("--api-endpoint needs verified TLS to %s: give the kubeconfig an https server and its authority", config.Host)
+		return nil, fmt.Errorf("--api-endpoint needs verified TLS to %s: give the kubeconfig an https server and its CA", config.Host)
 	}
 	f := &Failover{
 		config: rest.CopyConfig(config), own: Server{own.Host, config.ServerName},
@@ -61,33 +65,35 @@ func WithFailover(config *rest.Config, preferred, fallbacks []Server) (*Failover
 
 // FollowEndpoints keeps the fallbacks equal to the addresses behind the kubernetes Service, until the context ends.
 func (f *Failover) FollowEndpoints(ctx context.Context, client *Client) {
-	for {
-		f.learn(ctx, client)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Minute):
+	wait.UntilWithContext(ctx, func(ctx context.Context) { f.learn(ctx, client) }, time.Minute)
+}
+
+// learn updates the fallbacks once. It keeps the old ones if the API does not answer.
+func (f *Failover) learn(ctx context.Context, c *Client) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if addresses, _ := c.apiServerAddresses(ctx); len(addresses) > 0 {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.fallbacks = nil
+		for _, address := range addresses {
+			f.fallbacks = append(f.fallbacks, Endpoint(address))
 		}
 	}
 }
 
-// learn changes nothing if the API does not answer.
-func (f *Failover) learn(ctx context.Context, c *Client) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
+// apiServerAddresses returns the host:port of each endpoint of the kubernetes Service.
+func (c *Client) apiServerAddresses(ctx context.Context) (addresses []string, _ error) {
 	slice, err := c.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
-	if err != nil || len(slice.Ports) == 0 || slice.Ports[0].Port == nil || len(slice.Endpoints) == 0 {
-		return
+	if err != nil || len(slice.Ports) == 0 || slice.Ports[0].Port == nil {
+		return nil, err
 	}
-	var servers []Server
 	for _, endpoint := range slice.Endpoints {
-		for _, address := range endpoint.Addresses {
-			servers = append(servers, Endpoint(net.JoinHostPort(address, strconv.Itoa(int(*slice.Ports[0].Port)))))
+		if len(endpoint.Addresses) > 0 { // any further address is of the same server
+			addresses = append(addresses, net.JoinHostPort(endpoint.Addresses[0], strconv.Itoa(int(*slice.Ports[0].Port))))
 		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.fallbacks = servers
+	return addresses, nil
 }
 
 // order returns the servers to try, starting with the last that worked.
@@ -128,7 +134,7 @@ type failoverTransport struct {
 // RoundTrip moves to the next server only while the request has had no connection, so that none is carried out twice.
 func (t failoverTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.URL.Host != t.own.Address {
-		return t.next.RoundTrip(request) // a Prober's question is for one instance
+		return t.next.RoundTrip(request) // a Prober's request is for one particular instance
 	}
 	var failures []error
 	servers := t.order()

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,7 +19,7 @@ const (
 )
 
 // AgentNode returns the node of the agent's pod, in the given namespace, that a token is bound to.
-// It asks for the pod, since only from 1.30 does a review name the node.
+// It reads the Pod, since a TokenReview names the node only from Kubernetes 1.30 on.
 func (c *Client) AgentNode(ctx context.Context, namespace, token string) (string, error) {
 	review, err := c.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{
 		Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{TokenAudience}},
@@ -34,7 +35,7 @@ func (c *Client) AgentNode(ctx context.Context, namespace, token string) (string
 	case user.Username != want:
 		return "", fmt.Errorf("its token is that of %s, and not of %s", user.Username, want)
 	case len(names) != 1 || len(uids) != 1:
-		return "", fmt.Errorf("its token is bound to no pod: use a projected one")
+		return "", errors.New("its token is bound to no pod: use a projected one")
 	}
 	pod, err := c.CoreV1().Pods(namespace).Get(ctx, names[0], metav1.GetOptions{})
 	if err != nil {

@@ -13,12 +13,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-
-	"github.com/refit-k8s/refit/internal/model/cluster"
+	"k8s.io/client-go/tools/pager"
 )
 
 // Kind is a set of API objects to list or watch.
@@ -29,41 +30,45 @@ type Kind struct {
 	namespace string
 	fields    string
 	example   runtime.Object
-	// Optional says that Refit can do without it, and says what it could not see.
+	// Optional kinds may be forbidden or missing. Refit then goes on, and lists them in [cluster.Platform.Unseen].
 	Optional bool
 }
 
 // The kinds that Refit reads.
 var (
-	Nodes       = Kind{Name: "Node", resource: "nodes", example: &corev1.Node{}}
-	Pods        = Kind{Name: "Pod", resource: "pods", example: &corev1.Pod{}}
-	SystemPods  = Kind{Name: "Pod", resource: "pods", namespace: metav1.NamespaceSystem, example: &corev1.Pod{}, Optional: true}
+	Nodes       = kindOf(&corev1.Node{})
+	Pods        = kindOf(&corev1.Pod{})
+	SystemPods  = optional(&corev1.Pod{}).in(metav1.NamespaceSystem)
 	Unscheduled = Pods.Where("spec.nodeName=")
-	NodeLeases  = Kind{Name: "Lease", group: coordinationv1.GroupName, resource: "leases", namespace: corev1.NamespaceNodeLease, example: &coordinationv1.Lease{}, Optional: true}
-	// Jobs decide nothing. The orchestrator records those that fail, for the postmortem.
-	Jobs = Kind{Name: "Job", group: batchv1.GroupName, resource: "jobs", example: &batchv1.Job{}, Optional: true}
+	NodeLeases  = optional(&coordinationv1.Lease{}).in(corev1.NamespaceNodeLease)
+	// Jobs affect no decision. The orchestrator records those that fail, for the postmortem.
+	Jobs = optional(&batchv1.Job{})
 
-	// Surroundings are what decides whether, and where, a pod can go.
+	// Surroundings are the kinds that determine whether a pod can be evicted, and where its replacement can run.
 	Surroundings = []Kind{
-		{Name: "PodDisruptionBudget", group: policyv1.GroupName, resource: "poddisruptionbudgets", example: &policyv1.PodDisruptionBudget{}},
-		{Name: "DaemonSet", group: appsv1.GroupName, resource: "daemonsets", example: &appsv1.DaemonSet{}, Optional: true},
-		{Name: "Deployment", group: appsv1.GroupName, resource: "deployments", example: &appsv1.Deployment{}, Optional: true},
-		{Name: "StatefulSet", group: appsv1.GroupName, resource: "statefulsets", example: &appsv1.StatefulSet{}, Optional: true},
-		{Name: "HorizontalPodAutoscaler", group: autoscalingv1.GroupName, resource: "horizontalpodautoscalers", example: &autoscalingv1.HorizontalPodAutoscaler{}, Optional: true},
-		{Name: "ResourceQuota", resource: "resourcequotas", example: &corev1.ResourceQuota{}, Optional: true},
-		{Name: "PersistentVolumeClaim", resource: "persistentvolumeclaims", example: &corev1.PersistentVolumeClaim{}, Optional: true},
-		{Name: "PersistentVolume", resource: "persistentvolumes", example: &corev1.PersistentVolume{}, Optional: true},
-		{Name: "VolumeAttachment", group: storagev1.GroupName, resource: "volumeattachments", example: &storagev1.VolumeAttachment{}, Optional: true},
-		{
-			Name: cluster.ValidatingWebhooks, group: registrationv1.GroupName, resource: "validatingwebhookconfigurations",
-			example: &registrationv1.ValidatingWebhookConfiguration{}, Optional: true,
-		},
-		{
-			Name: cluster.MutatingWebhooks, group: registrationv1.GroupName, resource: "mutatingwebhookconfigurations",
-			example: &registrationv1.MutatingWebhookConfiguration{}, Optional: true,
-		},
+		kindOf(&policyv1.PodDisruptionBudget{}), optional(&appsv1.DaemonSet{}), optional(&appsv1.Deployment{}),
+		optional(&appsv1.StatefulSet{}), optional(&autoscalingv1.HorizontalPodAutoscaler{}), optional(&corev1.ResourceQuota{}),
+		optional(&corev1.PersistentVolumeClaim{}), optional(&corev1.PersistentVolume{}), optional(&storagev1.VolumeAttachment{}),
+		optional(&registrationv1.ValidatingWebhookConfiguration{}), optional(&registrationv1.MutatingWebhookConfiguration{}),
 	}
 )
+
+func kindOf(example runtime.Object) Kind {
+	kinds, _, _ := scheme.Scheme.ObjectKinds(example) // client-go registers every built-in type
+	plural, _ := meta.UnsafeGuessKindToResource(kinds[0])
+	return Kind{Name: kinds[0].Kind, group: plural.Group, resource: plural.Resource, example: example}
+}
+
+func optional(example runtime.Object) Kind {
+	k := kindOf(example)
+	k.Optional = true
+	return k
+}
+
+func (k Kind) in(namespace string) Kind {
+	k.namespace = namespace
+	return k
+}
 
 // Where narrows a kind by a field selector.
 func (k Kind) Where(fields string) Kind {
@@ -73,19 +78,26 @@ func (k Kind) Where(fields string) Kind {
 
 func (c *Client) listWatch(k Kind) *cache.ListWatch {
 	group := map[string]rest.Interface{
-		corev1.GroupName: c.CoreV1().RESTClient(), appsv1.GroupName: c.AppsV1().RESTClient(), policyv1.GroupName: c.PolicyV1().RESTClient(),
+		corev1.GroupName: c.CoreV1().RESTClient(), appsv1.GroupName: c.AppsV1().RESTClient(),
 		autoscalingv1.GroupName: c.AutoscalingV1().RESTClient(), storagev1.GroupName: c.StorageV1().RESTClient(),
 		coordinationv1.GroupName: c.CoordinationV1().RESTClient(), batchv1.GroupName: c.BatchV1().RESTClient(),
-		registrationv1.GroupName: c.AdmissionregistrationV1().RESTClient(),
+		policyv1.GroupName: c.PolicyV1().RESTClient(), registrationv1.GroupName: c.AdmissionregistrationV1().RESTClient(),
 	}[k.group]
 	return cache.NewFilteredListWatchFromClient(group, k.resource, k.namespace, func(o *metav1.ListOptions) { o.FieldSelector = k.fields })
+}
+
+// each lists a kind in pages, and calls visit for each object.
+func (c *Client) each(ctx context.Context, k Kind, visit func(runtime.Object)) error {
+	pages := pager.New(c.listWatch(k).ListWithContext)
+	pages.PageSize = c.PageSize
+	return pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error { visit(object); return nil })
 }
 
 func forbiddenOrMissing(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 }
 
-// listError returns nil for an optional kind that cannot be seen, and otherwise says what was being read.
+// listError returns nil for an optional kind that is forbidden or missing, and otherwise says what was being read.
 func (k Kind) listError(err error) error {
 	if err == nil || (k.Optional && forbiddenOrMissing(err)) {
 		return nil

@@ -6,15 +6,13 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Load reads the nodes and some other kinds once, with read-only rights, and asks each API server for its version.
+// Load reads the nodes and some other kinds once, with read-only permissions, and asks each API server for its version.
 func (c *Client) Load(ctx context.Context, kinds ...Kind) (*cluster.State, *Prober, error) {
 	if err := c.Reach(ctx); err != nil {
 		return nil, nil, err
@@ -22,9 +20,7 @@ func (c *Client) Load(ctx context.Context, kinds ...Kind) (*cluster.State, *Prob
 	var mu sync.Mutex
 	s, components := cluster.New(), map[string][]events.Component{}
 	platform, err := c.eachKind(ctx, append([]Kind{Nodes}, kinds...), func(k Kind) (bool, error) {
-		pages := pager.New(c.listWatch(k).ListWithContext)
-		pages.PageSize = c.PageSize
-		err := pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+		err := c.each(ctx, k, func(object runtime.Object) {
 			change := cluster.Trim(object)
 			mu.Lock()
 			defer mu.Unlock()
@@ -34,7 +30,6 @@ func (c *Client) Load(ctx context.Context, kinds ...Kind) (*cluster.State, *Prob
 					components[pod.Spec.NodeName] = append(components[pod.Spec.NodeName], component)
 				}
 			}
-			return nil
 		})
 		return err == nil, k.listError(err)
 	})

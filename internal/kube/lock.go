@@ -16,12 +16,13 @@ import (
 )
 
 const (
-	lockName = "refit"
+	lockName  = "refit"
+	lockTitle = "the cluster's lock (Lease " + metav1.NamespaceSystem + "/" + lockName + ")"
 	// LockDuration is how long a Lease must be seen to go unrenewed before it is taken from its holder.
 	LockDuration = 15 * time.Second
 	lockDeadline = 10 * time.Second
 	lockRenewal  = 1500 * time.Millisecond
-	// holderAnnotation describes the holder to a person. The Lease's own identity is the holder's log.
+	// holderAnnotation describes the holder to a person. The Lease's holderIdentity is the id of the holder's NATS log.
 	holderAnnotation = "refit.dev/holder"
 	// namespaceAnnotation outlasts its holder, so that an installed Refit is found also while its orchestrator is down.
 	namespaceAnnotation = "refit.dev/namespace"
@@ -30,14 +31,12 @@ const (
 // HeldError says who has the cluster's lock.
 type HeldError struct{ Holder string }
 
-func (e *HeldError) Error() string {
-	return fmt.Sprintf("the cluster's lock (Lease %s/%s) is held by %s", metav1.NamespaceSystem, lockName, e.Holder)
-}
+func (e *HeldError) Error() string { return lockTitle + " is held by " + e.Holder }
 
-// Lock is the Lease that lets one Refit at a time change a cluster. Processes that share
-// a log share the lock: they elect among themselves, and one that follows a crash need not wait.
+// Lock is the Lease that lets one Refit at a time change a cluster. Processes that use the same NATS log share
+// the lock, since they elect a leader among themselves. So one that takes over after a crash need not wait.
 //
-// It is held by client-go's leader election, so no machine's clock is compared with another's.
+// It uses client-go's leader election, so no machine's clock is compared with another's.
 type Lock struct {
 	Client *Client
 	Log    string
@@ -59,7 +58,7 @@ func (l *Lock) Take(ctx context.Context) error {
 	err := l.elect(ctx, func(lease *coordinationv1.Lease, err error) error {
 		switch {
 		case err != nil:
-			return fmt.Errorf("taking the cluster's lock (Lease %s/%s): %w", metav1.NamespaceSystem, lockName, err)
+			return fmt.Errorf("taking %s: %w", lockTitle, err)
 		case l.renewed.Load() != nil:
 			return errTaken
 		case holderOf(lease) == "" || holderOf(lease) == l.Log:
@@ -92,20 +91,20 @@ func (l *Lock) Keep(ctx context.Context) error {
 			return nil
 		}
 		l.renewed.Store(nil)
-		return fmt.Errorf("the cluster's lock (Lease %s/%s) was lost to %s while this process was stopped or cut off, so it changes nothing more",
-			metav1.NamespaceSystem, lockName, lease.Annotations[holderAnnotation])
+		return fmt.Errorf("%s was lost to %s while this process was stopped or cut off, so it changes nothing more",
+			lockTitle, lease.Annotations[holderAnnotation])
 	})
 }
 
 // Held reports whether the lock was renewed so recently that nobody else can have taken it.
 func (l *Lock) Held() bool {
 	at := l.renewed.Load()
-	// The monotonic clock stands still while a machine sleeps, so the wall clock is asked too.
+	// The monotonic clock stands still while a machine sleeps, so the wall clock is checked too.
 	return at != nil && max(time.Since(*at), time.Since(at.Round(0))) < lockDeadline
 }
 
-// elect takes part in the election until judge, which sees each of the API server's answers, returns an error.
-func (l *Lock) elect(ctx context.Context, judge func(*coordinationv1.Lease, error) error) error {
+// elect takes part in the election until observe, which sees each of the API server's responses, returns an error.
+func (l *Lock) elect(ctx context.Context, observe func(*coordinationv1.Lease, error) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	config := leaderelection.LeaderElectionConfig{
@@ -116,7 +115,7 @@ func (l *Lock) elect(ctx context.Context, judge func(*coordinationv1.Lease, erro
 		config.Lock = &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: lockName},
 			LockConfig: resourcelock.ResourceLockConfig{Identity: l.Log},
-			Client:     observedLeases{LeaseInterface: l.leases(), lock: l, judge: judge, stop: stop},
+			Client:     observedLeases{LeaseInterface: l.leases(), lock: l, observe: observe, stop: stop},
 		}
 		elector, err := leaderelection.NewLeaderElector(config)
 		if err != nil {
@@ -127,50 +126,50 @@ func (l *Lock) elect(ctx context.Context, judge func(*coordinationv1.Lease, erro
 	return context.Cause(ctx)
 }
 
-// observedLeases is the election's way to the API server. It adds the annotations, and shows the answers to a judge.
+// observedLeases is the election's Lease client. It adds Refit's annotations to each write, and passes each response to observe.
 type observedLeases struct {
 	coordinationclient.LeaseInterface
-	lock  *Lock
-	judge func(*coordinationv1.Lease, error) error
-	stop  context.CancelCauseFunc
+	lock    *Lock
+	observe func(*coordinationv1.Lease, error) error
+	stop    context.CancelCauseFunc
 }
 
-func (j observedLeases) Leases(string) coordinationclient.LeaseInterface { return j }
+func (c observedLeases) Leases(string) coordinationclient.LeaseInterface { return c }
 
-func (j observedLeases) Get(ctx context.Context, name string, options metav1.GetOptions) (*coordinationv1.Lease, error) {
+func (c observedLeases) Get(ctx context.Context, name string, options metav1.GetOptions) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, LockDuration/3)
 	defer cancel()
-	lease, err := j.LeaseInterface.Get(ctx, name, options)
+	lease, err := c.LeaseInterface.Get(ctx, name, options)
 	if apierrors.IsNotFound(err) {
 		return nil, err
 	}
-	if verdict := j.judge(lease, err); verdict != nil {
-		j.stop(verdict)
-		return nil, verdict
+	if cause := c.observe(lease, err); cause != nil {
+		c.stop(cause)
+		return nil, cause
 	}
 	return lease, err
 }
 
-func (j observedLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
-	return j.write(ctx, lease, func(ctx context.Context) (*coordinationv1.Lease, error) {
-		return j.LeaseInterface.Create(ctx, lease, o)
+func (c observedLeases) Create(ctx context.Context, lease *coordinationv1.Lease, o metav1.CreateOptions) (*coordinationv1.Lease, error) {
+	return c.write(ctx, lease, func(ctx context.Context) (*coordinationv1.Lease, error) {
+		return c.LeaseInterface.Create(ctx, lease, o)
 	})
 }
 
-func (j observedLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	return j.write(ctx, lease, func(ctx context.Context) (*coordinationv1.Lease, error) {
-		return j.LeaseInterface.Update(ctx, lease, o)
+func (c observedLeases) Update(ctx context.Context, lease *coordinationv1.Lease, o metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	return c.write(ctx, lease, func(ctx context.Context) (*coordinationv1.Lease, error) {
+		return c.LeaseInterface.Update(ctx, lease, o)
 	})
 }
 
 type leaseRequest func(context.Context) (*coordinationv1.Lease, error)
 
-func (j observedLeases) write(ctx context.Context, lease *coordinationv1.Lease, send leaseRequest) (*coordinationv1.Lease, error) {
+func (c observedLeases) write(ctx context.Context, lease *coordinationv1.Lease, send leaseRequest) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, LockDuration/3)
 	defer cancel()
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderAnnotation, j.lock.Holder)
-	if j.lock.Namespace != "" {
-		lease.Annotations[namespaceAnnotation] = j.lock.Namespace
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderAnnotation, c.lock.Holder)
+	if c.lock.Namespace != "" {
+		lease.Annotations[namespaceAnnotation] = c.lock.Namespace
 	}
 	sent := time.Now()
 	written, err := send(ctx)
@@ -178,10 +177,10 @@ func (j observedLeases) write(ctx context.Context, lease *coordinationv1.Lease, 
 		return nil, err // the election reads the Lease again
 	}
 	if err == nil {
-		j.lock.renewed.Store(&sent)
+		c.lock.renewed.Store(&sent)
 	}
-	if verdict := j.judge(written, err); verdict != nil {
-		j.stop(verdict)
+	if cause := c.observe(written, err); cause != nil {
+		c.stop(cause)
 	}
 	return written, err
 }

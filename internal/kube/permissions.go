@@ -25,7 +25,7 @@ func permissions(group, resource, namespace string, verbs ...string) []permissio
 	return all
 }
 
-// MayRun returns an error that lists every right that the client lacks for a rollout.
+// MayRun returns an error that lists every permission that the client lacks for a rollout.
 func (c *Client) MayRun(ctx context.Context, spec events.Spec) error {
 	needed := slices.Concat(
 		permissions("", "nodes", "", "get", "list", "watch", "patch"), permissions("", "pods", "", "get", "list", "watch"),
@@ -46,7 +46,7 @@ func (c *Client) MayRun(ctx context.Context, spec events.Spec) error {
 		needed = append(needed, permissions("coordination.k8s.io", "leases", corev1.NamespaceNodeLease, "list", "watch")...)
 	}
 	if !spec.NoLock {
-		// A role may grant the first two by name. It cannot so grant a creation.
+		// A Role can limit get and update with resourceNames, but not create.
 		lock := permissions("coordination.k8s.io", "leases", metav1.NamespaceSystem, "get", "update", "create")
 		lock[0].Name, lock[1].Name = lockName, lockName
 		needed = append(needed, lock...)
@@ -72,10 +72,11 @@ func (c *Client) missingPermissions(ctx context.Context, needed []permission) ([
 			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &r}}
 			answer, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 			if err != nil {
-				return fmt.Errorf("checking your rights: %w", err)
+				return fmt.Errorf("checking your permissions: %w", err)
 			}
 			if !answer.Status.Allowed {
-				missing[at] = strings.TrimSuffix(fmt.Sprintf("%s %s in %s", r.Verb, strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/"), r.Namespace), " in ")
+				resource := strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")
+				missing[at] = strings.TrimSuffix(r.Verb+" "+resource+" in "+r.Namespace, " in ")
 			}
 			return nil
 		})

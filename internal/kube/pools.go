@@ -29,8 +29,8 @@ func (c *Client) Pools(ctx context.Context) (map[string]events.Pool, error) {
 	for name, text := range saved.Data {
 		var pool events.Pool
 		if err := json.Unmarshal([]byte(text), &pool); err != nil || pool.Name != name {
-			return nil, fmt.Errorf("key %s of ConfigMap kube-system/%s holds no pool of that name: delete the key, and pause the pool again",
-				name, PoolsConfigMap)
+			const advice = "delete the key, and pause the pool again"
+			return nil, fmt.Errorf("key %s of ConfigMap kube-system/%s holds no pool of that name: %s", name, PoolsConfigMap, advice)
 		}
 		pools[name] = pool
 	}

@@ -9,7 +9,6 @@ import (
 	"net"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
@@ -43,7 +41,7 @@ type Prober struct {
 	clients    map[string]rest.Interface
 	service    []events.APIServerInstance
 	discovered time.Time
-	// direct says that an instance has answered at its own address, so that silence there means that it is down.
+	// direct is set once an instance has answered at its own address. From then on, an instance that does not answer is down.
 	direct bool
 }
 
@@ -52,8 +50,8 @@ func (c *Client) NewProber(byNode func() map[string]string) *Prober {
 	return &Prober{client: c, byNode: byNode, clients: map[string]rest.Interface{}}
 }
 
-// Versions asks every instance. Where none can be reached directly, as from outside the cluster's network,
-// the answer is empty if there are kube-apiserver pods to go by, and else that of the kubeconfig's server.
+// Versions asks every instance. If none can be reached directly, as from outside the cluster's network, the result is empty
+// when there are kube-apiserver pods to read versions from, and otherwise holds the answer of the kubeconfig's server.
 func (p *Prober) Versions(ctx context.Context) *cluster.APIServers {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -119,8 +117,8 @@ func (p *Prober) instances(ctx context.Context) []events.APIServerInstance {
 func (p *Prober) behindService(ctx context.Context) ([]events.APIServerInstance, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	slice, err := p.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
-	if err != nil || len(slice.Ports) == 0 || slice.Ports[0].Port == nil {
+	addresses, err := p.client.apiServerAddresses(ctx)
+	if len(addresses) == 0 {
 		return nil, err
 	}
 	nodes, err := p.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: "node-role.kubernetes.io/control-plane"})
@@ -128,13 +126,11 @@ func (p *Prober) behindService(ctx context.Context) ([]events.APIServerInstance,
 		return nil, err
 	}
 	var instances []events.APIServerInstance
-	for _, endpoint := range slice.Endpoints {
-		if len(endpoint.Addresses) == 0 {
-			continue
-		}
-		i := events.APIServerInstance{Endpoint: net.JoinHostPort(endpoint.Addresses[0], strconv.Itoa(int(*slice.Ports[0].Port)))}
+	for _, address := range addresses {
+		i := events.APIServerInstance{Endpoint: address}
+		ip, _, _ := net.SplitHostPort(address)
 		for _, n := range nodes.Items {
-			if slices.ContainsFunc(n.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == endpoint.Addresses[0] }) {
+			if slices.ContainsFunc(n.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == ip }) {
 				i.Node = n.Name
 			}
 		}
@@ -148,7 +144,7 @@ func (p *Prober) behindService(ctx context.Context) ([]events.APIServerInstance,
 func (p *Prober) clientFor(endpoint string) rest.Interface {
 	if _, known := p.clients[endpoint]; !known && !p.client.Config.Insecure && rest.IsConfigTransportTLS(*p.client.Config) {
 		config := rest.CopyConfig(p.client.Config)
-		config.Host, config.ServerName = "https://"+endpoint, "kubernetes.default.svc"
+		config.Host, config.ServerName = "https://"+endpoint, apiServerName
 		if client, err := discovery.NewDiscoveryClientForConfig(config); err == nil {
 			p.clients[endpoint] = client.RESTClient()
 		}
@@ -159,10 +155,9 @@ func (p *Prober) clientFor(endpoint string) rest.Interface {
 // Kubelets lists the nodes afresh, and returns each one's kubelet version.
 func (p *Prober) Kubelets(ctx context.Context) (map[string]string, error) {
 	kubelets := map[string]string{}
-	err := pager.New(p.client.listWatch(Nodes).ListWithContext).EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+	err := p.client.each(ctx, Nodes, func(object runtime.Object) {
 		n := object.(*corev1.Node)
 		kubelets[n.Name] = n.Status.NodeInfo.KubeletVersion
-		return nil
 	})
 	return kubelets, err
 }
@@ -204,7 +199,7 @@ func readDeprecations(ctx context.Context, client rest.Interface, removedIn map[
 	if err != nil {
 		return err
 	}
-	defer func() { _ = body.Close() }()
+	defer body.Close()
 	lines := bufio.NewScanner(body)
 	for lines.Scan() {
 		if !strings.HasPrefix(lines.Text(), "apiserver_requested_deprecated_apis{") {
@@ -215,7 +210,8 @@ func readDeprecations(ctx context.Context, client rest.Interface, removedIn map[
 			labels[pair[1]] = pair[2]
 		}
 		if labels["removed_release"] != "" {
-			removedIn[strings.TrimSuffix(labels["resource"]+"."+labels["version"]+"."+labels["group"], ".")] = labels["removed_release"]
+			resource := strings.TrimSuffix(labels["resource"]+"."+labels["version"]+"."+labels["group"], ".")
+			removedIn[resource] = labels["removed_release"]
 		}
 	}
 	return lines.Err()

@@ -21,7 +21,7 @@ type trimmed[T any] struct {
 }
 
 // Watch calls changed for each object of a kind, as trimmed, and then for each change until the context ends.
-// It returns once the first listing has been handed over, and reports whether the kind can be seen at all.
+// It returns once the first list has been delivered, and reports whether the client may watch the kind at all.
 func Watch[T any](ctx context.Context, c *Client, k Kind, trim func(runtime.Object) T, changed func(value T, gone bool)) (bool, error) {
 	if seen, err := c.canWatch(ctx, k); !seen {
 		return false, err
@@ -34,7 +34,9 @@ func Watch[T any](ctx context.Context, c *Client, k Kind, trim func(runtime.Obje
 				return object, nil // trimmed already
 			}
 			m := object.(metav1.Object)
-			return &trimmed[T]{metav1.ObjectMeta{Namespace: m.GetNamespace(), Name: m.GetName(), UID: m.GetUID(), ResourceVersion: m.GetResourceVersion()}, trim(whole)}, nil
+			key := metav1.ObjectMeta{Namespace: m.GetNamespace(), Name: m.GetName(), UID: m.GetUID()}
+			key.ResourceVersion = m.GetResourceVersion()
+			return &trimmed[T]{key, trim(whole)}, nil
 		},
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc: func(object any) { changed(object.(*trimmed[T]).value, false) },
@@ -56,7 +58,8 @@ func Watch[T any](ctx context.Context, c *Client, k Kind, trim func(runtime.Obje
 		},
 	})
 	go informer.RunWithContext(ctx)
-	return true, wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) { return informer.HasSynced(), nil })
+	synced := func(context.Context) (bool, error) { return informer.HasSynced(), nil }
+	return true, wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, synced)
 }
 
 // Feed watches some kinds as changes to a state, and returns the cluster's platform once all are listed.
@@ -69,7 +72,7 @@ func (c *Client) Feed(ctx context.Context, put func(...cluster.Change), kinds ..
 	})
 }
 
-// eachKind reads the kinds side by side, and notes in the platform those that could not be seen.
+// eachKind reads the kinds concurrently, and notes in the platform those that could not be seen.
 func (c *Client) eachKind(ctx context.Context, kinds []Kind, read func(Kind) (seen bool, err error)) (*cluster.Platform, error) {
 	platform, err := c.Platform(ctx)
 	if err != nil {

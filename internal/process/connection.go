@@ -19,7 +19,7 @@ import (
 	"github.com/refit-k8s/refit/internal/process/health"
 )
 
-// connection is a program's way to NATS and to the cluster.
+// connection holds a program's flags and state for connecting to NATS and to the API server.
 type connection struct {
 	Program
 	nats, credentials, kubeconfig, http string
@@ -54,7 +54,7 @@ func (c *connection) loadCredentials() (err error) {
 	return cmp.Or(c.env.Credentials.Require(auth.Agent), err, keyErr)
 }
 
-// openCluster gives a pod's client ways to the API that do not go through the kubernetes Service, and so through kube-proxy.
+// openCluster creates the API client. In a pod it can fail over to addresses that need neither the kubernetes Service nor kube-proxy.
 func (c *connection) openCluster(ctx context.Context) error {
 	config, err := clientcmd.BuildConfigFromFlags("", c.kubeconfig)
 	if err != nil {
@@ -76,7 +76,7 @@ func (c *connection) openCluster(ctx context.Context) error {
 	return err
 }
 
-// open waits for NATS. To exit instead would put a pod into back-off, just when its node has rebooted.
+// open retries until NATS answers. Exiting instead would put the pod into CrashLoopBackOff just after its node has rebooted.
 func (c *connection) open(ctx context.Context) error {
 	err := c.openCluster(ctx)
 	if err != nil {
@@ -102,7 +102,7 @@ func (c *connection) open(ctx context.Context) error {
 		log.Warn().Err(err).Msg("NATS refused something")
 	}))
 	if c.Node != nil {
-		options = append(options, nats.PingInterval(10*time.Second)) // there may be thousands, and none is in a hurry
+		options = append(options, nats.PingInterval(10*time.Second)) // there may be thousands of agents
 	}
 	if c.natsNamespace != "" {
 		find := func(ctx context.Context) ([]kube.NATSPod, error) { return c.env.Kube.NATSPods(ctx, c.natsNamespace) }

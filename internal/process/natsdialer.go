@@ -17,15 +17,15 @@ import (
 
 const (
 	dialTimeout = 3 * time.Second
-	// headStart is how long one address has to itself before the next is tried as well.
+	// headStart is how long one address is tried alone before the next is tried as well.
 	headStart = 200 * time.Millisecond
-	// lookupInterval spares the API server while NATS is down and every agent redials.
+	// lookupInterval limits the load on the API server while NATS is down and every agent redials.
 	lookupInterval = 2 * time.Second
 	lookupTimeout  = 15 * time.Second
 )
 
-// natsDialer reaches the chart's NATS by whichever way works: a pod's node, which needs neither kube-proxy nor the CNI here,
-// the pod itself, or the Service. It remembers the pods, so it also works while the API server is down.
+// natsDialer connects to the chart's NATS at whichever address answers: a pod's hostPort, which needs neither kube-proxy nor the CNI
+// on this node, the pod's IP, or the Service. It caches the pods, so it also works while the API server is down.
 type natsDialer struct {
 	ctx  context.Context
 	find func(context.Context) ([]kube.NATSPod, error)

@@ -38,7 +38,7 @@ type Env struct {
 	Embedded bool
 }
 
-// Program is what sets one of the long-running programs apart.
+// Program describes one long-running program to [Main].
 type Program struct {
 	Name string
 	// Node, for an agent, points to its flag that names the node.
@@ -63,13 +63,14 @@ func Main(p Program) {
 		return err
 	})
 	flag.StringVar(&c.credentials, "credentials", "", "the folder with this program's credentials for NATS")
-	insecure := flag.Bool("insecure", false, "do without credentials, TLS and signed commands: whoever reaches NATS then commands every host")
+	insecure := flag.Bool("insecure", false, "use no credentials, TLS or signed commands: whoever reaches NATS then commands every host")
 	flag.StringVar(&c.kubeconfig, "kubeconfig", "", "the kubeconfig file; the pod's service account if empty")
 	flag.StringVar(&c.http, "http", "", "where to serve /healthz, /readyz and /metrics, such as :8080; nowhere if empty")
 	level := flag.String("log-level", "info", "debug, info, warn or error")
 	if p.Node == nil {
 		flag.IntVar(&c.env.Streams.Replicas, "replicas", 1, "the replicas of each stream that has to be created")
-		flag.DurationVar(&c.env.Streams.Lease, "lease", conn.DefaultLease, "how long a leader may go unheard before a standby takes over; the same for every service")
+		flag.DurationVar(&c.env.Streams.Lease, "lease", conn.DefaultLease,
+			"how long a leader may go unheard before a standby takes over; the same for every service")
 	}
 	version := flag.Bool("version", false, "print the version, and exit")
 	if flag.Parse(); *version {
@@ -94,7 +95,7 @@ func Main(p Program) {
 	if err != nil {
 		exit(p.Name, 2, err)
 	}
-	// A machine that needs a long lease stalls for long. To drop its connections then would only add to its load.
+	// A long lease means that the machine can stall for long. Dropping its connections during a stall would only add to its load.
 	if lease := c.env.Streams.Lease; lease > conn.DefaultLease {
 		c.options = append(c.options, nats.PingInterval(lease/2))
 	}

@@ -1,4 +1,4 @@
-// Package drain runs the drain service.
+// Package drain is the shell of the drain service. It feeds the core with the cluster's objects, and performs its evictions and surges.
 package drain
 
 import (

@@ -45,7 +45,7 @@ func firing(ctx context.Context, g events.Gate) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = response.Body.Close() }()
+	defer response.Body.Close()
 	var answer struct {
 		Status, Error string
 		Data          struct {
@@ -53,7 +53,8 @@ func firing(ctx context.Context, g events.Gate) ([]string, error) {
 		}
 	}
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&answer); err != nil {
-		return nil, fmt.Errorf("%s gave %s, and no list of series: check the URL, and that the query returns a vector", g.Prometheus, response.Status)
+		const advice = "check the URL, and that the query returns a vector"
+		return nil, fmt.Errorf("%s gave %s, and no list of series: %s", g.Prometheus, response.Status, advice)
 	}
 	if answer.Status != "success" {
 		return nil, fmt.Errorf("%s gave %s: %s", g.Prometheus, response.Status, answer.Error)

@@ -15,14 +15,19 @@ import (
 )
 
 var (
-	rolloutInfo  = prometheus.NewDesc("refit_rollout_info", "1 for each open rollout.", []string{"rollout", "kind", "state"}, nil)
-	waiting      = prometheus.NewDesc("refit_rollout_waiting", "1 for the reason why an open rollout starts no further node.", []string{"rollout", "reason"}, nil)
-	nodesByPhase = prometheus.NewDesc("refit_rollout_nodes", "The nodes that an open rollout has touched, by phase.", []string{"rollout", "phase"}, nil)
-	blockers     = prometheus.NewDesc("refit_node_blockers", "The blockers of a node's drain, by reason.", []string{"rollout", "node", "reason"}, nil)
-	lastEnded    = prometheus.NewDesc("refit_last_rollout_end_timestamp_seconds", "When the latest rollout that started came to its end.", []string{"rollout", "outcome"}, nil)
+	rolloutInfo  = describe("refit_rollout_info", "1 for each open rollout.", "kind", "state")
+	waiting      = describe("refit_rollout_waiting", "1 for the reason why an open rollout starts no further node.", "reason")
+	nodesByPhase = describe("refit_rollout_nodes", "The nodes that an open rollout has touched, by phase.", "phase")
+	blockers     = describe("refit_node_blockers", "The blockers of a node's drain, by reason.", "node", "reason")
+	lastEnded    = describe("refit_last_rollout_end_timestamp_seconds", "When the latest rollout that started came to its end.", "outcome")
 )
 
-// gauges say where the rollouts stand. They are read from the log, so that a new leader says what the last one did.
+// describe returns a metric whose first label is "rollout".
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, append([]string{"rollout"}, labels...), nil)
+}
+
+// gauges expose the state of the rollouts. It is read from the log, so that a new leader reports the same values as the last.
 type gauges struct {
 	mu    sync.Mutex
 	open  map[string]*status.Rollout
@@ -36,6 +41,7 @@ func exposeRollouts(ctx context.Context, b *conn.Client) error {
 	if err := cmp.Or(err, listErr); err != nil {
 		return err
 	}
+	// Reading starts at the oldest rollout that is open, or that is the latest to have started and finished.
 	seenLast := false
 	for _, r := range slices.Backward(all) {
 		if !r.Finished || (r.Started && !seenLast) {

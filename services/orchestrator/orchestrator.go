@@ -1,4 +1,5 @@
-// Package orchestrator runs the orchestrator.
+// Package orchestrator is the shell of the orchestrator. It feeds the core with the cluster's objects and performs its effects.
+// The leader also holds the cluster's Lease, prunes the log, saves the pools, and serves the metrics and the webhook.
 package orchestrator
 
 import (
@@ -38,23 +39,18 @@ func Run(ctx context.Context, env process.Env, options Options) {
 }
 
 func start(ctx context.Context, t *leader.Term, env process.Env, options Options) error {
-	// What needs only NATS comes first: with a full store or no API server, it is what helps.
+	// Retention and the webhook start first. They need only NATS, and matter most when the store is full or the API server is down.
 	t.Group.Go(func() error { options.Retention.Run(ctx, t.Client); return nil })
 	if options.Webhook != nil {
 		t.Group.Go(func() error { options.Webhook.Run(ctx, t.Log); return nil })
 	}
 	if !env.Embedded {
 		t.Group.Go(func() error { return exposeRollouts(ctx, t.Client) })
-		lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: options.Namespace, Holder: "an installed Refit: use it with --nats " + conn.Redact(env.NATS.ConnectedUrl())}
-		if options.Namespace != "" {
-			lock.Holder = "the Refit that is installed in namespace " + options.Namespace + ": to use it, ask to be bound to its role refit-operator"
-		}
+		lock := &kube.Lock{Client: env.Kube, Log: t.ID(), Namespace: options.Namespace, Holder: describeHolder(env, options.Namespace)}
 		if err := lock.Take(ctx); err != nil {
 			return err
 		}
 		t.Group.Go(func() error { return lock.Keep(ctx) })
-	}
-	if !env.Embedded {
 		if err := restorePools(ctx, t.Client, env.Kube); err != nil {
 			return err
 		}
@@ -63,4 +59,12 @@ func start(ctx context.Context, t *leader.Term, env process.Env, options Options
 	platform, err := env.Kube.Feed(ctx, t.Put, append([]kube.Kind{kube.Nodes, kube.Unscheduled, kube.Jobs}, kube.Surroundings...)...)
 	t.Put(cluster.Change{Platform: platform})
 	return err
+}
+
+// describeHolder returns what a CLI prints when it finds that this installation holds the cluster's Lease.
+func describeHolder(env process.Env, namespace string) string {
+	if namespace == "" {
+		return "an installed Refit: use it with --nats " + conn.Redact(env.NATS.ConnectedUrl())
+	}
+	return "the Refit that is installed in namespace " + namespace + ": to use it, ask to be bound to its role refit-operator"
 }

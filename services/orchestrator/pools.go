@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
@@ -15,7 +16,7 @@ import (
 	"github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
-// restorePools publishes each pool that the cluster has and NATS does not. It must end before the term reads the pools.
+// restorePools publishes each pool that the ConfigMap has and NATS lacks. It must return before the term reads the pools.
 func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) error {
 	pools, err := client.Pools(ctx)
 	if err != nil {
@@ -38,16 +39,12 @@ func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) erro
 // savePools copies each pause and resume to the cluster, until the context ends. It waits out an outage of the API server.
 func savePools(ctx context.Context, b *conn.Client, client *kube.Client) error {
 	return b.Follow(ctx, events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}, func(e events.Event) error {
-		for pool, is := e.Data.(*events.Pool); is; {
-			err := client.SavePool(ctx, *pool)
-			if err == nil {
-				break
+		return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+			err := client.SavePool(ctx, *e.Data.(*events.Pool)) // events.Decode allows no other type on this subject
+			if err != nil {
+				zerolog.Ctx(ctx).Warn().Err(err).Msg("trying again")
 			}
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("trying again")
-			if err := conn.Sleep(ctx, time.Second); err != nil {
-				return err
-			}
-		}
-		return nil
+			return err == nil, nil
+		})
 	}, nil)
 }

@@ -38,7 +38,7 @@ var posts = promauto.NewCounterVec(prometheus.CounterOpts{
 // Webhook tells people when a rollout starts, is blocked, fails and is done. Its URL is a secret, and is never logged.
 type Webhook struct {
 	url string
-	// name says which cluster speaks.
+	// name identifies the cluster in each message.
 	name string
 	// delivered holds the topics of each open rollout that have been delivered.
 	delivered map[string]map[string]bool
@@ -64,7 +64,8 @@ func LoadWebhook(path, name string) (*Webhook, error) {
 
 // Run delivers each notice at least once, in order, until the context ends. NATS keeps its place through a change of leader.
 func (w *Webhook) Run(ctx context.Context, log *events.Log) {
-	query := events.Query{Since: time.Now().Add(-time.Minute), Subjects: []string{"refit.log.*._.rollout.*", "refit.log.*.*.node.changed", "refit.log.*.*.drain.blocked"}}
+	subjects := []string{"refit.log.*._.rollout.*", "refit.log.*.*.node.changed", "refit.log.*.*.drain.blocked"}
+	query := events.Query{Since: time.Now().Add(-time.Minute), Subjects: subjects}
 	for pause := postEvery; ctx.Err() == nil; pause = min(2*pause, time.Minute) {
 		err := log.Consume(ctx, auth.WebhookConsumer, query, func(e events.Event) error {
 			err := w.deliver(ctx, e)
@@ -116,13 +117,14 @@ func (w *Webhook) remember(e events.Event, n status.Notice) {
 	}
 }
 
-// slackText keeps what a cluster said from becoming a mention or a link.
+// slackText keeps text from the cluster from becoming a mention or a link.
 var slackText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
 func (w *Webhook) post(ctx context.Context, e events.Event, n status.Notice) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
 	defer cancel()
-	text := fmt.Sprintf("%s %s: %s%.3000s (rollout %s)", strings.TrimSpace("Refit "+w.name), n.Kind, strings.TrimPrefix(e.Node+": ", ": "), n.Text, e.Rollout)
+	sender, node := strings.TrimSpace("Refit "+w.name), strings.TrimPrefix(e.Node+": ", ": ")
+	text := fmt.Sprintf("%s %s: %s%.3000s (rollout %s)", sender, n.Kind, node, n.Text, e.Rollout)
 	body, err := json.Marshal(struct {
 		Text   string `json:"text"`
 		Markup bool   `json:"mrkdwn"`
@@ -131,8 +133,11 @@ func (w *Webhook) post(ctx context.Context, e events.Event, n status.Notice) (st
 	if err != nil || requestErr != nil {
 		return 0, errors.New("no request can be made of its URL")
 	}
-	request.Header = http.Header{"Content-Type": {"application/json"}, "Refit-Kind": {string(n.Kind)}, "Refit-Rollout": {e.Rollout}, "Refit-Event": {url.PathEscape(e.ID)}}
-	// A client would follow a redirect with a GET, and its errors would repeat the URL.
+	request.Header = http.Header{
+		"Content-Type": {"application/json"}, "Refit-Kind": {string(n.Kind)}, "Refit-Rollout": {e.Rollout},
+		"Refit-Event": {url.PathEscape(e.ID)},
+	}
+	// An http.Client would follow a redirect with a GET, and its errors would include the secret URL.
 	response, err := http.DefaultTransport.RoundTrip(request)
 	if err != nil {
 		return 0, err

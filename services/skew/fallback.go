@@ -6,22 +6,24 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/refit-k8s/refit/agent/status"
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 	"github.com/refit-k8s/refit/internal/runtime/leader"
 	"github.com/refit-k8s/refit/services/skew/core"
 )
 
-// fallbackReporter reports for the nodes whose agents are absent or silent, and hands back when they speak.
+// fallbackReporter reports the status of nodes whose agents are absent or silent, from the API. It stops when an agent reports again.
 type fallbackReporter struct {
 	*status.Reporter
 	term    *leader.Term
 	client  *kube.Client
 	silence time.Duration
 	wake    chan struct{}
-	// watchingPods says that every pod is watched. That costs the most, so it waits for a node that needs it.
+	// watchingPods is set once all pods are watched. That watch is expensive, so it starts only when a node needs it.
 	watchingPods bool
 
 	mu    sync.Mutex
@@ -32,7 +34,7 @@ type agentState struct {
 	exists, covered bool
 	// heard is when the node's agent last reported or answered, and zero if the latest report is not its own.
 	heard time.Time
-	// probe says that the agent should publish everything again, over what was said in its place.
+	// probe is set when the agent must publish everything again, to overwrite what was reported for it.
 	probe bool
 }
 
@@ -56,10 +58,7 @@ func (s *fallbackReporter) update(node string, change func(*agentState) (urgent 
 		s.nodes[node] = &agentState{}
 	}
 	if change(s.nodes[node]) {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		conn.Notify(s.wake)
 	}
 }
 
@@ -101,7 +100,7 @@ func (s *fallbackReporter) supervise(ctx context.Context) error {
 	}
 }
 
-// reconcile covers each node whose agent is quiet and does not answer a ping. One that answers is probed, unless its own report stands.
+// reconcile covers each node whose agent is quiet and does not answer a ping. One that answers is probed if its own report is missing.
 func (s *fallbackReporter) reconcile(ctx context.Context) error {
 	deleted, stale, probes := s.classify()
 	for _, node := range deleted {
@@ -110,10 +109,7 @@ func (s *fallbackReporter) reconcile(ctx context.Context) error {
 			return err
 		}
 	}
-	silent := map[string]bool{}
-	for _, node := range s.term.Silent(ctx, stale) {
-		silent[node] = true
-	}
+	silent := sets.New(s.term.Silent(ctx, stale)...)
 	if len(silent) > 0 && !s.watchingPods {
 		if err := s.WatchWorkloads(ctx, s.client); err != nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot yet report for the nodes whose agents are silent")
@@ -124,7 +120,7 @@ func (s *fallbackReporter) reconcile(ctx context.Context) error {
 	for _, node := range stale {
 		s.update(node, func(p *agentState) bool {
 			switch {
-			case !silent[node]:
+			case !silent.Has(node):
 				p.probe, p.heard = p.probe || p.heard.IsZero(), time.Now()
 			case s.watchingPods && time.Since(p.heard) > s.silence:
 				// An agent that is only frozen or cut off finds the probe when it is back, long before its next heartbeat.
@@ -136,7 +132,8 @@ func (s *fallbackReporter) reconcile(ctx context.Context) error {
 	}
 	for _, node := range probes {
 		e := events.New(core.Name, &events.Command{
-			ID: events.NewID(), Kind: events.CommandProbe, Log: s.term.ID(), Expires: time.Now().Add(time.Minute).UTC(), Reason: "its own report is missing",
+			ID: events.NewID(), Kind: events.CommandProbe, Log: s.term.ID(), Expires: time.Now().Add(time.Minute).UTC(),
+			Reason: "its own report is missing",
 		})
 		e.Node = node
 		if err := s.term.Publish(ctx, e); err != nil {

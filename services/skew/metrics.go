@@ -16,7 +16,7 @@ var (
 	}, []string{"type", "status", "reason"})
 )
 
-// expose makes the metrics say what a published status says. With nil, as on a standby, they say nothing.
+// expose sets the metrics from a published status. With nil, as on a standby, it clears them.
 func expose(s *events.ClusterStatus) {
 	versionInfo.Reset()
 	conditionInfo.Reset()

@@ -11,10 +11,10 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// nodeWatch is the kubelet version of each node, as far as the watch has told the core.
+// nodeWatch passes the node watch's changes to the core, and remembers each node's kubelet version.
 //
-// A watch backs off when its API server restarts, which every hop makes it do. A fresh
-// listing cannot be given to the core instead: it could bring back a node that was deleted meanwhile.
+// A watch backs off when its API server restarts, which happens in every hop, so the core can be behind. Giving the core
+// a fresh list instead is unsafe: it could bring back a node that was deleted meanwhile.
 type nodeWatch struct {
 	put func(...cluster.Change)
 
@@ -33,11 +33,11 @@ func (w *nodeWatch) note(changes ...cluster.Change) {
 	}
 }
 
-// catchUp waits until the watch has told all that a fresh listing shows.
+// catchUp waits until the watch has delivered the kubelet versions that a fresh list shows.
 func (w *nodeWatch) catchUp(ctx context.Context, list func(context.Context) (map[string]string, error)) error {
 	// The longest that a watch backs off is a minute.
-	const every, patience = 500 * time.Millisecond, 90 * time.Second
-	return wait.PollUntilContextTimeout(ctx, every, patience, true, func(ctx context.Context) (bool, error) {
+	const every, timeout = 500 * time.Millisecond, 90 * time.Second
+	return wait.PollUntilContextTimeout(ctx, every, timeout, true, func(ctx context.Context) (bool, error) {
 		listed, err := list(ctx)
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -1,4 +1,5 @@
-// Package skew runs the skew service.
+// Package skew is the shell of the skew service. It feeds the core with nodes and the API servers' versions,
+// reports status for nodes whose agents are silent, and authenticates agents and users to NATS.
 package skew
 
 import (
@@ -7,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
@@ -25,7 +27,7 @@ const pollEvery = 500 * time.Millisecond
 type Options struct {
 	// Policy defaults to the platform's.
 	Policy *events.Policy
-	// Silence is how long an agent may say nothing before the service reports in its place.
+	// Silence is how long an agent may be silent before the service reports its node's status from the API.
 	Silence time.Duration
 }
 
@@ -38,8 +40,22 @@ func Run(ctx context.Context, env process.Env, options Options) {
 	})
 }
 
+// RunWithAuth is [Run] for an installed Refit. Leader or standby, it also authenticates users, and the agents in a namespace.
+func RunWithAuth(ctx context.Context, env process.Env, options Options, namespace string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { Run(ctx, env, options); return nil })
+	if env.Credentials != nil {
+		identify := func(ctx context.Context, token string) (string, error) {
+			return env.Kube.AgentNode(ctx, namespace, token)
+		}
+		group.Go(func() error { return env.Credentials.VouchForUsers(ctx, env.NATS, env.Kube.TakeAuthor) })
+		group.Go(func() error { return env.Credentials.AdmitAgents(ctx, env.NATS, identify) })
+	}
+	return group.Wait()
+}
+
 func start(ctx context.Context, t *leader.Term, env process.Env, options Options) error {
-	watch, err := startFallbackReporter(ctx, t, env.Kube, options.Silence)
+	fallback, err := startFallbackReporter(ctx, t, env.Kube, options.Silence)
 	if err != nil {
 		return err
 	}
@@ -51,19 +67,19 @@ func start(ctx context.Context, t *leader.Term, env process.Env, options Options
 	platform.Policy = new(skew.PolicyFor(cluster.New(cluster.Change{Platform: new(*platform)}), options.Policy))
 	t.Put(cluster.Change{Platform: platform})
 	if env.Embedded {
-		return nil // it runs no upgrade, and its machine may have no way to each API server
+		return nil // the CLI runs no upgrade, and may be unable to reach each API server
 	}
 
-	heard := t.OnStatus
+	onStatus := t.OnStatus
 	t.OnStatus = func(e events.Event) {
-		heard(e)
+		onStatus(e)
 		if status, ok := e.Data.(*events.ClusterStatus); ok {
 			expose(status)
 		}
 	}
 	context.AfterFunc(ctx, func() { expose(nil) })
 
-	prober := env.Kube.NewProber(watch.Endpoints)
+	prober := env.Kube.NewProber(fallback.Endpoints)
 	var inOrder sync.Mutex
 	poll := func() {
 		inOrder.Lock()
@@ -77,7 +93,7 @@ func start(ctx context.Context, t *leader.Term, env process.Env, options Options
 		}
 		return ctx.Err()
 	})
-	// A verdict rests on what the API servers say after it was asked for. Any node can forbid a hop, so that one rests on them all.
+	// A verdict must use versions read after it was requested. Any kubelet can forbid a control-plane hop, so that waits for every node.
 	t.BeforeEvent = func(e events.Event) {
 		if asked, ok := e.Data.(*events.VerdictRequested); ok {
 			if asked.Part == events.PartControlPlane {

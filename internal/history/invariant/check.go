@@ -21,7 +21,7 @@ func Check(source Source, timeline []Moment) Result {
 
 func newChecker(source Source) *checker {
 	return &checker{
-		source: source, state: cluster.New(), nodes: map[string]*node{}, inHand: map[string]string{}, down: map[string]time.Time{},
+		source: source, state: cluster.New(), nodes: map[string]*node{}, inProgress: map[string]string{}, down: map[string]time.Time{},
 		specs: map[string]events.Spec{}, open: map[string]bool{}, forced: map[string]bool{}, seenPods: map[string]bool{},
 		commands: map[string]*command{}, claims: map[string]string{}, deleted: map[string]string{},
 	}
@@ -39,10 +39,10 @@ type checker struct {
 	servers map[string]string
 	// seenPods holds the UID of every pod so far, gone or not.
 	seenPods map[string]bool
-	// down says since when each unavailable node has been so, and inHand which rollout has each node.
-	down   map[string]time.Time
-	inHand map[string]string
-	// deleted says which rollout had each node in hand when its Node was deleted.
+	// down has the time at which each unavailable node became so, and inProgress the rollout that is working on each node.
+	down       map[string]time.Time
+	inProgress map[string]string
+	// deleted says which rollout was working on each node when its Node was deleted.
 	deleted map[string]string
 	// relabelled is when a node's labels last changed.
 	relabelled time.Time
@@ -59,20 +59,21 @@ type checker struct {
 
 // node is what is remembered of a node until it is deleted.
 type node struct {
-	runs      Runs
-	etcdSick  bool
-	heartbeat time.Time
-	// joined is when it was first seen, unless it was there from the start, cameBack when it last became available, and uncordoned when it last lost a cordon.
+	runs          Runs
+	etcdUnhealthy bool
+	heartbeat     time.Time
+	// joined is when the node was first seen, unless it was there from the start.
+	// cameBack is when it last became available, and uncordoned when it last lost a cordon.
 	joined, cameBack, uncordoned time.Time
 
-	// back says that it has been returned since it was taken in hand.
-	drained, back bool
+	// uncordonedAgain is set when the node is uncordoned after verified work.
+	drained, uncordonedAgain bool
 	// givenUp says that the user has chosen to go on without it.
 	givenUp bool
-	// residents are the pods that it had when it was taken in hand.
-	residents []string
-	work      *work
-	// cordonedBy is the rollout that took its mark off its own cordon, and handedOverBy the one that said so.
+	// podsAtAdmission are the pods that it had when it was admitted.
+	podsAtAdmission []string
+	work            *work
+	// cordonedBy is the rollout that removed its ownership annotation and left its cordon, and handedOverBy the one that announced that.
 	cordonedBy, handedOverBy string
 }
 
@@ -119,7 +120,7 @@ func (f Observed) apply(c *checker) {
 	}
 	if !f.Gone {
 		c.noteAvailability(old, f.Node)
-		c.review(name)
+		c.reverify(name)
 	}
 }
 
@@ -128,15 +129,16 @@ func (c *checker) forget(name string) {
 	w, givenUp := c.node(name).work, c.node(name).givenUp
 	delete(c.nodes, name)
 	delete(c.down, name)
-	if by := c.inHand[name]; by != "" {
+	if by := c.inProgress[name]; by != "" {
 		c.deleted[name] = by
 	}
-	if c.source == FromCluster { // where the annotation, which has gone with the Node, is what shows a node to be in hand
-		delete(c.inHand, name)
-	} else if w != nil && c.inHand[name] != "" {
-		out := len(w.out)
-		maps.DeleteFunc(w.out, func(_ string, cmd outstanding) bool { return cmd.Command.Kind.ForAgent() }) // no answer may come
-		w = &work{out: w.out, begun: w.begun || len(w.out) < out, since: w.since, orphaned: true}
+	if c.source == FromCluster { // only the ownership annotation shows a node in progress, and it went with the Node
+		delete(c.inProgress, name)
+	} else if w != nil && c.inProgress[name] != "" {
+		out := len(w.outstanding)
+		// The agent may never answer.
+		maps.DeleteFunc(w.outstanding, func(_ string, cmd sentCommand) bool { return cmd.Command.Kind.ForAgent() })
+		w = &work{outstanding: w.outstanding, begun: w.begun || len(w.outstanding) < out, since: w.since, orphaned: true}
 		c.nodes[name] = &node{work: w, givenUp: givenUp}
 	}
 }
@@ -164,41 +166,41 @@ func (c *checker) noteAvailability(old, now *cluster.Node) {
 
 func (f Runs) apply(c *checker) {
 	c.node(f.Node).runs = f
-	c.review(f.Node)
+	c.reverify(f.Node)
 }
 
 func (f Serves) apply(c *checker) {
 	c.servers = f.Versions
 	for name := range f.Versions {
-		c.review(name)
+		c.reverify(name)
 	}
 }
 
 func (f Heartbeat) apply(c *checker) {
 	if n := c.node(f.Node); f.Renewed.After(n.heartbeat) {
 		n.heartbeat = f.Renewed
-		c.review(f.Node)
+		c.reverify(f.Node)
 	}
 }
 
 func (f Asked) apply(c *checker) { c.specs[f.Rollout], c.open[f.Rollout] = f.Spec, true }
 
 func (f Taken) apply(c *checker) {
-	if c.inHand[f.Node] == f.Rollout || c.state.Nodes[f.Node] == nil {
+	if c.inProgress[f.Node] == f.Rollout || c.state.Nodes[f.Node] == nil {
 		return
 	}
 	if c.source == FromJournal || c.deleted[f.Node] != f.Rollout {
 		c.judgeAdmission(f)
 	}
 	delete(c.deleted, f.Node)
-	c.inHand[f.Node], c.node(f.Node).back, c.node(f.Node).givenUp = f.Rollout, false, false
+	c.inProgress[f.Node], c.node(f.Node).uncordonedAgain, c.node(f.Node).givenUp = f.Rollout, false, false
 	c.awaitDrain(f.Node)
 	c.adoptWork(f.Node)
 }
 
 func (f Dropped) apply(c *checker) {
-	if c.inHand[f.Node] == f.Rollout {
-		delete(c.inHand, f.Node)
+	if c.inProgress[f.Node] == f.Rollout {
+		delete(c.inProgress, f.Node)
 	}
 	if f.HandedOver {
 		n := c.node(f.Node)
@@ -209,7 +211,7 @@ func (f Dropped) apply(c *checker) {
 func (f GivenUp) apply(c *checker) { c.node(f.Node).givenUp = true }
 
 func (f HoldWritten) apply(c *checker) {
-	c.judgeReturn(f)
+	c.judgeUncordon(f)
 	c.judgeOwnership(f)
 }
 

@@ -17,20 +17,20 @@ func (f Claimed) apply(c *checker) {
 	}
 }
 
-// judgeClaim judges a claim when it rises. What falls behind a standing claim is not Refit's doing.
+// judgeClaim judges a claim when it rises. A component that later falls behind it is not Refit's doing.
 func (c *checker) judgeClaim(component, text, alsoWrong string) {
 	claim, last, wrong := version.Read(text), version.Read(c.claims[component]), ""
 	if claim.Known() {
 		c.claims[component] = text
 		if version.Compare(claim, last) > 0 {
-			wrong = c.belies(component, claim, last.Known())
+			wrong = c.contradiction(component, claim, last.Known())
 		}
 	}
 	c.judge(ReportsAreTrue, cmp.Or(component, "the cluster"), wrong, alsoWrong)
 }
 
-// belies names an instance that is short of a claim. A first claim may be older than the timeline, and so outlive its evidence.
-func (c *checker) belies(component string, claim version.Version, rose bool) string {
+// contradiction names an instance that is older than a claim. An unknown version contradicts only a claim that rose in this timeline.
+func (c *checker) contradiction(component string, claim version.Version, rose bool) string {
 	for _, i := range c.instances() {
 		want, runs := claim, version.Read(i.version)
 		if component == "" && i.component == events.Etcd {
@@ -67,7 +67,7 @@ func (c *checker) instances() []instance {
 	return all
 }
 
-// unexplained objects to an open upgrade that is short of its target, with no condition to say so.
+// unexplained describes an open upgrade that has not reached its target and has no condition that says why.
 func unexplained(s events.ClusterStatus) string {
 	open := len(s.History) > 0 && s.History[0].Outcome == "" && s.History[0].State != "Completed"
 	explained := slices.ContainsFunc(s.Conditions, func(c events.Condition) bool {

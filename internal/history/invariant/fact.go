@@ -1,8 +1,8 @@
 // Package invariant verifies Refit's nine invariants over a timeline of plain facts.
 //
 // The facts come from a rollout's journals ([CheckLog]), or from what the API
-// server and the hosts saw. The judgements share no code with the cores that
-// they judge, so that one mistake is not made twice.
+// server and the hosts saw. On purpose, the checks share no code with the cores that
+// they check or with the status fold, so that one mistake cannot hide itself.
 package invariant
 
 import (
@@ -59,29 +59,29 @@ type Heartbeat struct {
 	Renewed time.Time
 }
 
-// Asked is what the operator asked of a rollout.
+// Asked is what the user asked of a rollout.
 type Asked struct {
 	Rollout string
 	Spec    events.Spec
 }
 
-// Forced is the operator's word to delete one pod.
+// Forced is the user's instruction to delete one pod.
 type Forced struct{ UID string }
 
-// Released is the operator's word that their own work on a node is over.
+// Released is the user's statement that their manual work on a node is over.
 type Released struct{ Node string }
 
-// GivenUp is the user's word to go on without a node.
+// GivenUp is the user's instruction to go on without a node.
 type GivenUp struct{ Node string }
 
-// Taken says that a rollout takes a node in hand.
+// Taken says that a rollout starts work on a node.
 type Taken struct {
 	Rollout, Node string
 	// InPlace says that the node is to stay in service.
 	InPlace bool
 }
 
-// Dropped says that a rollout no longer has a node in hand.
+// Dropped says that a rollout is no longer working on a node.
 type Dropped struct {
 	Rollout, Node string
 	HandedOver    bool
@@ -123,13 +123,13 @@ type Emptied struct {
 	Listed bool
 }
 
-// Began is a command going out, in a journal, or a host starting on it.
+// Began is the sending of a command (in a journal), or its start on a host.
 type Began struct {
 	Node    string
 	Command events.Command
 	// Hook says that the command is no part of the node's work, and Combined that it moves control plane and kubelet at once.
 	Hook, Combined bool
-	// Leader is the epoch of the leader in office, where that is known.
+	// Leader is the epoch of the current leader, where that is known.
 	Leader uint64
 }
 
@@ -156,7 +156,7 @@ type RolloutWaits struct {
 	events.RolloutWaiting
 }
 
-// Finished ends a rollout. Nothing of its own may be left on the nodes.
+// Finished ends a rollout. None of its changes may be left on the nodes.
 type Finished struct{ Rollout string }
 
 // Settled says that the workloads are as a finished rollout left them.

@@ -204,10 +204,10 @@ func TestResultTellsAVacuousPassFromARealOne(t *testing.T) {
 	var r Result
 	r.Add(Check(FromJournal, []Moment{{dawn, Removed{Pod: "shop/db"}}, {dawn, RolloutWaits{rollout, events.RolloutWaiting{Reason: "Paused", Message: "paused"}}}}))
 	for _, want := range []string{
-		"1. no early return           not exercised (0 examined)",
-		"5. budgets hold              1 VIOLATED    (1 examined)",
-		"9. no silent wait            holds         (1 examined)",
-		"invariant 5 (budgets hold): shop/db at 06:00:00.000: removed by name",
+		"1. no early uncordon             not exercised (0 examined)",
+		"5. PDBs hold                     1 VIOLATED    (1 examined)",
+		"9. no silent wait                holds         (1 examined)",
+		"invariant 5 (PDBs hold): shop/db at 06:00:00.000: removed by name",
 	} {
 		if !strings.Contains(r.String(), want) {
 			t.Errorf("want %q in:\n%s", want, r)

@@ -33,10 +33,10 @@ func (c *checker) judgeCommand(f Began) (first bool) {
 }
 
 func (c *checker) unfenced(f Began) string {
-	// The operator's own commands reach no host, so the cluster cannot show when they start.
+	// Local and manual commands reach no host, so the cluster cannot show when they start.
 	exempt := f.Command.Kind == events.CommandStage || (c.source == FromCluster && !f.Command.Kind.ForAgent())
 	if n := c.state.Nodes[f.Node]; n != nil && !exempt && n.Managed.Owner.Command != f.Command.ID {
-		return "began while the node's mark did not name it"
+		return "began while the node's ownership annotation did not name it"
 	}
 	return ""
 }

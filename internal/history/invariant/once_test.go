@@ -23,7 +23,7 @@ func TestAtMostOnce(t *testing.T) {
 		{name: "id used for other work", tell: marked(sent, but(func(b *Began) { b.Command.Action = "patch" })), want: "the id of another command"},
 		{name: "one result, twice", tell: marked(sent, done(dawn), done(dawn))},
 		{name: "two successes", tell: marked(sent, done(dawn), done(dawn.Add(time.Second))), want: "two different times"},
-		{name: "unfenced", tell: func(s *story) { s.add(sent) }, want: "mark did not name it"},
+		{name: "unfenced", tell: func(s *story) { s.add(sent) }, want: "annotation did not name it"},
 		{name: "staging needs no mark", tell: func(s *story) { s.add(Began{Node: "w-1", Command: commandTo(events.CommandStage, after)}) }},
 		{name: "expired", tell: expired(dawn.Add(time.Minute)), want: "had expired"},
 		{name: "expired on the way to the host", source: FromCluster, tell: expired(dawn.Add(time.Minute))},

@@ -8,9 +8,9 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// account is what a journal has shown so far, against which the outcomes that it reports are judged.
-type account struct {
-	// A success speaks for the nodes that were asked for, and for those that were taken in hand and neither returned nor put back.
+// outcomes holds what a journal has shown so far, against which its reported outcomes are checked.
+type outcomes struct {
+	// A success covers the nodes that were asked for, and those that were admitted and neither completed nor put back in the queue.
 	asked, taken map[string]bool
 	// needless holds the nodes that were skipped while their agents reported no pending reboot.
 	needless map[string]bool
@@ -21,8 +21,8 @@ type account struct {
 	timedOut bool
 }
 
-func newAccount() account {
-	return account{
+func newOutcomes() outcomes {
+	return outcomes{
 		asked: map[string]bool{}, taken: map[string]bool{}, needless: map[string]bool{},
 		drainedUID: map[string]string{}, deadlines: map[string]time.Time{},
 	}
@@ -39,7 +39,7 @@ func (r *Journal) judgeReport(e events.Event) {
 			r.ask(data.Nodes)
 		}
 	case *events.NodeChanged:
-		if inHand(data.Phase) {
+		if inProgress(data.Phase) {
 			r.taken[e.Node] = true
 		} else if data.Phase == events.PhasePending || data.Phase == events.PhaseReturned {
 			delete(r.taken, e.Node)
@@ -49,7 +49,8 @@ func (r *Journal) judgeReport(e events.Event) {
 	case *events.DrainRequested:
 		r.drainedUID[e.Node] = data.NodeUID
 	case *events.DrainFinished:
-		if deadline := r.deadlines[data.Drain]; data.Outcome == events.TimedOut && (deadline.IsZero() || r.checker.now.Before(deadline)) {
+		deadline := r.deadlines[data.Drain]
+		if data.Outcome == events.TimedOut && (deadline.IsZero() || r.checker.now.Before(deadline)) {
 			r.checker.judge(ReportsAreTrue, e.Node, "its drain was said to have timed out before any deadline had passed")
 		}
 	case *events.RolloutPaused:
@@ -65,7 +66,7 @@ func (r *Journal) judgeReport(e events.Event) {
 	}
 }
 
-func (a *account) ask(names []string) {
+func (a *outcomes) ask(names []string) {
 	for _, name := range names {
 		a.asked[name] = true
 	}
@@ -77,7 +78,7 @@ func (r *Journal) judgeTimeout(outcome events.Outcome) {
 	}
 }
 
-// undone says how a node belies the rollout's success, if it does.
+// undone says how a node contradicts the rollout's success, if it does.
 func (r *Journal) undone(name string) string {
 	const claim = "the rollout was called a success, and "
 	switch spec, n, phase := r.checker.specs[r.rollout], r.state.Nodes[name], r.phases[name]; {

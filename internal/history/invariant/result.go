@@ -3,6 +3,7 @@ package invariant
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -24,8 +25,8 @@ const (
 )
 
 var names = [...]string{
-	NoEarlyReturn: "no early return", NoEarlyWork: "no early work", NoSkewViolation: "no skew violation",
-	ReportsAreTrue: "reports are true", BudgetsHold: "budgets hold", OneLedger: "one ledger of disruption",
+	NoEarlyReturn: "no early uncordon", NoEarlyWork: "no early work", NoSkewViolation: "no skew violation",
+	ReportsAreTrue: "reports are true", BudgetsHold: "PDBs hold", OneLedger: "every unavailable node counts",
 	AtMostOnce: "at most once", OwnChangesOnly: "only our own changes", NoSilentWait: "no silent wait",
 }
 
@@ -51,7 +52,8 @@ type Violation struct {
 }
 
 func (v Violation) String() string {
-	return fmt.Sprintf("invariant %d (%s): %s at %s: %s", v.Invariant, v.Invariant.Name(), v.Object, v.Time.UTC().Format("15:04:05.000"), v.Message)
+	at := v.Time.UTC().Format("15:04:05.000")
+	return fmt.Sprintf("invariant %d (%s): %s at %s: %s", v.Invariant, v.Invariant.Name(), v.Object, at, v.Message)
 }
 
 // Result is the checker's verdict.
@@ -71,13 +73,7 @@ func (r *Result) Add(other Result) {
 
 // Of returns the violations of one invariant.
 func (r Result) Of(i Invariant) []Violation {
-	var found []Violation
-	for _, v := range r.Violations {
-		if v.Invariant == i {
-			found = append(found, v)
-		}
-	}
-	return found
+	return slices.DeleteFunc(slices.Clone(r.Violations), func(v Violation) bool { return v.Invariant != i })
 }
 
 // Err lists the violations, or is nil.
@@ -99,7 +95,7 @@ func (r Result) String() string {
 		} else if r.Examined[i] == 0 {
 			verdict = "not exercised"
 		}
-		lines = append(lines, fmt.Sprintf("%d. %-25s %-13s (%d examined)", i, i.Name(), verdict, r.Examined[i]))
+		lines = append(lines, fmt.Sprintf("%d. %-29s %-13s (%d examined)", i, i.Name(), verdict, r.Examined[i]))
 	}
 	for _, v := range r.Violations {
 		lines = append(lines, v.String())

@@ -52,7 +52,7 @@ func (c *checker) judgeStep(f Began) {
 }
 
 func (c *checker) policy(name string) events.Policy {
-	if chosen := c.specs[c.inHand[name]].Policy; chosen != nil {
+	if chosen := c.specs[c.inProgress[name]].Policy; chosen != nil {
 		return *chosen
 	}
 	return c.state.Status.Policy

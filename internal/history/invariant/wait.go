@@ -7,14 +7,14 @@ import (
 	"github.com/refit-k8s/refit/events"
 )
 
-// inHand reports whether a node in some phase is in a rollout's hands, and so waits for something.
-func inHand(phase events.Phase) bool {
+// inProgress reports whether a rollout is working on a node in the given phase. It does not use package status, on purpose.
+func inProgress(phase events.Phase) bool {
 	idle := []events.Phase{events.PhasePending, events.PhaseStaged, events.PhaseReturned, events.PhaseSkipped, events.PhaseHandedOver}
 	return !slices.Contains(idle, phase)
 }
 
 func (f NodeWaits) apply(c *checker) {
-	if !inHand(f.Phase) {
+	if !inProgress(f.Phase) {
 		return
 	}
 	wrong := ""
@@ -22,7 +22,7 @@ func (f NodeWaits) apply(c *checker) {
 	case f.Reason == "":
 		wrong = fmt.Sprintf("it is %s with no reason", f.Phase)
 	case f.Deadline.IsZero() && !f.Operator:
-		wrong = fmt.Sprintf("it is %s (%s) with no deadline, and does not await the operator", f.Phase, f.Reason)
+		wrong = fmt.Sprintf("it is %s (%s) with no deadline, and does not wait for a user", f.Phase, f.Reason)
 	}
 	c.judge(NoSilentWait, f.Node, wrong)
 }

@@ -130,7 +130,7 @@ func (s *Timeline) commandEnded(n *Node, result *events.CommandResult) {
 	case w == nil:
 		return
 	case !w.To.IsZero():
-		s.addIncident(n, Surprise, "ResultRepeated", fmt.Sprintf("The result of %s arrived again, or late. It changed nothing.", result.Kind))
+		s.addIncident(n, Surprise, "ResultRepeated", "The result of "+string(result.Kind)+" arrived again, or late. It changed nothing.")
 		return
 	case result.Status != events.CommandSucceeded:
 		text, _ := render.Describe(events.Event{Data: result})

@@ -30,7 +30,8 @@ type Object interface {
 }
 
 var kinds = map[string]metav1.TypeMeta{
-	"nodes": {Kind: "Node", APIVersion: "v1"}, "pods": {Kind: "Pod", APIVersion: "v1"}, "leases": {Kind: "Lease", APIVersion: "coordination.k8s.io/v1"},
+	"nodes": {Kind: "Node", APIVersion: "v1"}, "pods": {Kind: "Pod", APIVersion: "v1"},
+	"leases": {Kind: "Lease", APIVersion: "coordination.k8s.io/v1"},
 }
 
 // Server lasts until its test ends. It is safe for concurrent use.
@@ -126,11 +127,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		}
 	default:
 		items, revision := s.list(last, selector)
+		kind := metav1.TypeMeta{Kind: kinds[last].Kind + "List", APIVersion: kinds[last].APIVersion}
 		_ = json.NewEncoder(w).Encode(struct {
 			metav1.TypeMeta
 			Metadata metav1.ListMeta `json:"metadata"`
 			Items    []Object        `json:"items"`
-		}{metav1.TypeMeta{Kind: kinds[last].Kind + "List", APIVersion: kinds[last].APIVersion}, metav1.ListMeta{ResourceVersion: strconv.Itoa(revision)}, items})
+		}{kind, metav1.ListMeta{ResourceVersion: strconv.Itoa(revision)}, items})
 	}
 }
 

@@ -21,7 +21,7 @@ const (
 	calloutSubject = "$SYS.REQ.USER.AUTH"
 	// ticketSubject is outside refit.>, since a request on it holds a token.
 	ticketSubject = "_TICKET"
-	// ticketLife bounds a ticket, and each connection of an agent.
+	// ticketLife bounds the life of a ticket, and of each connection of an agent.
 	ticketLife    = 24 * time.Hour
 	reviewTimeout = 5 * time.Second
 	maxReviews    = 64
@@ -36,16 +36,16 @@ type authenticator struct {
 	identify Identify
 }
 
-// AdmitAgents answers the server's questions about agents until the context ends. Any number of processes may do so.
+// AdmitAgents answers the NATS server's auth callouts for agents until the context ends. Any number of processes may do so.
 //
-// An agent proves its node with a token, which takes the API server. It is then given a ticket, which does not:
-// so it can reconnect while that server is being upgraded.
+// An agent proves its node with a service-account token, and checking that needs the API server. The agent then gets
+// a ticket, an HMAC that can be checked offline, so that it can reconnect while the API server is being upgraded.
 func (c *Credentials) AdmitAgents(ctx context.Context, nc *nats.Conn, identify Identify) error {
 	key, err := c.issuer()
 	if err != nil {
 		return err
 	}
-	d := authenticator{c, key, identify}
+	a := authenticator{c, key, identify}
 	requests := make(chan *nats.Msg, 8192)
 	for _, subject := range []string{calloutSubject, ticketSubject} {
 		subscription, err := nc.ChanQueueSubscribe(subject, "doorkeepers", requests)
@@ -62,7 +62,7 @@ func (c *Credentials) AdmitAgents(ctx context.Context, nc *nats.Conn, identify I
 			return answering.Wait()
 		case m := <-requests:
 			answering.Go(func() error {
-				if err := d.answer(ctx, m); err != nil {
+				if err := a.answer(ctx, m); err != nil {
 					zerolog.Ctx(ctx).Warn().Err(err).Msg("an agent was not admitted")
 				}
 				return nil
@@ -71,11 +71,11 @@ func (c *Credentials) AdmitAgents(ctx context.Context, nc *nats.Conn, identify I
 	}
 }
 
-func (d authenticator) answer(ctx context.Context, m *nats.Msg) error {
+func (a authenticator) answer(ctx context.Context, m *nats.Msg) error {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	if m.Subject == ticketSubject {
-		return d.giveTicket(ctx, m)
+		return a.giveTicket(ctx, m)
 	}
 	request, err := jwt.DecodeAuthorizationRequestClaims(string(m.Data))
 	if err != nil {
@@ -84,44 +84,45 @@ func (d authenticator) answer(ctx context.Context, m *nats.Msg) error {
 	response := jwt.NewAuthorizationResponseClaims(request.UserNkey)
 	response.Audience = request.Server.ID
 	var refusal error
-	if response.Jwt, refusal = d.admit(ctx, request); refusal != nil {
+	if response.Jwt, refusal = a.admit(ctx, request); refusal != nil {
 		refusal = fmt.Errorf("%.100q from %s: %w", request.ConnectOptions.Name, request.ClientInformation.Host, refusal)
 		response.Error = refusal.Error()
 	}
-	signed, err := response.Encode(d.key)
+	signed, err := response.Encode(a.key)
 	if err == nil {
 		err = m.Respond([]byte(signed))
 	}
 	return errors.Join(refusal, err)
 }
 
-func (d authenticator) admit(ctx context.Context, request *jwt.AuthorizationRequestClaims) (string, error) {
+func (a authenticator) admit(ctx context.Context, request *jwt.AuthorizationRequestClaims) (string, error) {
 	ticket, token, found := strings.Cut(request.ConnectOptions.Token, " ")
 	if !found {
 		return "", errors.New("it has neither a role's password nor an agent's token")
 	}
-	node := d.ticketNode(ticket, time.Now())
+	node := a.ticketNode(ticket, time.Now())
 	if node == "" {
 		var err error
-		if node, err = d.identify(ctx, token); err != nil {
+		if node, err = a.identify(ctx, token); err != nil {
 			return "", err
 		}
 	}
 	user := jwt.NewUserClaims(request.UserNkey)
-	user.Name, user.Audience, user.Permissions, user.Expires = "agent "+node, account, agentPermissions(node), time.Now().Add(ticketLife).Unix()
-	return user.Encode(d.key)
+	user.Name, user.Audience, user.Permissions = "agent "+node, account, agentPermissions(node)
+	user.Expires = time.Now().Add(ticketLife).Unix()
+	return user.Encode(a.key)
 }
 
-func (d authenticator) giveTicket(ctx context.Context, m *nats.Msg) error {
-	node, err := d.identify(ctx, string(m.Data))
+func (a authenticator) giveTicket(ctx context.Context, m *nats.Msg) error {
+	node, err := a.identify(ctx, string(m.Data))
 	if err != nil {
 		return err
 	}
-	// The asker chooses the reply's subject, and this connection may publish on any.
+	// The requester chooses the reply's subject, and this connection may publish on any.
 	if !strings.HasPrefix(m.Reply, agentInbox(node)+".") {
 		return fmt.Errorf("the agent of %s asked for its ticket to be sent elsewhere: check its --node", node)
 	}
-	return m.Respond([]byte(d.ticket(node, time.Now().Add(ticketLife).Unix())))
+	return m.Respond([]byte(a.ticket(node, time.Now().Add(ticketLife).Unix())))
 }
 
 func (c *Credentials) ticket(node string, expires int64) string {
@@ -129,7 +130,7 @@ func (c *Credentials) ticket(node string, expires int64) string {
 	return claim + "/" + hex.EncodeToString(c.derive("ticket "+claim))
 }
 
-// ticketNode returns the node that a ticket is good for, or "".
+// ticketNode returns the node that a ticket is valid for, or "".
 func (c *Credentials) ticketNode(ticket string, now time.Time) string {
 	node, rest, _ := strings.Cut(ticket, "/")
 	digits, _, _ := strings.Cut(rest, "/")

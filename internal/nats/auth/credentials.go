@@ -1,5 +1,5 @@
-// Package auth decides who may say what on NATS: it holds the roles, their
-// credentials, the agents' admission, and the signatures on commands. docs/security.md is the manual.
+// Package auth decides who may publish and subscribe to what on NATS. It holds the roles and their credentials,
+// the authentication of agents and users, and the keys that sign commands. docs/security.md is the manual.
 package auth
 
 import (
@@ -17,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// Role is a set of rights on NATS. Its name is that of its NATS user, and of its folder of credentials.
+// Role is a set of permissions on NATS. Its name is that of its NATS user, and of its folder of credentials.
 type Role string
 
 // The roles. Server is no user: it is the NATS server's own folder.
@@ -29,7 +29,7 @@ const (
 	Agent        Role = "agent"
 	Operator     Role = "operator"
 	Viewer       Role = "viewer"
-	// Services has the rights and keys of all three services. A server admits it only if it has a password for it,
+	// Services has the permissions and keys of all three services. A server admits it only if it has a password for it,
 	// and neither the chart nor refit-nats init makes one.
 	Services Role = "services"
 )
@@ -98,7 +98,7 @@ func (c *Credentials) Save(dir string) error {
 	return err
 }
 
-// Role returns whose the credentials are.
+// Role returns the role that the credentials belong to.
 func (c *Credentials) Role() Role { return Role(c.text(fileUser)) }
 
 // Require returns an error unless the credentials are those of one of the roles.
@@ -114,7 +114,8 @@ func (c *Credentials) text(name string) string { return strings.TrimSpace(string
 func (c *Credentials) need(names ...string) error {
 	for _, name := range names {
 		if c.text(name) == "" {
-			return fmt.Errorf("the credentials in %s have no %s: make them again with refit-nats init, or from the chart's Secret", c.Source, name)
+			const advice = "make them again with refit-nats init, or from the chart's Secret"
+			return fmt.Errorf("the credentials in %s have no %s: %s", c.Source, name, advice)
 		}
 	}
 	return nil
@@ -139,7 +140,8 @@ func (c *Credentials) Options() ([]nats.Option, error) {
 func (c *Credentials) secure() (nats.Option, error) {
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(c.Files[fileCA]) {
-		return nil, fmt.Errorf("the credentials in %s have no certificate in %s: put that of the NATS server's authority there", c.Source, fileCA)
+		const advice = "put that of the NATS server's authority there"
+		return nil, fmt.Errorf("the credentials in %s have no certificate in %s: %s", c.Source, fileCA, advice)
 	}
 	return nats.Secure(&tls.Config{RootCAs: pool, ServerName: c.text(fileServerName), MinVersion: tls.VersionTLS13}), nil
 }

@@ -30,13 +30,15 @@ func Generate() (map[Role]*Credentials, error) {
 // Complete makes the keys and passwords that the keyring lacks, and keeps the rest.
 func (k Keyring) Complete() error {
 	if k.lacks(fileCA, fileCert, fileKey) {
-		ca, err := newCertificate(&x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}, "refit-ca", nil)
+		authority := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
+		ca, err := newCertificate(authority, "refit-ca", nil)
 		if err != nil {
 			return err
 		}
+		bothEnds := []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} // a server is also its peers' client
 		server, err := newCertificate(&x509.Certificate{
 			DNSNames: []string{serverName, "localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: bothEnds,
 		}, serverName, ca)
 		if err != nil {
 			return err
@@ -68,21 +70,21 @@ type certificate struct {
 	certPEM, keyPEM []byte
 }
 
-// newCertificate signs a template with an authority's key, or with none by itself.
+// newCertificate signs a template with an authority's key. With no authority, the certificate is self-signed.
 func newCertificate(template *x509.Certificate, name string, authority *certificate) (*certificate, error) {
 	public, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
 	}
-	template.Subject, template.NotBefore, template.NotAfter = pkix.Name{CommonName: name}, time.Now().Add(-time.Hour), time.Now().Add(certificateLife)
+	template.Subject = pkix.Name{CommonName: name}
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(certificateLife)
 	if authority == nil {
 		authority = &certificate{Certificate: template, key: key}
 	}
 	der, certErr := x509.CreateCertificate(rand.Reader, template, authority.Certificate, public, authority.key)
 	private, keyErr := x509.MarshalPKCS8PrivateKey(key)
 	parsed, parseErr := x509.ParseCertificate(der)
-	return &certificate{
-		Certificate: parsed, key: key,
-		certPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
-	}, errors.Join(certErr, keyErr, parseErr)
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})
+	return &certificate{parsed, key, certPEM, keyPEM}, errors.Join(certErr, keyErr, parseErr)
 }

@@ -51,7 +51,7 @@ type Message struct {
 	Header, Data   []byte
 }
 
-// ForeignReply returns the subject outside its own inbox at which a client asks NATS to publish, if the message names one.
+// ForeignReply finds a reply, trace or delivery subject in a message that lies outside the client's own inbox.
 // NATS applies no permission to such a subject, because it is the server that publishes there.
 func (c Client) ForeignReply(m Message) (subject string, found bool) {
 	if m.Reply != "" && !c.owns(m.Reply) {
@@ -74,7 +74,7 @@ func (c Client) TouchesWebhookConsumer(m Message) bool {
 	if role := c.Role(); role != Operator && role != Viewer {
 		return false
 	}
-	config, _ := consumerConfig(m) // Misdirects refuses what does not decode
+	config, _ := consumerConfig(m) // ForeignReply refuses what does not decode
 	return config.Name == WebhookConsumer || config.Durable == WebhookConsumer ||
 		(strings.HasPrefix(m.Subject, "$JS.") && strings.Contains(m.Subject+".", "."+events.StreamLog+"."+WebhookConsumer+"."))
 }

@@ -22,40 +22,39 @@ var passwordRoles = []Role{Skew, Drain, Orchestrator, Operator, Viewer}
 
 func passwordOf(role Role) string { return string(role) + ".password" }
 
-// readSubjects is what it takes to replay and follow the streams, and to see who leads.
+// readSubjects are needed to replay and follow the streams, and to see who leads.
 var readSubjects = []string{
-	"$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.DIRECT.GET.>",
-	"$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.INFO.*.*", "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*", "$JS.ACK.>", "$JS.FC.>",
+	"$JS.API.INFO", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*",
+	"$JS.API.DIRECT.GET.>", "$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.INFO.*.*", "$JS.API.CONSUMER.MSG.NEXT.*.*",
+	"$JS.API.CONSUMER.DELETE.*.*", "$JS.ACK.>", "$JS.FC.>",
 }
 
-// requestSubjects is what an operator may say. Results are those of the programs that run on the operator's machine.
-var requestSubjects = []string{
-	"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*", "refit.result.*.*", "refit.ping.*", voucherSubject,
-}
-
-// orchestratorSubjects is what the skew and drain services have no need to say: requests, and the orchestrator's own record.
-var orchestratorSubjects = []string{
-	"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*", "refit.journal.orchestrator.*",
-}
-
-// authSubjects is what only the skew service may hear. It holds the agents' tokens.
-var authSubjects = []string{calloutSubject, ticketSubject, voucherSubject}
+var (
+	// controlSubjects start and control rollouts.
+	controlSubjects = []string{"refit.log.*._.rollout.requested", "refit.log.*.*.instruction.given", "refit.cluster.pool.*"}
+	// operatorSubjects are what the Operator role may publish on. Its results are those of programs that run on the user's machine.
+	operatorSubjects = slices.Concat(readSubjects, controlSubjects, []string{"refit.result.*.*", "refit.ping.*", voucherSubject})
+	// orchestratorSubjects are denied to the skew and drain services.
+	orchestratorSubjects = slices.Concat(controlSubjects, []string{"refit.journal.orchestrator.*"})
+	// authSubjects carry the agents' tokens, so only the skew service may subscribe to them.
+	authSubjects = []string{calloutSubject, ticketSubject, voucherSubject}
+)
 
 func agentInbox(node string) string { return agentsInbox + "." + events.NodeToken(node) }
 
 func agentPermissions(node string) jwt.Permissions {
 	token := events.NodeToken(node)
 	commands := "refit.command." + token + ".*"
-	says := []string{
+	publish := []string{
 		"refit.status." + token + ".kubelet", "refit.result." + token + ".progress", "refit.result." + token + ".finished",
 		"$JS.API.STREAM.INFO." + events.StreamLog, "$JS.API.DIRECT.GET." + events.StreamLog + "." + commands, ticketSubject,
 	}
 	// The streams' limits are per subject, so a wildcard would let one agent fill the store.
 	for page := range events.MaxPodPages {
-		says = append(says, "refit.status."+token+".pods."+strconv.Itoa(page))
+		publish = append(publish, "refit.status."+token+".pods."+strconv.Itoa(page))
 	}
 	return jwt.Permissions{
-		Pub:  jwt.Permission{Allow: says},
+		Pub:  jwt.Permission{Allow: publish},
 		Sub:  jwt.Permission{Allow: []string{commands, "refit.ping." + token, agentInbox(node) + ".>"}},
 		Resp: &jwt.ResponsePermission{MaxMsgs: 1},
 	}
@@ -75,7 +74,7 @@ func (c *Credentials) issuer() (nkeys.KeyPair, error) {
 	return nkeys.FromRawSeed(nkeys.PrefixByteAccount, c.derive("issuer"))
 }
 
-// RoutePassword is what the servers of one NATS cluster know each other by.
+// RoutePassword authenticates the servers of one NATS cluster to each other.
 func (c *Credentials) RoutePassword() string { return hex.EncodeToString(c.derive("routes")) }
 
 type natsUser struct {
@@ -109,7 +108,7 @@ type natsCallout struct {
 	AllowedAccounts []string `json:"allowed_accounts"`
 }
 
-// ServerConfig returns the part of a nats-server's configuration that gives each role its rights.
+// ServerConfig returns the part of a nats-server's configuration that gives each role its permissions.
 // Agents are not in it: the server asks the skew service about each, by auth callout.
 func (c *Credentials) ServerConfig() (string, error) {
 	issuer, err := c.issuer()
@@ -120,10 +119,10 @@ func (c *Credentials) ServerConfig() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	hears := []string{"refit.>", viewersInbox + ".>"}
-	rights := map[Role]*natsPermissions{
-		Operator:     allowed(slices.Concat(readSubjects, requestSubjects), append(hears, operatorsInbox+".>")),
-		Viewer:       allowed(readSubjects, hears),
+	subscribe := []string{"refit.>", viewersInbox + ".>"}
+	permissions := map[Role]*natsPermissions{
+		Operator:     allowed(operatorSubjects, append(subscribe, operatorsInbox+".>")),
+		Viewer:       allowed(readSubjects, subscribe),
 		Skew:         allBut(orchestratorSubjects, nil),
 		Drain:        allBut(orchestratorSubjects, authSubjects),
 		Orchestrator: allBut(nil, authSubjects),
@@ -131,7 +130,7 @@ func (c *Credentials) ServerConfig() (string, error) {
 	refit := natsAccount{JetStream: "enabled"}
 	users := c.users()
 	for _, role := range users {
-		refit.Users = append(refit.Users, natsUser{role, c.text(passwordOf(role)), rights[role]})
+		refit.Users = append(refit.Users, natsUser{role, c.text(passwordOf(role)), permissions[role]})
 	}
 	return natsText(struct {
 		Accounts      map[string]natsAccount `json:"accounts"`

@@ -18,7 +18,7 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// This file holds how a request gets the name of its user, although all operators share one password.
+// This file attributes a request to a Kubernetes user, although everyone in the Operator role shares one password.
 //
 // The user has the API server record who they are, beside the digest of the request. The skew service reads that record, and
 // answers with a voucher that only it and the NATS server can compute. The server then writes the name into the request.
@@ -26,7 +26,7 @@ import (
 const (
 	// VoucherHeader carries the voucher with the request.
 	VoucherHeader = "Refit-Voucher"
-	// Unverified begins the user of a request that came without a valid voucher.
+	// Unverified is the prefix of the user of a request that came without a valid voucher.
 	Unverified = "unverified: "
 
 	voucherSubject = "_VOUCHER"
@@ -86,7 +86,7 @@ func (c *Credentials) voucher(user, digest string, expires int64) string {
 	return claim + "/" + hex.EncodeToString(c.derive("voucher "+digest+" "+claim))
 }
 
-// vouchedFor returns the user that a message's voucher is good for, or "".
+// vouchedFor returns the user that a message's voucher is valid for, or "".
 func (c *Credentials) vouchedFor(m Message, now time.Time) string {
 	_, rest, _ := bytes.Cut(m.Header, []byte("\r\n"+VoucherHeader+": "))
 	voucher, _, _ := strings.Cut(string(rest), "\r\n")
@@ -102,11 +102,12 @@ func (c *Credentials) vouchedFor(m Message, now time.Time) string {
 	return string(user)
 }
 
-// NameUser returns an operator's message with the user that its voucher proves, or else with its own word marked as [Unverified].
+// NameUser returns a message with its user set to the one that its voucher proves, or else prefixed with [Unverified].
 // It leaves a message that is no event as it is, since every reader sets that aside.
 func (c *Credentials) NameUser(m Message, now time.Time) []byte {
 	var event, data map[string]json.RawMessage
-	if !namesUser.MatchString(m.Subject) || json.Unmarshal(m.Data, &event) != nil || json.Unmarshal(event["data"], &data) != nil || data == nil {
+	if !namesUser.MatchString(m.Subject) || json.Unmarshal(m.Data, &event) != nil ||
+		json.Unmarshal(event["data"], &data) != nil || data == nil {
 		return m.Data
 	}
 	var user string

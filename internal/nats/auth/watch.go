@@ -17,7 +17,7 @@ var ErrReplaced = errors.New("the credentials have been replaced: exiting, to be
 // UntilReplaced returns a context that ends, with the cause [ErrReplaced], when the folder that [Load] read has other credentials.
 func (c *Credentials) UntilReplaced(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancelCause(ctx)
-	lasting := func(c *Credentials) map[string][]byte {
+	withoutToken := func(c *Credentials) map[string][]byte {
 		files := maps.Clone(c.Files)
 		delete(files, fileToken) // the kubelet renews it, and it is read again at each use
 		return files
@@ -30,7 +30,8 @@ func (c *Credentials) UntilReplaced(ctx context.Context) context.Context {
 				return
 			case <-ticks:
 			}
-			if now, err := Load(c.Source); err == nil && now.Role() == c.Role() && !maps.EqualFunc(lasting(now), lasting(c), bytes.Equal) {
+			now, err := Load(c.Source)
+			if err == nil && now.Role() == c.Role() && !maps.EqualFunc(withoutToken(now), withoutToken(c), bytes.Equal) {
 				return
 			}
 		}

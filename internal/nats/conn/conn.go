@@ -1,5 +1,5 @@
-// Package conn is a connection to Refit's NATS server, with what every part needs of it
-// beside the log: who leads each service, and whether an agent is there.
+// Package conn is the NATS client that Refit's programs share. To the event log it adds leader
+// election, signed commands, pings and questions to agents, and a rate limit on what agents send.
 package conn
 
 import (
@@ -26,7 +26,7 @@ type Client struct {
 	*events.Log
 	Conn *nats.Conn
 	JS   jetstream.JetStream
-	// SigningKey may be set before the bus is used.
+	// SigningKey may be set before the client is used.
 	SigningKey ed25519.PrivateKey
 
 	lease time.Duration
@@ -35,7 +35,8 @@ type Client struct {
 // Dial connects, or fails within seconds. Once connected, it reconnects for as long as it takes.
 func Dial(address, name string, options ...nats.Option) (*nats.Conn, error) {
 	nc, err := nats.Connect(address, append([]nats.Option{
-		nats.Name(name), nats.Timeout(connectTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second),
+		nats.Name(name), nats.Timeout(connectTimeout), nats.MaxReconnects(-1),
+		nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second),
 	}, options...)...)
 	// The parser's own error would repeat the password.
 	if malformed := (*url.Error)(nil); errors.As(err, &malformed) {
@@ -67,7 +68,7 @@ func Open(ctx context.Context, nc *nats.Conn) (*Client, error) {
 	return &Client{Log: log, Conn: nc, JS: js}, err
 }
 
-// Options are the services' say in how the log is set up.
+// Options configure the streams and buckets that [Setup] creates.
 type Options struct {
 	// Replicas applies to the streams that have to be created. It defaults to 1.
 	Replicas int
@@ -80,18 +81,18 @@ func Setup(ctx context.Context, nc *nats.Conn, options Options) (*Client, error)
 	if _, err := events.Setup(ctx, nc, events.SetupOptions{Replicas: options.Replicas}); err != nil {
 		return nil, err
 	}
-	b, err := Open(ctx, nc)
+	c, err := Open(ctx, nc)
 	if err != nil {
 		return nil, err
 	}
-	return b, b.setupLeases(ctx, options)
+	return c, c.setupLeases(ctx, options)
 }
 
 // AwaitClosed returns when the connection is closed for good, or the context ends.
-func (b *Client) AwaitClosed(ctx context.Context) {
-	closed := b.Conn.StatusChanged(nats.CLOSED)
-	defer b.Conn.RemoveStatusListener(closed)
-	if !b.Conn.IsClosed() {
+func (c *Client) AwaitClosed(ctx context.Context) {
+	closed := c.Conn.StatusChanged(nats.CLOSED)
+	defer c.Conn.RemoveStatusListener(closed)
+	if !c.Conn.IsClosed() {
 		select {
 		case <-closed:
 		case <-ctx.Done():
@@ -100,8 +101,8 @@ func (b *Client) AwaitClosed(ctx context.Context) {
 }
 
 // LastSequence returns the sequence of a stream's latest message.
-func (b *Client) LastSequence(ctx context.Context, name string) (uint64, error) {
-	stream, err := b.JS.Stream(ctx, name)
+func (c *Client) LastSequence(ctx context.Context, name string) (uint64, error) {
+	stream, err := c.JS.Stream(ctx, name)
 	if err != nil {
 		return 0, fmt.Errorf("reading stream %s: %w", name, err)
 	}
@@ -109,8 +110,8 @@ func (b *Client) LastSequence(ctx context.Context, name string) (uint64, error) 
 }
 
 // Purge removes the messages on a subject from a stream.
-func (b *Client) Purge(ctx context.Context, name, subject string, options ...jetstream.StreamPurgeOpt) error {
-	stream, err := b.JS.Stream(ctx, name)
+func (c *Client) Purge(ctx context.Context, name, subject string, options ...jetstream.StreamPurgeOpt) error {
+	stream, err := c.JS.Stream(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -118,18 +119,18 @@ func (b *Client) Purge(ctx context.Context, name, subject string, options ...jet
 }
 
 // Forget removes a node's status, or with "" that of every node.
-func (b *Client) Forget(ctx context.Context, node string) error {
+func (c *Client) Forget(ctx context.Context, node string) error {
 	if node == "" {
-		return b.Purge(ctx, events.StreamStatus, "refit.status.>")
+		return c.Purge(ctx, events.StreamStatus, "refit.status.>")
 	}
-	return b.Purge(ctx, events.StreamStatus, "refit.status."+events.NodeToken(node)+".>")
+	return c.Purge(ctx, events.StreamStatus, "refit.status."+events.NodeToken(node)+".>")
 }
 
 // PingSubject is where a node's agent answers an empty request. No stream keeps it.
 func PingSubject(node string) string { return "refit.ping." + events.NodeToken(node) }
 
 // Silent returns those of the nodes whose agents do not answer now.
-func (b *Client) Silent(ctx context.Context, nodes []string) []string {
+func (c *Client) Silent(ctx context.Context, nodes []string) []string {
 	silent := slices.Clone(nodes)
 	var group errgroup.Group
 	group.SetLimit(256)
@@ -137,7 +138,7 @@ func (b *Client) Silent(ctx context.Context, nodes []string) []string {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 			defer cancel()
-			if _, err := b.Conn.RequestWithContext(ctx, PingSubject(node), nil); err == nil {
+			if _, err := c.Conn.RequestWithContext(ctx, PingSubject(node), nil); err == nil {
 				silent[at] = ""
 			}
 			return nil

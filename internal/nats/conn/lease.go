@@ -23,18 +23,18 @@ const (
 // ErrDeposed ends a term whose lease has run out.
 var ErrDeposed = errors.New("the leader's lease ran out")
 
-// setupLeases gives the bucket the lease's length, since a key's own would be dropped by an update.
-func (b *Client) setupLeases(ctx context.Context, options Options) error {
+// setupLeases sets the lease's duration as the bucket's TTL, because an update would drop a TTL on the key.
+func (c *Client) setupLeases(ctx context.Context, options Options) error {
 	config := jetstream.KeyValueConfig{Bucket: leaseBucket, TTL: cmp.Or(options.Lease, DefaultLease), Replicas: max(options.Replicas, 1)}
-	_, err := b.JS.CreateKeyValue(ctx, config)
+	_, err := c.JS.CreateKeyValue(ctx, config)
 	if errors.Is(err, jetstream.ErrBucketExists) {
 		var stream jetstream.Stream
-		if stream, err = b.JS.Stream(ctx, "KV_"+leaseBucket); err == nil && stream.CachedInfo().Config.MaxAge != config.TTL {
+		if stream, err = c.JS.Stream(ctx, "KV_"+leaseBucket); err == nil && stream.CachedInfo().Config.MaxAge != config.TTL {
 			config.Replicas = stream.CachedInfo().Config.Replicas
-			_, err = b.JS.UpdateKeyValue(ctx, config)
+			_, err = c.JS.UpdateKeyValue(ctx, config)
 		}
 	}
-	if b.lease = config.TTL; err != nil {
+	if c.lease = config.TTL; err != nil {
 		return fmt.Errorf("setting up bucket %s: %w", leaseBucket, err)
 	}
 	return nil
@@ -52,14 +52,14 @@ type Term struct {
 	until    atomic.Pointer[time.Time]
 }
 
-// Lead waits until this process leads a service. The bus must come from [Setup].
-func (b *Client) Lead(ctx context.Context, service string) (*Term, error) {
-	leases, err := b.JS.KeyValue(ctx, leaseBucket)
+// Lead waits until this process leads a service. The client must come from [Setup].
+func (c *Client) Lead(ctx context.Context, service string) (*Term, error) {
+	leases, err := c.JS.KeyValue(ctx, leaseBucket)
 	for err == nil {
 		asked := time.Now()
 		var revision uint64
 		if revision, err = leases.Create(ctx, service, nil); err == nil {
-			t := &Term{Epoch: revision, leases: leases, service: service, length: b.lease, revision: revision}
+			t := &Term{Epoch: revision, leases: leases, service: service, length: c.lease, revision: revision}
 			t.until.Store(new(asked.Add(t.length)))
 			return t, nil
 		}
@@ -73,9 +73,9 @@ func (b *Client) Lead(ctx context.Context, service string) (*Term, error) {
 // Leading reports whether the lease still holds, by this process's own clock.
 func (t *Term) Leading() bool { return time.Now().Before(*t.until.Load()) }
 
-// Keep renews the lease until the context ends, and then hands it on at once.
+// Keep renews the lease until the context ends, and then releases it so that a standby takes over at once.
 func (t *Term) Keep(ctx context.Context) error {
-	// A renewal is not cut short with the context, or the revision to hand on would be in doubt.
+	// A renewal is not cancelled with the context, or the revision that the release needs would be unknown.
 	detached := context.WithoutCancel(ctx)
 	for Sleep(ctx, t.length/6) == nil {
 		asked := time.Now()
@@ -98,8 +98,8 @@ func (t *Term) Keep(ctx context.Context) error {
 }
 
 // Led reports whether a service has a leader.
-func (b *Client) Led(ctx context.Context, service string) (bool, error) {
-	leases, err := b.JS.KeyValue(ctx, leaseBucket)
+func (c *Client) Led(ctx context.Context, service string) (bool, error) {
+	leases, err := c.JS.KeyValue(ctx, leaseBucket)
 	if err == nil {
 		_, err = leases.Get(ctx, service)
 	}
@@ -110,8 +110,8 @@ func (b *Client) Led(ctx context.Context, service string) (bool, error) {
 }
 
 // Vacate ends a service's term. It is for a caller that knows every earlier leader to be dead.
-func (b *Client) Vacate(ctx context.Context, service string) error {
-	leases, err := b.JS.KeyValue(ctx, leaseBucket)
+func (c *Client) Vacate(ctx context.Context, service string) error {
+	leases, err := c.JS.KeyValue(ctx, leaseBucket)
 	if err != nil {
 		return err
 	}

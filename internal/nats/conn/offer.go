@@ -27,14 +27,14 @@ type Answer struct {
 	Offer *cluster.Offer `json:"offer,omitempty"`
 }
 
-// Offer asks a node's agent, and bears with a silence up to the given length. A failure is in the offer.
-func (b *Client) Offer(ctx context.Context, node string, q Question, silence time.Duration) cluster.Offer {
+// Offer asks a node's agent a question until it answers, or has been silent for the given time. A failure is in the offer's Error.
+func (c *Client) Offer(ctx context.Context, node string, q Question, silence time.Duration) cluster.Offer {
 	ctx, cancel := context.WithTimeout(ctx, LookupTime+time.Minute)
 	defer cancel()
 	question, _ := json.Marshal(q) // text and a number always encode
 	for heard := time.Now(); time.Since(heard) < silence; {
 		attempt, stop := context.WithTimeout(ctx, AnswerWithin+15*time.Second)
-		reply, err := b.Conn.RequestWithContext(attempt, PingSubject(node), question)
+		reply, err := c.Conn.RequestWithContext(attempt, PingSubject(node), question)
 		stop()
 		var answer Answer
 		if err == nil && json.Unmarshal(reply.Data, &answer) == nil {

@@ -20,11 +20,11 @@ type Rollout struct {
 }
 
 // Rollouts lists the rollouts in the log, oldest first.
-func (b *Client) Rollouts(ctx context.Context) ([]Rollout, error) {
+func (c *Client) Rollouts(ctx context.Context) ([]Rollout, error) {
 	var all []Rollout
 	index := map[string]int{}
 	subjects := []string{"refit.log.*._.rollout.requested", "refit.log.*._.rollout.started", "refit.log.*._.rollout.finished"}
-	err := stream.Stored(ctx, b.JS, stream.Selection{Stream: events.StreamLog, Subjects: subjects}, func(m stream.Message) error {
+	err := stream.Stored(ctx, c.JS, stream.Selection{Stream: events.StreamLog, Subjects: subjects}, func(m stream.Message) error {
 		e, err := events.Decode(m.Subject, m.Data)
 		if err != nil || e.Rollout == "" {
 			return nil // whoever reads the log sets it aside

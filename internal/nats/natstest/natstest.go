@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// patience is far longer than anything takes. It only turns a hang into a failure.
-const patience = time.Minute
+// timeout is far longer than anything takes. It only turns a hang into a failure.
+const timeout = time.Minute
 
 // Server lasts until its test ends.
 type Server struct {
@@ -39,7 +39,7 @@ func (s *Server) start() {
 	if s.running, err = server.NewServer(s.options.Clone()); err != nil {
 		s.t.Fatal(err)
 	}
-	if s.running.Start(); !s.running.ReadyForConnections(patience) {
+	if s.running.Start(); !s.running.ReadyForConnections(timeout) {
 		s.t.Fatal("nats-server did not start")
 	}
 }
@@ -62,7 +62,8 @@ func (s *Server) URL() string { return s.running.ClientURL() }
 // Connect returns a connection that outlasts a restart.
 func (s *Server) Connect() *nats.Conn {
 	s.t.Helper()
-	nc, err := nats.Connect(s.URL(), nats.Timeout(patience), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0))
+	nc, err := nats.Connect(s.URL(), nats.Timeout(timeout), nats.MaxReconnects(-1),
+		nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0))
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -72,7 +73,7 @@ func (s *Server) Connect() *nats.Conn {
 
 // Context returns a context that ends with the test, or when the test has hung.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

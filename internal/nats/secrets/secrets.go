@@ -102,7 +102,7 @@ func get(ctx context.Context, client typedcorev1.SecretInterface, name string) (
 	return secret, nil
 }
 
-func write(ctx context.Context, client typedcorev1.SecretInterface, secret *corev1.Secret, data map[string][]byte, generation int) (err error) {
+func write(ctx context.Context, client typedcorev1.SecretInterface, secret *corev1.Secret, data auth.Keyring, generation int) (err error) {
 	if maps.EqualFunc(secret.Data, data, bytes.Equal) && secret.Annotations[generationAnnotation] == strconv.Itoa(generation) {
 		return nil
 	}

@@ -1,4 +1,4 @@
-// Package server configures the NATS server that Refit brings with it.
+// Package server is refit-nats: a nats-server with Refit's roles, behind a proxy that checks what NATS's permissions cannot.
 package server
 
 import (
@@ -59,17 +59,19 @@ func Options(c *auth.Credentials, s Settings) (*server.Options, error) {
 		return o, nil
 	}
 	mutual := o.TLSConfig.Clone()
-	mutual.RootCAs, mutual.ClientCAs, mutual.ClientAuth, mutual.ServerName = authority, authority, tls.RequireAndVerifyClientCert, certificate.Leaf.DNSNames[0]
+	mutual.RootCAs, mutual.ClientCAs, mutual.ClientAuth = authority, authority, tls.RequireAndVerifyClientCert
+	mutual.ServerName = certificate.Leaf.DNSNames[0]
 	o.Cluster = server.ClusterOpts{
 		Name: "refit", Host: s.Host, Port: s.RoutePort, NoAdvertise: true,
 		Username: "route", Password: c.RoutePassword(), TLSConfig: mutual, TLSTimeout: tlsTimeout,
 	}
+	login := url.UserPassword(o.Cluster.Username, o.Cluster.Password)
 	for _, peer := range s.Peers {
 		_, port, err := net.SplitHostPort(peer)
 		if _, portErr := strconv.Atoi(port); err != nil || portErr != nil {
 			return nil, fmt.Errorf("peer %q is no host:port", peer)
 		}
-		o.Routes = append(o.Routes, &url.URL{Scheme: "nats-route", Host: peer, User: url.UserPassword(o.Cluster.Username, o.Cluster.Password)})
+		o.Routes = append(o.Routes, &url.URL{Scheme: "nats-route", Host: peer, User: login})
 	}
 	return o, nil
 }

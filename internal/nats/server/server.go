@@ -20,7 +20,7 @@ import (
 const writeTimeout = 30 * time.Second
 
 // Server is a NATS server whose clients connect through a proxy in the same process.
-// The proxy ends TLS, and refuses what NATS has no permission for: see [access.Client.Misdirects].
+// The proxy terminates TLS, and refuses what NATS has no permission for: see [auth.Client.ForeignReply].
 type Server struct {
 	*server.Server
 	credentials *auth.Credentials
@@ -92,7 +92,7 @@ func (s *Server) serve(plain net.Conn) {
 		return
 	}
 	go func() {
-		// The client's side stays open until what the server has said is passed on, since that may be why it was refused.
+		// Only the server's side is closed here. The client must still receive the server's last words, which may be an error.
 		defer inner.Close()
 		if err := s.forward(inner, client); errors.Is(err, errProtocol) {
 			s.Warnf("Closing the connection of %s: %v", plain.RemoteAddr(), err)

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Durable hands over messages one at a time, from where the named consumer stopped.
+// Durable delivers messages one at a time, from where the named consumer stopped.
 func Durable(ctx context.Context, js jetstream.JetStream, name string, s Selection, handle Handler) error {
 	consumer, err := durable(ctx, js, name, s)
 	if err != nil {
@@ -41,7 +41,7 @@ func durable(ctx context.Context, js jetstream.JetStream, name string, s Selecti
 	subjects := slices.Sorted(slices.Values(s.Subjects))
 	consumer, err := js.Consumer(ctx, s.Stream, name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		config := jetstream.ConsumerConfig{Durable: name, FilterSubjects: subjects, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 1}
+		config := jetstream.ConsumerConfig{Durable: name, FilterSubjects: subjects, MaxAckPending: 1} // explicit acks are the default
 		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = s.start()
 		return js.CreateConsumer(ctx, s.Stream, config)
 	}

@@ -11,9 +11,9 @@ import (
 // messages at once for the old message, and raises it only later for the new one. So a burst on one subject takes the
 // count to zero while other subjects are still unread, and the store itself has to be asked.
 
-// caughtUp reports, when the consumer counts nothing pending, whether the reader has had what the stream holds.
+// caughtUp reports, when the consumer counts nothing pending, whether the reader has received all that the stream holds.
 func (r *reader) caughtUp(ctx context.Context) (bool, error) {
-	// A flood never lets the reader reach the end. A few rounds take in the subjects that were overwritten before their turn.
+	// A flood never lets the reader reach the end. A few rounds are enough to read the subjects that were overwritten before their turn.
 	const rounds = 3
 	if r.ends++; r.ends > rounds {
 		return true, nil

@@ -13,9 +13,9 @@ import (
 
 const (
 	// idleTimeout is how long a reader that is catching up waits for a message before it asks whether any is
-	// left: those it counted on may have been overwritten. One that follows waits for longer.
+	// left, since those that were pending may have been overwritten. A reader that follows waits longer.
 	idleTimeout = 250 * time.Millisecond
-	// maxTimeouts is how often in a row it is told that more is on the way, before it starts afresh.
+	// maxTimeouts is how many waits in a row may time out with messages pending, before the consumer is replaced.
 	maxTimeouts = 3
 	// requestTimeout bounds a request, since one that is lost with its connection is never answered.
 	requestTimeout = 2 * time.Second
@@ -27,7 +27,7 @@ var errLost = errors.New("the consumer is lost")
 // own ordered consumer would do, but it replaces a lost one in a loop that no context ends.
 type reader struct {
 	js jetstream.JetStream
-	// rest is what has yet to be handed over.
+	// rest is what has yet to be delivered.
 	rest     Selection
 	consumer jetstream.Consumer
 	messages jetstream.MessagesContext
@@ -40,7 +40,10 @@ type reader struct {
 }
 
 func (r *reader) open(ctx context.Context) (err error) {
-	config := jetstream.ConsumerConfig{FilterSubjects: r.rest.Subjects, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: 30 * time.Second, Replicas: 1, MemoryStorage: true}
+	config := jetstream.ConsumerConfig{
+		FilterSubjects: r.rest.Subjects, AckPolicy: jetstream.AckNonePolicy,
+		InactiveThreshold: 30 * time.Second, Replicas: 1, MemoryStorage: true,
+	}
 	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = r.rest.start()
 	consumer, err := r.atLeader(ctx, config)
 	if err != nil {
@@ -54,7 +57,7 @@ func (r *reader) open(ctx context.Context) (err error) {
 }
 
 // atLeader returns a consumer on the server that leads the stream. A cluster puts one on any replica, and
-// one that is catching up would pass off a part of the stream as the whole.
+// one that is catching up would report the end of the stream too early.
 func (r *reader) atLeader(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
 	const tries = 100
 	for range tries {
@@ -118,7 +121,7 @@ func (r *reader) discard(ctx context.Context, consumer jetstream.Consumer) {
 	_ = r.js.DeleteConsumer(ctx, r.rest.Stream, consumer.CachedInfo().Name)
 }
 
-// read hands over messages until none is left or, with follow, until the context ends. It waits for a server that is away.
+// read delivers messages until none is left or, with follow, until the context ends. It waits for a server that is away.
 func (r *reader) read(ctx context.Context, handle Handler, follow bool) error {
 	for {
 		if err := r.consume(ctx, handle, follow); !errors.Is(err, errLost) {
@@ -143,29 +146,29 @@ func (r *reader) reopen(ctx context.Context) (done bool, _ error) {
 }
 
 func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error {
-	patience := idleTimeout
+	timeout := idleTimeout
 	if follow {
-		patience *= 4
+		timeout *= 4
 	} else if r.received == 0 && r.consumer.CachedInfo().NumPending == 0 {
-		if through, err := r.caughtUp(ctx); through || err != nil {
+		if done, err := r.caughtUp(ctx); done || err != nil {
 			return err
 		}
 	}
-	for silences := 0; silences < maxTimeouts; {
+	for timeouts := 0; timeouts < maxTimeouts; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		waiting, cancel := context.WithTimeout(ctx, patience)
+		waiting, cancel := context.WithTimeout(ctx, timeout)
 		msg, err := r.messages.Next(jetstream.NextContext(waiting))
 		if cancel(); err != nil && ctx.Err() == nil {
-			level, err := r.idle(ctx, err)
-			if level && !follow {
-				level, err = r.nothingLeft(ctx)
+			idle, err := r.idle(ctx, err)
+			if idle && !follow {
+				idle, err = r.nothingLeft(ctx)
 			}
-			if silences++; err != nil || (level && !follow) {
+			if timeouts++; err != nil || (idle && !follow) {
 				return err
-			} else if level {
-				silences = 0
+			} else if idle {
+				timeouts = 0
 			}
 		}
 		if msg == nil {
@@ -178,9 +181,9 @@ func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error
 		if err != nil {
 			return err
 		}
-		r.received, r.everReceived, r.rest.Sequence, silences = r.received+1, true, meta.Sequence.Stream+1, 0
+		r.received, r.everReceived, r.rest.Sequence, timeouts = r.received+1, true, meta.Sequence.Stream+1, 0
 		if meta.NumPending == 0 && !follow && r.rest.Sequence > r.end {
-			if through, err := r.caughtUp(ctx); through || err != nil {
+			if done, err := r.caughtUp(ctx); done || err != nil {
 				return err
 			}
 		}
@@ -188,7 +191,7 @@ func (r *reader) consume(ctx context.Context, handle Handler, follow bool) error
 	return errLost
 }
 
-// idle reports, after a wait for a message has failed, whether that is because the reader has had them all.
+// idle reports, after a wait for a message has failed, whether that is because the reader has received them all.
 func (r *reader) idle(ctx context.Context, failure error) (bool, error) {
 	if !errors.Is(failure, context.DeadlineExceeded) {
 		return false, errLost

@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// rejected is a message that could not be read, as [events.Rejected] documents it.
+// rejected has the JSON form of events.Rejected, which this package cannot import.
 type rejected struct {
 	Stream   string `json:"stream"`
 	Sequence uint64 `json:"sequence"`
@@ -17,11 +17,13 @@ type rejected struct {
 	Head     string `json:"head"`
 }
 
-// SetAside notes a message that cannot be read. It waits for no answer, so a reader without the right to publish goes on at once.
+// SetAside records an unreadable message in the stream of rejected ones. It waits for no acknowledgement,
+// so a reader that may not publish is not delayed.
 func SetAside(js jetstream.JetStream, m Message, cause error) {
 	const head = 2 << 10
-	note, _ := json.Marshal(rejected{m.Stream, m.Sequence, m.Subject, fmt.Sprintf("%.*s", head, cause), string(m.Data[:min(head, len(m.Data))])})
-	// One subject per message, written once, however many readers trip over it.
-	msg := &nats.Msg{Subject: fmt.Sprintf("refit.rejected.%s.%d", m.Stream, m.Sequence), Data: note, Header: nats.Header{jetstream.ExpectedLastSubjSeqHeader: {"0"}}}
-	_ = js.Conn().PublishMsg(msg)
+	note := nats.NewMsg(fmt.Sprintf("refit.rejected.%s.%d", m.Stream, m.Sequence))
+	note.Header.Set(jetstream.ExpectedLastSubjSeqHeader, "0") // stored once, however many readers meet the message
+	start := string(m.Data[:min(head, len(m.Data))])
+	note.Data, _ = json.Marshal(rejected{m.Stream, m.Sequence, m.Subject, fmt.Sprintf("%.*s", head, cause), start})
+	_ = js.Conn().PublishMsg(note)
 }

@@ -35,7 +35,7 @@ type Message struct {
 // Handler receives messages. An error ends the reading.
 type Handler func(Message) error
 
-// Stored hands over the messages that the stream holds.
+// Stored delivers the messages that the stream holds.
 func Stored(ctx context.Context, js jetstream.JetStream, s Selection, handle Handler) error {
 	r := &reader{js: js, rest: s}
 	if err := r.open(ctx); err != nil {
@@ -45,7 +45,7 @@ func Stored(ctx context.Context, js jetstream.JetStream, s Selection, handle Han
 	return r.read(ctx, handle, false)
 }
 
-// Follow hands over the stored messages, calls caughtUp, and goes on until the context ends.
+// Follow delivers the stored messages, calls caughtUp, and goes on until the context ends.
 func Follow(ctx context.Context, js jetstream.JetStream, s Selection, handle Handler, caughtUp func()) error {
 	r := &reader{js: js, rest: s}
 	if err := r.open(ctx); err != nil {
@@ -78,11 +78,12 @@ func deliver(msg jetstream.Msg, handle Handler) (*jetstream.MsgMetadata, error) 
 	if err != nil {
 		return nil, err
 	}
-	return meta, handle(Message{Stream: meta.Stream, Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Subject: msg.Subject(), Header: msg.Headers(), Data: msg.Data()})
+	return meta, handle(Message{meta.Stream, meta.Sequence.Stream, meta.Timestamp, msg.Subject(), msg.Headers(), msg.Data()})
 }
 
-// IsConflict reports whether a compare-and-set lost. A replicated stream has a code of its own for that.
+// IsConflict reports whether a compare-and-set failed. A replicated stream has a code of its own for that.
 func IsConflict(err error) bool {
 	var api *jetstream.APIError
-	return errors.As(err, &api) && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+	return errors.As(err, &api) &&
+		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }

@@ -24,9 +24,9 @@ func Serve(ctx context.Context, program, address string, ready func() error) err
 	if err != nil {
 		return fmt.Errorf("serving the probes (check --http): %w", err)
 	}
-	promauto.NewGauge(prometheus.GaugeOpts{
-		Name: "refit_build_info", Help: "1, with the program and its version.", ConstLabels: prometheus.Labels{"program": program, "version": buildinfo.Version()},
-	}).Set(1)
+	labels := prometheus.Labels{"program": program, "version": buildinfo.Version()}
+	info := prometheus.GaugeOpts{Name: "refit_build_info", Help: "1, with the program and its version.", ConstLabels: labels}
+	promauto.NewGauge(info).Set(1)
 	BoolGauge("refit_ready", "1 while /readyz answers 200.", func() bool { return ready() == nil })
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.Handler())
@@ -42,7 +42,7 @@ func Serve(ctx context.Context, program, address string, ready func() error) err
 	return nil
 }
 
-// BoolGauge adds a metric that is 1 while something holds, and otherwise 0. Call it once for a name.
+// BoolGauge adds a metric that is 1 while holds returns true, and otherwise 0. Call it once for a name.
 func BoolGauge(name, help string, holds func() bool) {
 	promauto.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
 		if holds() {

@@ -11,14 +11,14 @@ import (
 // MaxListed bounds the nodes or findings that one event lists.
 const MaxListed = 100
 
-// Base is the part of a core that keeps its world, its time and its output.
+// Base is embedded by every core. It holds the cache, the current time and the output of the step in progress.
 type Base struct {
 	Lead
 	State *cluster.State `json:"-"`
 	Now   time.Time
-	// Synced says that the world is whole, so that the core may decide.
+	// Synced is set once the cache is complete. The core must not decide before that.
 	Synced bool
-	// Heard holds the id of every event taken in.
+	// Heard holds the id of every event that the core has consumed.
 	Heard map[string]bool
 
 	source   string
@@ -30,8 +30,8 @@ type Base struct {
 	out      Output
 }
 
-// NewBase returns the base of the named service's core. A core that is given a
-// world borrows it: the caller applies changes, and only tells the core of them.
+// NewBase returns the base of the named service's core. With a borrowed cache, as in a plan, the caller applies
+// each change to it before passing the change to the core. With nil, the core has its own.
 func NewBase(source string, borrowed *cluster.State) Base {
 	if borrowed != nil {
 		return Base{State: borrowed, source: source, borrowed: true}
@@ -45,10 +45,10 @@ func (b *Base) Cache() *cluster.State { return b.State }
 // Wake implements [Core].
 func (b *Base) Wake() time.Time { return b.wake }
 
-// Revive implements [Core], for one that derives nothing.
+// Revive implements [Core], for a core whose JSON form is complete.
 func (*Base) Revive() error { return nil }
 
-// Begin takes in an input, and reports whether there is anything in it to decide on.
+// Begin starts a step: it applies the input to the cache, and reports whether the input holds anything to decide on.
 func (b *Base) Begin(in Input) bool {
 	b.out = Output{}
 	for _, c := range in.Changes {
@@ -72,12 +72,12 @@ func (b *Base) Begin(in Input) bool {
 	return true
 }
 
-// OnlyChanges reports whether the input holds nothing but changes to the world.
+// OnlyChanges reports whether the input holds nothing but changes to the cache.
 func (in Input) OnlyChanges() bool {
 	return in.Lead == nil && !in.Synced && !in.Timer && len(in.Events) == 0 && len(in.Outcomes) == 0
 }
 
-// Unheard returns the events that are no copies of earlier ones. NATS stores an id again once two minutes have passed.
+// Unheard returns the events that the core has not consumed before. NATS drops duplicate ids for only two minutes.
 func (b *Base) Unheard(all []events.Event) (unheard []events.Event) {
 	if b.Heard == nil {
 		b.Heard = map[string]bool{}
@@ -96,7 +96,7 @@ func (b *Base) End() Output { return b.out }
 // Applied returns the changes that made a difference in this step.
 func (b *Base) Applied() []cluster.Change { return b.out.Applied }
 
-// NewID returns a UUID that follows from the input's.
+// NewID returns a UUID derived from the input's, so that a replay gives the same one.
 func (b *Base) NewID() string {
 	const counter = 5 // hexadecimal digits
 	b.ids++
@@ -104,7 +104,7 @@ func (b *Base) NewID() string {
 	return b.seed[:max(0, len(b.seed)-counter)] + digits
 }
 
-// Because names the event that leads to the decisions that follow.
+// Because sets the Cause of the events that are emitted from now until the end of the step.
 func (b *Base) Because(id string) { b.cause = id }
 
 // Emit decides to publish an event, and returns its id.
@@ -135,7 +135,7 @@ func (b *Base) Due(at time.Time) bool {
 // Waiting reports whether a time is still to come, and asks for a timer then.
 func (b *Base) Waiting(until time.Time) bool { return !until.IsZero() && !b.Due(until) }
 
-// Reply answers an operator's instruction.
+// Reply answers a user's instruction.
 func (b *Base) Reply(to events.Event, accepted bool, reason string) {
 	b.Because(to.ID)
 	b.Emit(to.Node, &events.InstructionAnswered{Accepted: accepted, Reason: reason})

@@ -1,8 +1,7 @@
-// Package decision is what the three pure cores share: inputs, decisions, and effects.
+// Package decision defines what the three services' cores have in common: their inputs, their decisions and their effects.
 //
-// A core has no clock, network or goroutine, and never lets a map's order into
-// a decision. The same inputs therefore give the same outputs, whether they come
-// from a live cluster, a journal or a rehearsal.
+// A core has no clock, network or goroutine, and never lets a map's order affect a decision. The same inputs
+// therefore give the same outputs, whether they come from a live cluster, a journal or a simulation.
 package decision
 
 import (
@@ -12,22 +11,22 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Version names the cores' behaviour. It goes up with every change that has them decide or remember otherwise
-// on the same inputs, wording included: a log of another version cannot be compared word for word, nor its memory read.
+// Version identifies the cores' behaviour. Raise it with every change to what they decide or remember on the same inputs,
+// wording included: a journal of another version cannot be compared word for word, and its checkpoints cannot be read.
 const Version = 2
 
-// Core decides for one service in one rollout. Beside its world, all that it remembers from one step
-// to the next is in its JSON form, or follows from that. So the fields of its parts are exported.
+// Core makes one service's decisions for one rollout. Apart from its cache, everything that it remembers between steps
+// must be in its JSON form or be derivable from it, because checkpoints store that form. So its fields are exported.
 type Core interface {
 	Step(Input) Output
-	// Adopt takes the place of Step for a journal in which this core would have decided otherwise: it remembers the recorded
-	// decisions as its own, and makes none. What a new leader's term decides again need not be kept.
+	// Adopt replaces Step when replaying a journal whose decisions differ from this core's, as after an upgrade of Refit. The core
+	// updates its state as if it had made the recorded decisions. It need not keep what it will decide again in a new term.
 	Adopt(in Input, recorded Output)
 	// Wake returns when the core next wants a timer, or the zero time.
 	Wake() time.Time
 	// Cache is the cluster as the core's inputs have shown it.
 	Cache() *cluster.State
-	// Revive derives again what its JSON form leaves out.
+	// Revive rebuilds the fields that the JSON form leaves out, after the core is loaded from a checkpoint.
 	Revive() error
 }
 
@@ -37,7 +36,7 @@ type Input struct {
 	// ID is a UUID from which the ids of this step's decisions derive.
 	ID string `json:"id"`
 
-	// Lead begins a leader's term. The core decides nothing until Synced says that its world is whole again.
+	// Lead begins a leader's term. The core decides nothing until an input with Synced says that its cache is complete.
 	Lead     *Lead            `json:"lead,omitempty"`
 	Changes  []cluster.Change `json:"changes,omitempty"`
 	Synced   bool             `json:"synced,omitempty"`
@@ -71,7 +70,7 @@ type Effect struct {
 	Query     *events.Gate `json:"query,omitempty"`
 }
 
-// Kind names the field that is set.
+// Kind returns the JSON name of the field that is set. It is also a metric's label.
 func (e Effect) Kind() string {
 	switch {
 	case e.PatchNode != nil:
@@ -86,7 +85,7 @@ func (e Effect) Kind() string {
 	return "query"
 }
 
-// PatchNode changes a node's hold, if it still is From.
+// PatchNode changes the fields of a Node that Refit manages, if they still equal From.
 type PatchNode struct {
 	Node string          `json:"node"`
 	UID  string          `json:"uid"`
@@ -94,7 +93,7 @@ type PatchNode struct {
 	To   cluster.Managed `json:"to"`
 }
 
-// SetScale changes a Deployment's scale, if it still is From.
+// SetScale changes a Deployment's scale, if it still equals From.
 type SetScale struct {
 	Namespace string        `json:"namespace"`
 	Name      string        `json:"name"`
@@ -111,7 +110,7 @@ type RemovePod struct {
 	UID         string `json:"uid"`
 	GracePeriod *int64 `json:"gracePeriod,omitempty"`
 	Delete      bool   `json:"delete,omitempty"`
-	// PDB names the pod's budget, which is read again afterwards.
+	// PDB names the pod's PodDisruptionBudget, which is read again afterwards.
 	PDB string `json:"budget,omitempty"`
 }
 
@@ -120,7 +119,7 @@ type ListPods struct {
 	Node string `json:"node"`
 }
 
-// Answer is how the API server took an effect.
+// Answer classifies the API server's response to an effect.
 type Answer string
 
 // The answers.
@@ -128,7 +127,7 @@ const (
 	Done Answer = "done"
 	// Gone means that the object no longer exists with that UID.
 	Gone Answer = "gone"
-	// Outdated means that the effect rested on an old view: the object, or the pod's budget, has changed.
+	// Outdated means that the effect was based on a stale cache: the object, or the pod's PDB, has changed.
 	Outdated Answer = "outdated"
 	// NamespaceEnding means that the pod's namespace is terminating, and will take the pod with it.
 	NamespaceEnding Answer = "namespace-ending"
@@ -143,7 +142,7 @@ type Outcome struct {
 	Answer     Answer          `json:"answer"`
 	Message    string          `json:"message,omitempty"`
 	RetryAfter events.Duration `json:"retryAfter,omitempty"`
-	// Fresh is the node, Deployment or budget as it stood afterwards.
+	// Fresh is the node, Deployment or PDB as it was after the effect.
 	Fresh *cluster.Change `json:"fresh,omitempty"`
 	// Pods answers ListPods with UIDs, and Objects with the pods themselves.
 	Pods    []string       `json:"pods,omitempty"`

@@ -2,7 +2,7 @@ package decision
 
 import "github.com/refit-k8s/refit/events"
 
-// Role is what sets one service's cores apart.
+// Role tells the engine how to create one service's cores, and which events to give them.
 type Role struct {
 	// Name is the service's, in events and journals.
 	Name string
@@ -13,7 +13,7 @@ type Role struct {
 	Standing bool
 }
 
-// Takes reports whether the service has a use for an event of the log.
+// Takes reports whether the service needs an event of the log.
 func (r Role) Takes(e events.Event) bool {
 	_, last := e.Data.(*events.RolloutFinished)
 	return e.Rollout != "" && (last || r.Opens(e) || r.Wants(e))

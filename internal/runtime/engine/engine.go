@@ -21,7 +21,7 @@ import (
 // batch bounds the changes, events and outcomes of one step, and so the time for which it holds up the next.
 const batch = 200
 
-// Journal is one service's record of one rollout.
+// Journal is one service's record of one rollout. [journal.Journal] documents the methods.
 type Journal interface {
 	Read(ctx context.Context, each func(journal.Entry) error) error
 	Append(context.Context, journal.Entry) error
@@ -30,18 +30,18 @@ type Journal interface {
 	Resume(ctx context.Context, take func(journal.Checkpoint) error)
 }
 
-// Ports are an engine's ways out.
+// Ports are all of an engine's I/O.
 type Ports interface {
 	// Stamp returns the time, and a UUID that it has never returned before.
 	Stamp() (time.Time, string)
 	Journal(rollout string) Journal
 	// Publish returns once the event is stored.
 	Publish(context.Context, events.Event) error
-	// Perform begins an effect. Its outcome comes back in a [Letter], with the same rollout.
+	// Perform begins an effect. Its outcome comes back in an [Item], with the same rollout.
 	Perform(ctx context.Context, rollout string, e decision.Effect)
 }
 
-// Item is one thing for an engine: changes to the cluster, a status event, any other event, or the outcome of a rollout's effect.
+// Item is an entry of the work queue: changes to the cluster, a status event, another event, or the outcome of a rollout's effect.
 type Item struct {
 	Changes []cluster.Change
 	Status  *events.Event
@@ -50,33 +50,34 @@ type Item struct {
 	Rollout string
 }
 
-// Engine is one leader's term.
+// Engine runs a service's cores for one leader's term.
 type Engine struct {
 	decision.Role
 	ports Ports
 	lead  decision.Lead
-	// live is the cluster as it is now known. Each core has its own picture, which its journal can rebuild.
+	// live is the latest known state of the cluster. Each core has its own cache, which its journal can rebuild.
 	live     *cluster.State
 	pages    map[string]*podPages
 	machines []*stateMachine
-	// closed says, of each rollout that has a journal, whether that is over.
+	// closed has each rollout with a journal, and says whether the journal is closed.
 	closed map[string]bool
+	// cursor is the last sequence read from each stream.
 	cursor map[string]uint64
 }
 
-// stateMachine is a core with its journal. The standing one has neither rollout nor journal.
+// stateMachine is a core with its journal. The standing one (see [decision.Role]) has neither rollout nor journal.
 type stateMachine struct {
 	rollout string
 	core    decision.Core
 	journal Journal
 	cursor  map[string]uint64
-	// synced says that the core knows of this term, and may decide in it.
+	// synced is set once the core has been told of this term. Only then does it receive changes.
 	synced bool
-	// ending says that its rollout has finished. It is closed once its core has nothing left to undo.
+	// ending is set when the rollout has finished. The journal is closed once the core has nothing left to undo.
 	ending bool
-	// failed says that the service has given up on its rollout, and that its core decides nothing more.
+	// failed is set when the service has given up on the rollout. The core then decides nothing more.
 	failed bool
-	// pending is what it has yet to be told.
+	// pending collects the input of the next step.
 	pending decision.Input
 }
 
@@ -103,7 +104,7 @@ func (e *Engine) find(rollout string) *stateMachine {
 	return nil
 }
 
-// Wake returns when the next turn is due if no letter comes, or the zero time.
+// Wake returns when the next turn is due if no item arrives, or the zero time.
 func (e *Engine) Wake() (first time.Time) {
 	for _, m := range e.machines {
 		if wake := m.core.Wake(); !wake.IsZero() && (first.IsZero() || wake.Before(first)) {
@@ -113,17 +114,17 @@ func (e *Engine) Wake() (first time.Time) {
 	return first
 }
 
-// Turn has the cores decide on some letters, and on their timers. Letters that came together are recorded together.
-func (e *Engine) Turn(ctx context.Context, letters []Item) error {
-	for _, l := range letters {
-		e.broadcast(e.applyItem(l), nil)
-		e.refresh(l)
-		if l.Event != nil {
-			if err := e.route(ctx, *l.Event); err != nil {
+// Turn gives the cores some queue items, and their timers that are due. The items are batched into as few steps as possible.
+func (e *Engine) Turn(ctx context.Context, items []Item) error {
+	for _, item := range items {
+		e.broadcast(e.applyItem(item), nil)
+		e.refresh(item)
+		if item.Event != nil {
+			if err := e.route(ctx, *item.Event); err != nil {
 				return err
 			}
-		} else if m := e.find(l.Rollout); l.Outcome != nil && m != nil {
-			m.pending.Outcomes = append(m.pending.Outcomes, *l.Outcome)
+		} else if m := e.find(item.Rollout); item.Outcome != nil && m != nil {
+			m.pending.Outcomes = append(m.pending.Outcomes, *item.Outcome)
 		}
 		if err := e.flush(ctx, batch); err != nil {
 			return err
@@ -136,7 +137,7 @@ func (e *Engine) Turn(ctx context.Context, letters []Item) error {
 	return e.flushAndClose(ctx)
 }
 
-// flushAndClose tells each machine all that waits for it, and closes those that are done.
+// flushAndClose steps every core until none has pending input, and closes the journals of the rollouts that are over.
 func (e *Engine) flushAndClose(ctx context.Context) error {
 	for {
 		if err := e.flush(ctx, 1); err != nil {
@@ -155,7 +156,7 @@ func (e *Engine) flushAndClose(ctx context.Context) error {
 	}
 }
 
-// flush steps each machine that has at least so much to be told.
+// flush steps each core that has a timer due, or at least the given number of pending inputs.
 func (e *Engine) flush(ctx context.Context, least int) error {
 	for {
 		at := slices.IndexFunc(e.machines, func(m *stateMachine) bool {
@@ -170,7 +171,7 @@ func (e *Engine) flush(ctx context.Context, least int) error {
 	}
 }
 
-// stepPending tells a machine what is waiting for it: the changes first, since an event may rest on them.
+// stepPending gives a core its pending input. Changes go first, since an event may depend on them.
 func (e *Engine) stepPending(ctx context.Context, m *stateMachine) error {
 	in := m.pending
 	if m.pending = (decision.Input{}); len(in.Changes) > batch {
@@ -178,7 +179,7 @@ func (e *Engine) stepPending(ctx context.Context, m *stateMachine) error {
 		m.pending.Changes = m.pending.Changes[batch:]
 	}
 	for _, consumed := range in.Events {
-		// The last event stays ahead of the cursor, so that a crash before the journal is closed meets it again.
+		// The cursor stays before RolloutFinished, so that after a crash the next term reads it again and closes the journal.
 		if _, last := consumed.Data.(*events.RolloutFinished); !last {
 			m.cursor[consumed.Stream] = consumed.Sequence
 		}
@@ -189,50 +190,13 @@ func (e *Engine) stepPending(ctx context.Context, m *stateMachine) error {
 	return m.save(ctx)
 }
 
-// applyItem takes in what a letter says of the cluster, and returns the changes that made a difference.
-func (e *Engine) applyItem(l Item) []cluster.Change {
-	if l.Status != nil {
-		return e.apply(e.changesOf(*l.Status))
-	}
-	return e.apply(l.Changes)
-}
-
-// refresh takes in the Node that a write has returned. A watch can be many seconds behind after an API server's restart,
-// and the next rollout must not start from an older picture than the last one ended with.
-func (e *Engine) refresh(l Item) {
-	if o := l.Outcome; o != nil && o.Fresh != nil && o.Fresh.Node != nil && e.live.Refresh(*o.Fresh) {
-		e.broadcast([]cluster.Change{*o.Fresh}, e.find(l.Rollout))
-	}
-}
-
-// apply applies changes to the live picture, and returns those that made a difference.
-func (e *Engine) apply(changes []cluster.Change) (applied []cluster.Change) {
-	for _, change := range changes {
-		if !e.live.Apply(change) {
-			continue
-		}
-		applied = append(applied, change)
-		if change.Node != nil && change.Gone {
-			applied = append(applied, e.apply(e.forgetNode(change.Node.Name, change.Node.UID))...)
-		}
-	}
-	return applied
-}
-
-func (e *Engine) broadcast(changes []cluster.Change, except *stateMachine) {
-	for _, m := range e.machines {
-		if m != except && m.synced {
-			m.pending.Changes = append(m.pending.Changes, changes...)
-		}
-	}
-}
-
+// route queues an event for its rollout's core. It creates the core if the event opens the rollout.
 func (e *Engine) route(ctx context.Context, event events.Event) error {
 	m := e.find(event.Rollout)
 	if m == nil && e.Opens(event) && !e.closed[event.Rollout] {
 		m = e.newStateMachine(event.Rollout)
 		m.cursor[event.Stream] = event.Sequence - 1
-		// The journal has no entry, but may have a stray message to append after.
+		// The journal should be empty. Reading it moves the append position past any stray message.
 		if err := m.journal.Read(ctx, func(journal.Entry) error { return journal.ErrFenced }); err != nil {
 			return err
 		}
@@ -266,7 +230,7 @@ func (e *Engine) startStanding(ctx context.Context) error {
 	return e.resync(ctx, e.machines[0])
 }
 
-// resync begins a machine's term, and records how the cluster differs from what its core last saw: at first, all of it.
+// resync starts a core's term, and records how the cluster differs from the core's cache. For a new core, that is a full snapshot.
 func (e *Engine) resync(ctx context.Context, m *stateMachine) error {
 	lead := e.lead
 	lead.Rollout, m.synced = m.rollout, true
@@ -288,7 +252,7 @@ func (e *Engine) stamp(in decision.Input) decision.Input {
 	return in
 }
 
-// step records, and then acts.
+// step runs the core once. It appends the decisions to the journal before it acts on any of them.
 func (e *Engine) step(ctx context.Context, m *stateMachine, in decision.Input) error {
 	if m.failed {
 		return nil
@@ -323,7 +287,7 @@ func (e *Engine) publish(ctx context.Context, m *stateMachine, decided []events.
 		} else if err != nil {
 			return err
 		}
-		// The next standing core starts from this, and must not wait for it to come back from the stream.
+		// The next standing core starts from this status, which may not have come back from the stream by then.
 		if status, ok := event.Data.(*events.ClusterStatus); ok {
 			e.live.Apply(cluster.Change{Status: status})
 		}
@@ -331,7 +295,7 @@ func (e *Engine) publish(ctx context.Context, m *stateMachine, decided []events.
 	return nil
 }
 
-// peerChange tells the other rollouts of an orchestrator where this one stands.
+// peerChange returns the change that tells an orchestrator's other rollouts about this one's state.
 func peerChange(m *stateMachine) []cluster.Change {
 	rollout, ok := m.core.(interface{ Peer() *cluster.Peer })
 	if !ok {

@@ -12,8 +12,6 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/journal"
 )
 
-// This file holds what happens when a service cannot go on with one rollout, however often it restarts.
-
 // catchPanic returns a core's panic as an error, and logs its stack.
 func catchPanic(ctx context.Context, call func()) (err error) {
 	defer func() {
@@ -26,8 +24,8 @@ func catchPanic(ctx context.Context, call func()) (err error) {
 	return nil
 }
 
-// fail ends a machine's rollout, and leaves the cluster as it is. The failure is recorded first, like any decision.
-// The standing machine has no rollout, so its failure ends the term.
+// fail ends a rollout that no restart could continue, and leaves the cluster as it is. The failure is journaled first,
+// like any decision. The standing core has no rollout, so its failure ends the term.
 func (e *Engine) fail(ctx context.Context, m *stateMachine, cause error) error {
 	if m.journal == nil {
 		return cause
@@ -48,5 +46,5 @@ func (e *Engine) fail(ctx context.Context, m *stateMachine, cause error) error {
 	return e.publish(ctx, m, entry.Output.Events)
 }
 
-// abandon gives a machine a core that knows nothing, and has it closed at the next turn.
+// abandon replaces a failed core with an empty one, whose journal is closed at the next turn.
 func (e *Engine) abandon(m *stateMachine) { m.core, m.failed, m.ending = e.New(), true, true }

@@ -13,7 +13,7 @@ import (
 
 // Past is what the log holds when a term begins.
 type Past struct {
-	// Closed has each rollout for which the service has a journal, and says whether that is over.
+	// Closed has each rollout for which the service has a journal, and says whether the journal is closed.
 	Closed map[string]bool
 	// Last is each stream's latest sequence. It must be read before Unfinished.
 	Last map[string]uint64
@@ -21,12 +21,13 @@ type Past struct {
 	Unfinished map[string]uint64
 }
 
-// Recover rebuilds the open rollouts from their journals, and brings them level with the cluster, of
-// which the letters must hold all. It returns the sequence after which to read each stream.
-func (e *Engine) Recover(ctx context.Context, letters []Item, past Past) (map[string]uint64, error) {
-	for _, l := range letters {
-		e.applyItem(l)
+// Recover starts a term. It replays the journal of each open rollout, and then tells each core how the cluster has changed since.
+// The items must describe the whole cluster. Recover returns, for each stream, the sequence after which to continue reading.
+func (e *Engine) Recover(ctx context.Context, items []Item, past Past) (map[string]uint64, error) {
+	for _, item := range items {
+		e.applyItem(item)
 	}
+	// The status stream may still hold the pods of a node that was deleted while no leader ran.
 	for node, known := range maps.Clone(e.pages) {
 		if e.live.Nodes[node] == nil {
 			e.apply(e.forgetNode(node, known.nodeUID))
@@ -70,8 +71,8 @@ func (e *Engine) restore(m *stateMachine, saved journal.Checkpoint) error {
 	return nil
 }
 
-// findCursors finds where to read each stream from: after the machine that is furthest
-// behind, or at the earliest request that is unfinished and has no journal here.
+// findCursors sets where to continue in each stream: after the core that is furthest
+// behind, or at the earliest unfinished request for which this service has no journal.
 func (e *Engine) findCursors(past Past) {
 	for stream, last := range past.Last {
 		for _, m := range e.machines {

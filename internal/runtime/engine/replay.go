@@ -13,12 +13,12 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/journal"
 )
 
-// replayed is what a reading of a journal has found.
+// replayed is what replaying a journal has found.
 type replayed struct {
 	// last holds the last entry's events. No others can have gone unpublished.
 	last          []events.Event
 	begun, closed bool
-	// differs says that the core has decided otherwise than the journal records, so that its memory is of no use.
+	// differs says that the core has decided otherwise than the journal records, so that it must adopt the recorded decisions.
 	differs bool
 }
 
@@ -66,9 +66,10 @@ func (e *Engine) replayEntry(ctx context.Context, m *stateMachine, entry journal
 	case entry.Failure != "":
 		e.abandon(m)
 	case entry.Adopted != nil:
-		return entry.Cores != decision.Version || e.restore(m, journal.Checkpoint{Memory: entry.Adopted, Cache: m.core.Cache().Contents()}) != nil
+		adopted := journal.Checkpoint{Memory: entry.Adopted, Cache: m.core.Cache().Contents()}
+		return entry.Cores != decision.Version || e.restore(m, adopted) != nil
 	case differs:
-		// A later entry may hold the memory that an earlier term has adopted, and that needs the world of its time.
+		// Only the cache is kept up to date. A later entry may hold a state that an earlier term adopted, which needs that cache.
 		_ = catchPanic(ctx, func() { (&decision.Base{State: m.core.Cache()}).Begin(entry.Input) })
 	default:
 		var out decision.Output
@@ -79,7 +80,8 @@ func (e *Engine) replayEntry(ctx context.Context, m *stateMachine, entry journal
 
 // adopt builds a core from what the journal says was decided, and records its memory so that later terms can start from there.
 func (e *Engine) adopt(ctx context.Context, m *stateMachine) error {
-	zerolog.Ctx(ctx).Info().Str("rollout", m.rollout).Msg("this release would have decided otherwise, and goes on from the recorded decisions")
+	zerolog.Ctx(ctx).Info().Str("rollout", m.rollout).
+		Msg("this release would have decided otherwise, and goes on from the recorded decisions")
 	var panicked error
 	m.core = e.New()
 	err := e.ports.Journal(m.rollout).Read(ctx, func(entry journal.Entry) error {

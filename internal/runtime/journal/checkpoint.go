@@ -27,15 +27,15 @@ import (
 
 const (
 	checkpointBucket = "REFIT_CHECKPOINTS"
-	// A checkpoint is called for by so many bytes of entries, or by so much time in deciding them: a replay spends both again.
+	// A checkpoint is due after this many bytes of entries, or this much time spent deciding them. A replay would repeat both.
 	checkpointEvery, checkpointAfter = 16 << 20, 1500 * time.Millisecond
-	// checkpointLife clears away those of finished rollouts, and what a writer that died has left.
+	// checkpointLife expires the checkpoints of finished rollouts, and partial ones from a writer that died.
 	checkpointLife = 24 * time.Hour
 	checkpointTime = 30 * time.Second
 )
 
-// Checkpoint is a core as it stood after some entry, once that entry's events were published. It is only a
-// shortcut through the journal: where there is none, or one by another release, the journal is read from its start.
+// Checkpoint is a core's state after some entry, taken once that entry's events were published. It is only an
+// optimisation: if there is none, or it is from another release, the journal is replayed from its start.
 type Checkpoint struct {
 	Cursor map[string]uint64
 	// Memory is the core's JSON form.
@@ -43,7 +43,7 @@ type Checkpoint struct {
 	Cache  []cluster.Change `json:"-"`
 }
 
-// checkpointHeader is the first value of a stored checkpoint. The world's changes follow it.
+// checkpointHeader is the first value of a stored checkpoint. The objects of the cache follow it.
 type checkpointHeader struct {
 	Checkpoint
 	Writer         string
@@ -52,7 +52,7 @@ type checkpointHeader struct {
 
 func writer() string { return fmt.Sprint(buildinfo.Version(), " ", decision.Version) }
 
-// Long reports whether so much has been appended that a checkpoint is worth its cost.
+// Long reports whether enough has been appended since the last checkpoint to make a new one worthwhile.
 func (j *Journal) Long() bool {
 	return (j.unsaved >= checkpointEvery || j.deciding >= checkpointAfter) && !j.saving.Load()
 }
@@ -84,7 +84,8 @@ func (j *Journal) save(ctx context.Context, h checkpointHeader) error {
 	if err = cmp.Or(err, w.Close(), streamErr); err != nil {
 		return err
 	}
-	bucket, err := j.js.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: checkpointBucket, TTL: checkpointLife, Replicas: stream.CachedInfo().Config.Replicas})
+	config := jetstream.ObjectStoreConfig{Bucket: checkpointBucket, TTL: checkpointLife, Replicas: stream.CachedInfo().Config.Replicas}
+	bucket, err := j.js.CreateOrUpdateObjectStore(ctx, config)
 	if err == nil {
 		_, err = bucket.PutBytes(ctx, j.checkpointName(), packed.Bytes())
 	}
@@ -100,7 +101,7 @@ func (j *Journal) Prefetch(ctx context.Context) {
 	go func() { _, _ = fetch() }()
 }
 
-// Resume offers the latest checkpoint, if there is one. If that is taken, reading goes on from after it.
+// Resume calls take with the latest checkpoint, if there is one. If take succeeds, [Journal.Read] continues after it.
 func (j *Journal) Resume(ctx context.Context, take func(Checkpoint) error) {
 	if j.prefetched == nil {
 		j.Prefetch(ctx)
@@ -112,7 +113,7 @@ func (j *Journal) Resume(ctx context.Context, take func(Checkpoint) error) {
 		}
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrBucketNotFound) && !errors.Is(err, jetstream.ErrObjectNotFound) {
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("the checkpoint is of no use, so the journal is read from its start")
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("the checkpoint cannot be used, so the journal is read from its start")
 	}
 }
 

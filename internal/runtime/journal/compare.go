@@ -1,11 +1,40 @@
 package journal
 
 import (
+	"encoding/json"
+	"reflect"
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
+
+// Compare returns, as JSON, the first decision in which two outputs differ. One that an output lacks is "nothing".
+func Compare(a, b decision.Output) (first, second string, differ bool) {
+	if first, second, differ = compare(a.Events, b.Events); differ {
+		return first, second, true
+	}
+	return compare(a.Effects, b.Effects)
+}
+
+func compare[T any](a, b []T) (first, second string, differ bool) {
+	show := func(list []T, at int) string {
+		if at >= len(list) {
+			return "nothing"
+		}
+		text, _ := json.Marshal(list[at]) // a decision that cannot be encoded is in no journal
+		return string(text)
+	}
+	if reflect.DeepEqual(a, b) {
+		return "", "", false
+	}
+	for at := range max(len(a), len(b)) {
+		if first, second = show(a, at), show(b, at); first != second {
+			return first, second, true
+		}
+	}
+	return "", "", false
+}
 
 // Agree reports whether two outputs hold the same decisions. It compares codes and ids, and leaves out wording,
 // times and details, which a release may change without changing what happens to the cluster.
@@ -14,7 +43,7 @@ func Agree(a, b decision.Output) bool {
 		slices.EqualFunc(a.Effects, b.Effects, func(a, b decision.Effect) bool { return effectCode(a) == effectCode(b) })
 }
 
-// code is what a decision comes to.
+// code holds the parts of a decision that [Agree] compares.
 type code struct {
 	id, kind, node string
 	// object is the command, drain, pod or workload that it is about, and state what becomes of that.

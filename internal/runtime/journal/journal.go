@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -31,13 +30,13 @@ const Format = 1
 // ErrFenced means that another process has written to the journal since this one last did.
 var ErrFenced = errors.New("another leader has written to the journal")
 
-// ErrIncomplete means that an entry is missing or unreadable. [Journal.Read] returns it after it has handed over all the others.
+// ErrIncomplete means that an entry is missing or unreadable. [Journal.Read] returns it after it has delivered all the others.
 var ErrIncomplete = errors.New("its journal has lost an entry")
 
 // Entry is one step of a core. The first entries of a term, up to the one whose input is Synced, are its snapshot.
 type Entry struct {
 	Format int `json:"format"`
-	// Step counts the entries from 1, so that one that is lost shows.
+	// Step counts the entries from 1, so that a lost one is detected.
 	Step uint64 `json:"step"`
 	// Cores is the [decision.Version] of the leader whose term the entry begins, or whose memory it holds.
 	Cores  int             `json:"cores,omitempty"`
@@ -45,7 +44,7 @@ type Entry struct {
 	Output decision.Output `json:"output,omitzero"`
 	// Cursor is the sequence of the last event consumed from each stream.
 	Cursor map[string]uint64 `json:"cursor,omitempty"`
-	// Adopted is the memory of a core that has taken the decisions so far as its own, although it would have made others.
+	// Adopted is the JSON form of a core that has adopted the earlier entries' decisions. See [decision.Core].
 	Adopted json.RawMessage `json:"adopted,omitempty"`
 	// Failure is why the service has given up on the rollout.
 	Failure string `json:"failure,omitempty"`
@@ -82,11 +81,12 @@ func Of(js jetstream.JetStream, service, rollout string) *Journal {
 // Subject is where a service's journal of a rollout is stored.
 func Subject(service, rollout string) string { return "refit.journal." + service + "." + rollout }
 
-// Read hands over, in order, the entries after the last that was read or written here. It sets aside a message that is no entry.
+// Read calls each, in order, for the entries after the last one read or written. An unreadable message is set aside.
 func (j *Journal) Read(ctx context.Context, each func(Entry) error) error {
 	var parts Joiner
 	var incomplete error
-	err := stream.Stored(ctx, j.js, stream.Selection{Stream: events.StreamJournal, Subjects: []string{j.subject}, Sequence: j.last + 1}, func(m stream.Message) error {
+	rest := stream.Selection{Stream: events.StreamJournal, Subjects: []string{j.subject}, Sequence: j.last + 1}
+	err := stream.Stored(ctx, j.js, rest, func(m stream.Message) error {
 		j.last, j.unsaved = m.Sequence, j.unsaved+len(m.Data)
 		text, _ := parts.Join(m)
 		entry, err := Decode(text)
@@ -94,7 +94,8 @@ func (j *Journal) Read(ctx context.Context, each func(Entry) error) error {
 		case errors.Is(err, ErrNewer):
 			return fmt.Errorf("reading entry %d of %s: %w", m.Sequence, j.subject, err)
 		case err != nil:
-			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", m.Subject).Uint64("sequence", m.Sequence).Msg("an unreadable message is set aside")
+			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", m.Subject).Uint64("sequence", m.Sequence).
+				Msg("an unreadable message is set aside")
 			stream.SetAside(j.js, m, err)
 			return nil
 		case entry.Format == 0:
@@ -128,34 +129,7 @@ func Newer(format int) error {
 	return fmt.Errorf("it has journal format %d, and this release reads up to %d: %w", format, Format, ErrNewer)
 }
 
-// Compare returns, as JSON, the first decision in which two outputs differ. One that an output lacks is "nothing".
-func Compare(a, b decision.Output) (first, second string, differ bool) {
-	if first, second, differ = compare(a.Events, b.Events); differ {
-		return first, second, true
-	}
-	return compare(a.Effects, b.Effects)
-}
-
-func compare[T any](a, b []T) (first, second string, differ bool) {
-	show := func(list []T, at int) string {
-		if at >= len(list) {
-			return "nothing"
-		}
-		text, _ := json.Marshal(list[at]) // a decision that has no JSON is recorded nowhere
-		return string(text)
-	}
-	if reflect.DeepEqual(a, b) {
-		return "", "", false
-	}
-	for at := range max(len(a), len(b)) {
-		if first, second = show(a, at), show(b, at); first != second {
-			return first, second, true
-		}
-	}
-	return "", "", false
-}
-
-// Append adds an entry, unless the journal has grown since it was last read or written here.
+// Append adds an entry. It returns [ErrFenced] if another process has appended since this one last read or wrote.
 func (j *Journal) Append(ctx context.Context, entry Entry) error {
 	if entry = entry.Numbered(j.step + 1); !entry.Input.Time.IsZero() {
 		j.deciding += time.Since(entry.Input.Time)
@@ -181,7 +155,8 @@ func (j *Journal) Append(ctx context.Context, entry Entry) error {
 // List returns the rollouts for which a service has a journal, and says of each whether it is closed.
 func List(ctx context.Context, js jetstream.JetStream, service string) (map[string]bool, error) {
 	prefix, closed := Subject(service, ""), map[string]bool{}
-	err := stream.Stored(ctx, js, stream.Selection{Stream: events.StreamJournal, Subjects: []string{prefix + "*"}, Latest: true}, func(m stream.Message) error {
+	latest := stream.Selection{Stream: events.StreamJournal, Subjects: []string{prefix + "*"}, Latest: true}
+	err := stream.Stored(ctx, js, latest, func(m stream.Message) error {
 		text, _ := new(Joiner).Join(m) // a closing entry has one part
 		entry, err := Decode(text)
 		if closed[strings.TrimPrefix(m.Subject, prefix)] = entry.Closed && err == nil; errors.Is(err, ErrNewer) {

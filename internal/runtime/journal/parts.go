@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// partSize leaves room under the 1 MiB that NATS takes by default.
+	// partSize stays under NATS's default message limit of 1 MiB.
 	partSize = 768 << 10
 	// partHeader, as in "2/3", marks each message of an entry that needs several.
 	partHeader = "Refit-Part"
@@ -36,7 +36,7 @@ type Joiner struct {
 	begun map[string][][]byte
 }
 
-// Join returns an entry's text once it is whole. One whose writer died before its last part never is.
+// Join returns an entry's text once all its parts have arrived. An entry whose writer died partway is dropped.
 func (j *Joiner) Join(m stream.Message) (text []byte, whole bool) {
 	var part, parts int
 	if header := m.Header.Get(partHeader); header == "" {

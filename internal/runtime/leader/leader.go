@@ -16,7 +16,7 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/journal"
 )
 
-// leader is one term's ports to NATS and the API server, and the loop that turns its engine.
+// leader runs the engine for one term, and implements its [engine.Ports] on NATS and the API server.
 type leader struct {
 	Service
 	*Term
@@ -35,11 +35,11 @@ func (l *leader) run(ctx context.Context) error {
 	leading.WithLabelValues(l.Name).Set(1)
 	defer leading.WithLabelValues(l.Name).Set(0)
 	for {
-		letters, oldest := l.queue.take()
-		if err := e.Turn(ctx, letters); err != nil {
+		items, oldest := l.queue.take()
+		if err := e.Turn(ctx, items); err != nil {
 			return err
 		}
-		if len(letters) > 0 {
+		if len(items) > 0 {
 			decisionDelay.WithLabelValues(l.Name).Observe(time.Since(oldest).Seconds())
 		}
 		var due <-chan time.Time
@@ -70,21 +70,20 @@ func (l *leader) takeOver(ctx context.Context, e *engine.Engine) error {
 	if err != nil {
 		return err
 	}
-	letters, _ := l.queue.take()
-	cursors, err := e.Recover(ctx, letters, past)
+	items, _ := l.queue.take()
+	cursors, err := e.Recover(ctx, items, past)
 	if err != nil {
 		return err
 	}
 	l.Group.Go(func() error {
 		return l.Follow(ctx, events.Query{Subjects: []string{"refit.log.>"}, Sequence: cursors[events.StreamLog] + 1}, l.receive, nil)
 	})
-	l.Group.Go(func() error {
-		return l.FollowAgents(ctx, stream.Selection{Stream: events.StreamResults, Sequence: cursors[events.StreamResults] + 1}, l.receive, nil)
-	})
+	results := stream.Selection{Stream: events.StreamResults, Sequence: cursors[events.StreamResults] + 1}
+	l.Group.Go(func() error { return l.FollowAgents(ctx, results, l.receive, nil) })
 	return nil
 }
 
-// findJournals says of each journal whether it is closed. The checkpoints of the others load while the cluster is listed.
+// findJournals says of each journal whether it is closed. The checkpoints of the open ones load while the cluster is listed.
 func (l *leader) findJournals(ctx context.Context) (map[string]bool, error) {
 	closed, err := journal.List(ctx, l.JS, l.Name)
 	l.open = map[string]*journal.Journal{}
@@ -145,7 +144,6 @@ func (l *leader) receive(e events.Event) error {
 	return nil
 }
 
-// Stamp and the next three implement [engine.Ports].
 func (*leader) Stamp() (time.Time, string) { return time.Now().UTC(), events.NewID() }
 
 func (l *leader) Journal(rollout string) engine.Journal {

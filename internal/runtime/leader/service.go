@@ -1,6 +1,6 @@
-// Package leader is the shell around an engine: it elects a leader, and gives the engine its ways to NATS and the API server.
+// Package leader is the shell of a service: it elects a leader, runs the engine in it, and does the engine's I/O.
 //
-// One goroutine owns the engine. Watches, consumers and effects reach it through an inbox. Any error ends the
+// One goroutine owns the engine. Watches, consumers and effects reach it through a queue. Any error ends the
 // leader's term, and the next term starts from the journals: there is one way to recover, and every restart exercises it.
 package leader
 
@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
@@ -20,7 +21,7 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/engine"
 )
 
-// Service is what sets one service apart from the others.
+// Service is the part of a shell that differs between the three services.
 type Service struct {
 	decision.Role
 	// StatusSubjects are the subjects of the status stream that it consumes.
@@ -31,14 +32,14 @@ type Service struct {
 	Perform func(ctx context.Context, e decision.Effect, leading func() bool) decision.Outcome
 }
 
-// Term is what a service's own code gets of one leader's term.
+// Term is one leader's term, as [Service.Start] sees it.
 type Term struct {
 	*conn.Client
 	// Group holds the term's goroutines. An error from one ends the term.
 	Group *errgroup.Group
-	// Before, if Start sets it, runs before an event reaches the core, to refresh what the answer will rest on.
+	// Before, if Start sets it, runs before an event reaches the core, to refresh the facts that the core will answer from.
 	BeforeEvent func(events.Event)
-	// Heard, if Start sets it, is told of each status event, and CaughtUp when the stored ones are through.
+	// OnStatus, if Start sets it, is called for each status event, and OnCaughtUp once the stored ones have been delivered.
 	OnStatus   func(events.Event)
 	OnCaughtUp func()
 
@@ -46,42 +47,36 @@ type Term struct {
 	kube  *kube.Client
 }
 
-// Put hands changes to the cores.
+// Put queues changes to the cluster for the cores.
 func (t *Term) Put(changes ...cluster.Change) { t.queue.add(engine.Item{Changes: changes}) }
 
-// Run stands by, leads, and stands by again, until the context ends.
+// Run waits to be elected, leads until an error ends the term, and repeats that until the context ends.
 func Run(ctx context.Context, env process.Env, s Service) {
-	const breather = 500 * time.Millisecond
 	log := zerolog.Ctx(ctx).With().Str("service", s.Name).Logger()
 	ctx = log.WithContext(ctx)
 	leading.WithLabelValues(s.Name).Set(0)
 	failures := termsFailed.WithLabelValues(s.Name)
-	for {
-		err := lead(ctx, env, s)
-		if ctx.Err() != nil {
-			return
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := lead(ctx, env, s); ctx.Err() == nil {
+			failures.Inc()
+			log.Warn().Err(err).Msg("not leading; trying again")
 		}
-		failures.Inc()
-		log.Warn().Err(err).Msg("not leading; trying again")
-		if conn.Sleep(ctx, breather) != nil {
-			return
-		}
-	}
+	}, 500*time.Millisecond)
 }
 
 func lead(ctx context.Context, env process.Env, s Service) error {
-	b, err := conn.Setup(ctx, env.NATS, env.Streams)
+	client, err := conn.Setup(ctx, env.NATS, env.Streams)
 	if err != nil {
 		return err
 	}
-	b.SigningKey = env.SigningKey
-	lease, err := b.Lead(ctx, s.Name)
+	client.SigningKey = env.SigningKey
+	lease, err := client.Lead(ctx, s.Name)
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return lease.Keep(ctx) })
-	l := &leader{Service: s, Term: &Term{Client: b, Group: group, queue: newQueue(), kube: env.Kube}, lease: lease}
+	l := &leader{Service: s, Term: &Term{Client: client, Group: group, queue: newQueue(), kube: env.Kube}, lease: lease}
 	group.Go(func() error { return l.run(ctx) })
 	return group.Wait()
 }

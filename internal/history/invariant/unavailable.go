@@ -14,7 +14,7 @@ import (
 // admissionLag is how long before its write to a node Refit may have decided on it.
 const admissionLag = 3 * time.Second
 
-func (f EtcdHealth) apply(c *checker) { c.node(f.Node).etcdSick = !f.Healthy }
+func (f EtcdHealth) apply(c *checker) { c.node(f.Node).etcdUnhealthy = !f.Healthy }
 
 func (c *checker) judgeAdmission(f Taken) {
 	spec, known := c.specs[f.Rollout]
@@ -30,49 +30,51 @@ func (c *checker) overLimit(f Taken, spec events.Spec) string {
 	if f.InPlace || costsNothing {
 		return ""
 	}
-	ledger, limit := c.ledger(f.Rollout, spec.Kind), limitOf(spec.MaxUnavailable, c.peak)
-	// Above a limit of one, as many nodes again may be in service and wait only for what they displaced.
-	recovering := slices.DeleteFunc(slices.Clone(ledger), func(name string) bool {
+	counted, limit := c.unavailable(f.Rollout, spec.Kind), limitOf(spec.MaxUnavailable, c.peak)
+	// With a limit above one, up to that many uncordoned nodes that only wait for their evicted pods to recover do not count.
+	recovering := slices.DeleteFunc(slices.Clone(counted), func(name string) bool {
 		_, down := c.down[name]
-		return limit == 1 || c.inHand[name] != f.Rollout || !c.node(name).back || (down && !c.tooRecent(c.down[name], admissionLag))
+		stillDown := down && !c.tooRecent(c.down[name], admissionLag)
+		return limit == 1 || c.inProgress[name] != f.Rollout || !c.node(name).uncordonedAgain || stillDown
 	})
-	if len(ledger)-min(len(recovering), limit) >= limit {
-		return fmt.Sprintf("taken with %s unavailable, and a limit of %d", strings.Join(ledger, ", "), limit)
+	if len(counted)-min(len(recovering), limit) >= limit {
+		return fmt.Sprintf("admitted with %s unavailable, and a limit of %d", strings.Join(counted, ", "), limit)
 	}
 	for _, pool := range spec.Pacing.Limits {
 		if len(c.within(pool.Selector, []string{f.Node})) == 0 || c.tooRecent(c.relabelled, admissionLag) {
 			continue
 		}
-		out, limit := c.within(pool.Selector, ledger), limitOf(pool.MaxUnavailable, len(c.within(pool.Selector, c.state.NodeNames())))
+		out := c.within(pool.Selector, counted)
+		limit := limitOf(pool.MaxUnavailable, len(c.within(pool.Selector, c.state.NodeNames())))
 		if len(out) >= limit {
-			return fmt.Sprintf("taken with %s unavailable, and a limit of %d for %s", strings.Join(out, ", "), limit, pool.Selector)
+			return fmt.Sprintf("admitted with %s unavailable, and a limit of %d for %s", strings.Join(out, ", "), limit, pool.Selector)
 		}
 	}
 	return ""
 }
 
-// ledger lists the nodes that count against a rollout's limits.
-func (c *checker) ledger(rollout string, kind events.RolloutKind) []string {
-	var ledger []string
-	for name, by := range c.inHand {
+// unavailable lists the nodes that count against a rollout's limits.
+func (c *checker) unavailable(rollout string, kind events.RolloutKind) []string {
+	var counted []string
+	for name, by := range c.inProgress {
 		if by == rollout {
-			ledger = append(ledger, name)
+			counted = append(counted, name)
 		}
 	}
 	for name, since := range c.down {
-		if kind != events.KindDrain && c.inHand[name] != rollout && !c.tooRecent(since, admissionLag) {
-			ledger = append(ledger, name)
+		if kind != events.KindDrain && c.inProgress[name] != rollout && !c.tooRecent(since, admissionLag) {
+			counted = append(counted, name)
 		}
 	}
 	// Deleting a Node does not bring its machine back into service.
 	for name, by := range c.deleted {
 		n := c.node(name)
-		if w := n.work; by == rollout && w != nil && w.orphaned && (w.begun || len(w.out) > 0) && !w.proven && !w.released && !n.givenUp {
-			ledger = append(ledger, name)
+		if w := n.work; by == rollout && w != nil && w.orphaned && w.started() && !w.verified && !w.released && !n.givenUp {
+			counted = append(counted, name)
 		}
 	}
-	slices.Sort(ledger)
-	return slices.Compact(ledger)
+	slices.Sort(counted)
+	return slices.Compact(counted)
 }
 
 func (c *checker) within(selector string, nodes []string) []string {
@@ -81,7 +83,7 @@ func (c *checker) within(selector string, nodes []string) []string {
 	})
 }
 
-// limitOf reads a number or a percentage, which rounds down but not to nothing.
+// limitOf reads a number or a percentage, which rounds down but not to zero.
 func limitOf(text string, total int) int {
 	digits, percent := strings.CutSuffix(cmp.Or(strings.TrimSpace(text), "1"), "%")
 	n, _ := strconv.Atoi(strings.TrimSpace(digits)) // a rollout with an unreadable limit should take no node
@@ -98,10 +100,10 @@ func (c *checker) risksQuorum(f Taken, spec events.Spec) string {
 	for _, other := range c.state.NodeNames() {
 		switch {
 		case other == f.Node || !c.controlPlane(other):
-		case c.inHand[other] == f.Rollout:
-			return "taken while another control-plane node, " + other + ", was in hand"
-		case c.node(other).etcdSick && spec.Kind != events.KindDrain: // a plain drain leaves etcd running
-			return "taken while the etcd member on " + other + " was not healthy"
+		case c.inProgress[other] == f.Rollout:
+			return "admitted while another control-plane node, " + other + ", was in progress"
+		case c.node(other).etcdUnhealthy && spec.Kind != events.KindDrain: // a plain drain leaves etcd running
+			return "admitted while the etcd member on " + other + " was not healthy"
 		}
 	}
 	return ""

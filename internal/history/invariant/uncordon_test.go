@@ -88,7 +88,7 @@ func TestNoEarlyReturn(t *testing.T) {
 			tell: controlPlane(func(r *Runs) { r.Expect = map[string]map[string]string{after: {events.Etcd: "3.6.4"}} })},
 		{name: "manual work released", tell: manual(Released{"w-1"})},
 		{name: "manual work not released", tell: manual(), want: "(manual) was outstanding"},
-		{name: "a dead run's work, never taken", tell: func(s *story) { leftByADeadRun(s); s.undo("w-1") }, want: "never took it in hand"},
+		{name: "a dead run's work, never taken", tell: func(s *story) { leftByADeadRun(s); s.undo("w-1") }, want: "never admitted it"},
 		{name: "a dead run's reboot, not verified", want: "no new boot id",
 			tell: func(s *story) { leftByADeadRun(s); s.take("w-1"); heartbeat(s); s.undo("w-1") }},
 	})

@@ -14,7 +14,7 @@ func TestBudgetsHold(t *testing.T) {
 		}
 	}
 	noEviction := events.Spec{Drain: events.DrainOptions{DisableEviction: true}}
-	const unasked = "which the operator did not ask for"
+	const unasked = "which the user did not ask for"
 	judgeTales(t, BudgetsHold, []tale{
 		{name: "evicted by UID", tell: func(s *story) { s.add(Removed{Node: "w-1", Pod: db.Key(), UID: db.UID}) }},
 		{name: "evicted by name", tell: func(s *story) { s.add(Removed{Node: "w-1", Pod: db.Key()}) }, want: "no UID"},

@@ -27,20 +27,20 @@ type Journal struct {
 	checker          *checker
 	epoch            uint64
 	state            *cluster.State
-	said             Statements
+	statements       Statements
 
 	// By node: its phase, its latest drain, and its latest fresh listing of pods.
 	phases   map[string]events.Phase
 	drains   map[string]string
 	listings map[string]Emptied
-	account
+	outcomes
 }
 
 // NewJournal returns a judge of a journal that has yet to be read.
 func NewJournal(service, rollout string) *Journal {
 	return &Journal{
 		service: service, rollout: rollout, checker: newChecker(FromJournal), state: cluster.New(),
-		phases: map[string]events.Phase{}, drains: map[string]string{}, listings: map[string]Emptied{}, account: newAccount(),
+		phases: map[string]events.Phase{}, drains: map[string]string{}, listings: map[string]Emptied{}, outcomes: newOutcomes(),
 	}
 }
 
@@ -57,7 +57,7 @@ func (r *Journal) add(facts ...Fact) {
 func (r *Journal) Read(entry journal.Entry) {
 	r.checker.now = entry.Input.Time
 	r.input(entry.Input)
-	// A step's writes follow from its events, and its last event from both.
+	// Within a step, the events are checked first, then the writes, and the rollout's end last.
 	finished := false
 	for _, e := range entry.Output.Events {
 		_, last := e.Data.(*events.RolloutFinished)
@@ -81,12 +81,12 @@ func (r *Journal) input(in decision.Input) {
 	}
 	for _, change := range in.Changes {
 		if r.state.Apply(change) {
-			r.saw(change)
+			r.addChange(change)
 		}
 	}
 	for _, o := range in.Outcomes {
 		if o.Fresh != nil && r.state.Refresh(*o.Fresh) {
-			r.saw(*o.Fresh)
+			r.addChange(*o.Fresh)
 		}
 		if o.Effect.List != nil && o.Answer == decision.Done {
 			r.listings[o.Effect.List.Node] = Emptied{Pods: o.Pods, Objects: o.Objects}
@@ -100,7 +100,7 @@ func (r *Journal) input(in decision.Input) {
 func (r *Journal) consumed(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted, *events.Instruction:
-		r.add(r.said.Of(e)...)
+		r.add(r.statements.Of(e)...)
 	case *events.CommandResult:
 		r.result(e.Node, data)
 	case *events.DrainRequested:
@@ -128,7 +128,7 @@ func (r *Journal) result(name string, result *events.CommandResult) {
 
 func (r *Journal) decided(e events.Event) {
 	r.judgeReport(e)
-	r.add(r.said.Of(e)...)
+	r.add(r.statements.Of(e)...)
 	switch data := e.Data.(type) {
 	case *events.NodeChanged:
 		r.entered(e.Node, data)
@@ -149,7 +149,7 @@ func (r *Journal) entered(name string, change *events.NodeChanged) {
 	switch {
 	case change.Phase == events.PhaseStaged:
 		return
-	case inHand(change.Phase):
+	case inProgress(change.Phase):
 		r.add(Taken{Rollout: r.rollout, Node: name, InPlace: change.Part == events.PartControlPlane && !r.combined(name)})
 	default:
 		r.add(Dropped{Rollout: r.rollout, Node: name})
@@ -161,7 +161,8 @@ func (r *Journal) sent(name string, cmd events.Command) {
 	if cmd.Kind == events.CommandProbe || cmd.Kind == events.CommandConfirmEmpty {
 		return // these only read
 	}
-	hook := (cmd.Kind == events.CommandAction || cmd.Kind == events.CommandLocal) && !cmd.Drained && r.phases[name] != events.PhaseWorking
+	program := cmd.Kind == events.CommandAction || cmd.Kind == events.CommandLocal
+	hook := program && !cmd.Drained && r.phases[name] != events.PhaseWorking
 	if !hook {
 		r.judgePause(name, cmd)
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// saw adds the facts in a change that the judge's own state has just taken.
-func (r *Journal) saw(change cluster.Change) {
+// addChange adds the facts in a change that has just been applied to the checker's own cache.
+func (r *Journal) addChange(change cluster.Change) {
 	switch {
 	case change.Node != nil:
 		r.add(Observed{change})

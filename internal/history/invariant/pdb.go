@@ -2,21 +2,21 @@ package invariant
 
 func (f Forced) apply(c *checker) { c.forced[f.UID] = true }
 
-// The API server itself holds an eviction to the budgets, so what is left to judge is the way that a pod leaves.
+// The API server enforces PodDisruptionBudgets on an eviction, so only the way in which the pod is removed needs checking.
 func (f Removed) apply(c *checker) {
 	wrong := ""
 	switch {
 	case f.UID == "":
 		wrong = "removed by name, with no UID as its precondition"
 	case f.Outright && !c.forced[f.UID] && !c.evictionDisabled(f.Node):
-		wrong = "deleted outright, which the operator did not ask for"
+		wrong = "deleted outright, which the user did not ask for"
 	}
 	c.judge(BudgetsHold, f.Pod, wrong)
 }
 
-// evictionDisabled asks the rollout that has the node in hand or, where that is not known, any open one.
+// evictionDisabled asks the rollout that is working on the node or, where that is not known, any open one.
 func (c *checker) evictionDisabled(name string) bool {
-	if rollout, held := c.inHand[name]; held {
+	if rollout, held := c.inProgress[name]; held {
 		return c.specs[rollout].Drain.DisableEviction
 	}
 	for rollout := range c.open {

@@ -7,10 +7,10 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// judgePause objects to work that begins on a node in a paused pool. Work that has begun may be finished.
+// judgePause flags work that begins on a node in a paused pool. Work that has begun may be finished.
 func (r *Journal) judgePause(name string, cmd events.Command) {
 	n, w := r.state.Nodes[name], r.checker.node(name).work
-	begun := w != nil && (w.begun || len(w.out) > 0) && cmd.Kind != events.CommandStage
+	begun := w != nil && w.started() && cmd.Kind != events.CommandStage
 	if n == nil || begun || r.checker.commands[cmd.ID] != nil {
 		return
 	}
@@ -21,7 +21,7 @@ func (r *Journal) judgePause(name string, cmd events.Command) {
 	}
 }
 
-// judgeNeed objects to a cordon for a reboot that is no longer pending.
+// judgeNeed flags a cordon for a reboot that is no longer pending.
 func (r *Journal) judgeNeed(write *decision.PatchNode) {
 	if write.To.Owner.Cordon && !write.From.Owned() && !write.To.Owner.Work && r.phases[write.Node] == events.PhaseAdmitted &&
 		r.needsNoReboot(write.Node) {

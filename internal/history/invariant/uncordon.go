@@ -12,39 +12,41 @@ import (
 
 // work is what has been done to a node since it was last verified.
 type work struct {
-	out map[string]outstanding
+	outstanding map[string]sentCommand
 	// begun says that some command was not refused.
 	begun bool
-	// The versions to show. oldKubelet will do as well once the operator has released the node.
+	// The versions to show. oldKubelet will do as well once the user has released the node.
 	kubelet, controlPlane, oldKubelet version.Version
 	released                          bool
 	oldBoot                           string
 	since                             time.Time
 	// components ran when the work began, and must be seen again.
 	components []string
-	// proven stays set, since a node may fall over between its verification and the write that returns it.
-	proven bool
+	// verified stays set, since a node may go down between its verification and the write that uncordons it.
+	verified bool
 	// orphaned says that the Node was deleted while the work was unverified.
 	orphaned bool
 }
 
-type outstanding struct {
+type sentCommand struct {
 	Began
 	boot string
 	sent time.Time
 }
 
+func (w *work) started() bool { return w.begun || len(w.outstanding) > 0 }
+
 func (c *checker) workOn(name string) *work {
 	n := c.node(name)
 	if n.work == nil {
-		n.work = &work{out: map[string]outstanding{}, oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
+		n.work = &work{outstanding: map[string]sentCommand{}, oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
 	}
 	return n.work
 }
 
 func (c *checker) beginWork(f Began) {
 	w := c.workOn(f.Node)
-	w.out[f.Command.ID], w.proven = outstanding{f, c.state.Nodes[f.Node].BootID, c.now}, false
+	w.outstanding[f.Command.ID], w.verified = sentCommand{f, c.state.Nodes[f.Node].BootID, c.now}, false
 	if w.components == nil {
 		w.components = sortedKeys(c.versionsOn(f.Node))
 	}
@@ -55,19 +57,19 @@ func (c *checker) endWork(f Ended) {
 	if w == nil {
 		return
 	}
-	cmd, isOut := w.out[f.Command]
-	delete(w.out, f.Command)
+	cmd, isOut := w.outstanding[f.Command]
+	delete(w.outstanding, f.Command)
 	if isOut && f.Status != events.CommandRefused {
 		w.expect(cmd, f)
 		// An agent runs one command at a time, so one that it never answered is over too.
-		maps.DeleteFunc(w.out, func(_ string, earlier outstanding) bool {
+		maps.DeleteFunc(w.outstanding, func(_ string, earlier sentCommand) bool {
 			return cmd.Command.Kind.ForAgent() && earlier.Command.Kind.ForAgent() && earlier.sent.Before(cmd.sent)
 		})
 	}
-	c.review(f.Node)
+	c.reverify(f.Node)
 }
 
-func (w *work) expect(cmd outstanding, result Ended) {
+func (w *work) expect(cmd sentCommand, result Ended) {
 	w.begun, w.since = true, result.Finished
 	switch target := version.Read(cmd.Command.Version); cmd.Command.Kind {
 	case events.CommandUpgradeKubelet, events.CommandRollBackKubelet:
@@ -83,45 +85,46 @@ func (w *work) expect(cmd outstanding, result Ended) {
 	}
 }
 
-// endOperatorsWork ends what only the operator can know to be over.
-func (w *work) endOperatorsWork(now time.Time) {
-	before := len(w.out)
-	maps.DeleteFunc(w.out, func(_ string, cmd outstanding) bool { return !cmd.Command.Kind.ForAgent() })
-	if len(w.out) < before {
+// endManualWork ends the local and manual commands, whose end only the user knows.
+func (w *work) endManualWork(now time.Time) {
+	before := len(w.outstanding)
+	maps.DeleteFunc(w.outstanding, func(_ string, cmd sentCommand) bool { return !cmd.Command.Kind.ForAgent() })
+	if len(w.outstanding) < before {
 		w.begun, w.since = true, now
 	}
 }
 
 func (f Released) apply(c *checker) {
 	if w := c.node(f.Node).work; w != nil {
-		w.endOperatorsWork(c.now)
+		w.endManualWork(c.now)
 		w.released, w.oldBoot = true, ""
-		c.review(f.Node)
+		c.reverify(f.Node)
 	}
 }
 
-// adoptWork starts from the mark that an earlier run left, which names no version.
+// adoptWork starts from the ownership annotation that an earlier rollout left. It checks no version for that work.
 func (c *checker) adoptWork(name string) {
-	mark, w := c.state.Nodes[name].Managed.Owner, c.workOn(name)
-	w.endOperatorsWork(c.now)
-	for id, cmd := range w.out {
+	owner, w := c.state.Nodes[name].Managed.Owner, c.workOn(name)
+	w.endManualWork(c.now)
+	for id, cmd := range w.outstanding {
 		cmd.Command.Version = ""
-		w.out[id] = cmd
+		w.outstanding[id] = cmd
 	}
-	*w = work{out: w.out, begun: mark.Work, oldBoot: mark.Rebooted, since: cmp.Or(w.since, c.now), oldKubelet: version.Read(c.state.Nodes[name].Kubelet)}
+	*w = work{outstanding: w.outstanding, begun: owner.Work, oldBoot: owner.Rebooted, since: cmp.Or(w.since, c.now)}
+	w.oldKubelet = version.Read(c.state.Nodes[name].Kubelet)
 	// The node's clock may be behind this one. Its next heartbeat will do all the same.
 	if last := c.node(name).heartbeat; !last.IsZero() && last.Before(w.since) {
 		w.since = last
 	}
 }
 
-func (c *checker) review(name string) {
-	if n := c.nodes[name]; n != nil && n.work != nil && n.work.begun && !n.work.proven && c.state.Nodes[name] != nil {
-		n.work.proven = c.unproven(name, n.work) == ""
+func (c *checker) reverify(name string) {
+	if n := c.nodes[name]; n != nil && n.work != nil && n.work.begun && !n.work.verified && c.state.Nodes[name] != nil {
+		n.work.verified = c.unverified(name, n.work) == ""
 	}
 }
 
-func (c *checker) judgeReturn(f HoldWritten) {
+func (c *checker) judgeUncordon(f HoldWritten) {
 	n := c.node(f.Node)
 	returns := (f.From.Cordoned && !f.To.Cordoned) || (f.From.Owner.Work && !f.To.Owner.Work)
 	if !returns || c.state.Nodes[f.Node] == nil {
@@ -129,20 +132,20 @@ func (c *checker) judgeReturn(f HoldWritten) {
 	}
 	switch w := n.work; {
 	case w == nil && f.From.Owner.Work:
-		c.judge(NoEarlyReturn, f.Node, "returned with its work begun, by a rollout that never took it in hand")
-	case w == nil, !w.begun && len(w.out) == 0:
-	case w.proven:
-		n.back = true
+		c.judge(NoEarlyReturn, f.Node, "uncordoned with its work begun, by a rollout that never admitted it")
+	case w == nil, !w.started():
+	case w.verified:
+		n.uncordonedAgain = true
 		c.judge(NoEarlyReturn, f.Node)
 	default:
-		c.judge(NoEarlyReturn, f.Node, "returned while "+c.unproven(f.Node, w))
+		c.judge(NoEarlyReturn, f.Node, "uncordoned while "+c.unverified(f.Node, w))
 	}
 }
 
-func (c *checker) unproven(name string, w *work) string {
+func (c *checker) unverified(name string, w *work) string {
 	switch n := c.state.Nodes[name]; {
-	case len(w.out) > 0:
-		cmd := w.out[sortedKeys(w.out)[0]].Command
+	case len(w.outstanding) > 0:
+		cmd := w.outstanding[sortedKeys(w.outstanding)[0]].Command
 		return fmt.Sprintf("command %s (%s) was outstanding", cmd.ID, cmd.Kind)
 	case !n.Ready:
 		return "it was not Ready"
@@ -167,7 +170,8 @@ func (c *checker) shortfall(name string, w *work) string {
 			target = w.kubelet
 		}
 		restored := component == events.Kubelet && w.released && runs.Reached(w.oldKubelet)
-		if want := c.expected(name, component, target); want.Known() && !runs.Reached(want) && !restored && component != events.KubeProxy {
+		want := c.expected(name, component, target)
+		if want.Known() && !runs.Reached(want) && !restored && component != events.KubeProxy {
 			return fmt.Sprintf("%s ran %s, not %s", component, runs, want)
 		}
 	}

@@ -12,14 +12,14 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// fenceLag is the time between the last look at a node and the start of the work, in which an uncordon goes unseen.
+// fenceLag is the time between the agent's last read of its Node and the start of the work, in which an uncordon goes unseen.
 const fenceLag = 500 * time.Millisecond
 
 func (c *checker) awaitDrain(name string) {
 	n := c.node(name)
-	n.drained, n.residents = false, nil
+	n.drained, n.podsAtAdmission = false, nil
 	for _, p := range c.state.PodsOn(name) {
-		n.residents = append(n.residents, p.UID)
+		n.podsAtAdmission = append(n.podsAtAdmission, p.UID)
 	}
 }
 
@@ -50,12 +50,12 @@ func (c *checker) judgeStart(f Began) {
 		return
 	}
 	began, wrong := string(f.Command.Kind)+" began", ""
-	switch n, hold := c.node(f.Node), c.state.Nodes[f.Node].Managed; {
-	case !hold.Cordoned && !c.tooRecent(n.uncordoned, fenceLag) && !c.tooRecent(n.joined, fenceLag):
+	switch n, managed := c.node(f.Node), c.state.Nodes[f.Node].Managed; {
+	case !managed.Cordoned && !c.tooRecent(n.uncordoned, fenceLag) && !c.tooRecent(n.joined, fenceLag):
 		wrong = began + " with no cordon"
 	case c.source == FromCluster:
 		// A pod that came later may tolerate the cordon, and have come after the drain.
-		wrong = c.leftBehind(hold.Owner.Rollout, n.residents, began)
+		wrong = c.leftBehind(managed.Owner.Rollout, n.podsAtAdmission, began)
 	case !n.drained:
 		wrong = began + " before a drain was complete"
 	}
@@ -65,15 +65,15 @@ func (c *checker) judgeStart(f Began) {
 func (c *checker) leftBehind(rollout string, uids []string, what string) string {
 	spec, known := c.specs[rollout]
 	for _, uid := range uids {
-		if p := c.state.Pods[uid]; known && p != nil && !mayStay(p, spec.Drain, c.now) && !c.carriesRefit(p) {
+		if p := c.state.Pods[uid]; known && p != nil && !mayStay(p, spec.Drain, c.now) && !c.isPinnedRefitPod(p) {
 			return what + " with " + p.Key() + " still on the node"
 		}
 	}
 	return ""
 }
 
-// carriesRefit is true of a pod of Refit's own that has the only log, or no other node to go to.
-func (c *checker) carriesRefit(p *cluster.Pod) bool {
+// isPinnedRefitPod reports whether a pod is Refit's own and cannot move: it has the only copy of the log, or no other node can take it.
+func (c *checker) isPinnedRefitPod(p *cluster.Pod) bool {
 	elsewhere := false
 	for _, n := range c.state.Nodes {
 		elsewhere = elsewhere || (n.Name != p.Node && n.Ready && !n.Managed.Cordoned)

@@ -12,9 +12,9 @@ func (c *checker) judgeOwnership(f HoldWritten) {
 	case theirs && !to.Cordoned:
 		wrong = "lifted a cordon that was not Refit's"
 	case theirs && to.Owner.Cordon:
-		wrong = "marked another's cordon as Refit's own"
+		wrong = "recorded another's cordon as Refit's own"
 	case !from.Cordoned && to.Cordoned && !to.Owner.Cordon:
-		wrong = "cordoned with no mark to say so"
+		wrong = "cordoned with no ownership annotation"
 	case ownersScaleDown(from) != ownersScaleDown(to):
 		wrong = fmt.Sprintf("left the autoscaler's annotation as %q, where it was %q", ownersScaleDown(to), ownersScaleDown(from))
 	case ownersDoNotDisrupt(from) != ownersDoNotDisrupt(to):
@@ -57,12 +57,12 @@ func (f Finished) apply(c *checker) {
 	delete(c.open, f.Rollout)
 	for _, name := range c.state.NodeNames() {
 		wrong := ""
-		switch n, hold := c.node(name), c.state.Nodes[name].Managed; {
-		case hold.TaintedBy == f.Rollout:
+		switch n, managed := c.node(name), c.state.Nodes[name].Managed; {
+		case managed.TaintedBy == f.Rollout:
 			wrong = "the rollout finished and left its taint"
-		case hold.Owner.Rollout == f.Rollout && (n.handedOverBy != f.Rollout || !hold.Owner.Work):
-			wrong = "the rollout finished and left its mark, with no unverified work handed over"
-		case hold.Cordoned && n.cordonedBy == f.Rollout:
+		case managed.Owner.Rollout == f.Rollout && (n.handedOverBy != f.Rollout || !managed.Owner.Work):
+			wrong = "the rollout finished and left its ownership annotation, with no unverified work handed over"
+		case managed.Cordoned && n.cordonedBy == f.Rollout:
 			wrong = "the rollout finished and left its cordon, without handing it over"
 		}
 		c.judge(OwnChangesOnly, name, wrong)

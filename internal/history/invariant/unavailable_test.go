@@ -33,12 +33,12 @@ func TestOneLedger(t *testing.T) {
 	}
 	judgeTales(t, OneLedger, []tale{
 		{name: "within the limit", tell: taking(limit("2"), calm, "w-1", "w-2")},
-		{name: "over the default", tell: taking(limit(""), calm, "w-1", "w-2"), want: "w-2: taken with w-1 unavailable, and a limit of 1"},
+		{name: "over the default", tell: taking(limit(""), calm, "w-1", "w-2"), want: "w-2: admitted with w-1 unavailable, and a limit of 1"},
 		{name: "a percentage rounds down", tell: taking(limit("49%"), calm, "w-1", "w-2", "w-3"), want: "a limit of 2"},
 		{name: "but not to nothing", tell: taking(limit("1%"), calm, "w-1")},
 		{name: "a node that is down counts", tell: taking(limit(""), downFor(0), "w-1"), want: "w-3 unavailable"},
 		{name: "an admin's cordon counts", tell: taking(limit(""), cordoned, "w-1"), want: "w-3 unavailable"},
-		{name: "taking a node that is down costs nothing", tell: taking(limit(""), downFor(0), "w-1", "w-3"), want: "w-1: taken"},
+		{name: "taking a node that is down costs nothing", tell: taking(limit(""), downFor(0), "w-1", "w-3"), want: "w-1: admitted"},
 		{name: "down too lately to be known", source: FromCluster, tell: taking(limit(""), downFor(0), "w-1")},
 		{name: "down for long enough to be known", source: FromCluster, tell: taking(limit(""), downFor(time.Minute), "w-1"), want: "w-3 unavailable"},
 		{name: "a plain drain counts no cordons", tell: taking(drain, cordoned, "w-1")},

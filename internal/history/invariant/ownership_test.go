@@ -39,13 +39,13 @@ func TestOwnChangesOnly(t *testing.T) {
 			cordoned(s)
 			s.write("w-1", becomes(cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: rollout, Cordon: true}}))
 		}},
-		{name: "cordoned with no mark", tell: func(s *story) { s.write("w-1", becomes(cluster.Managed{Cordoned: true})) }, want: "no mark to say so"},
+		{name: "cordoned with no mark", tell: func(s *story) { s.write("w-1", becomes(cluster.Managed{Cordoned: true})) }, want: "no ownership annotation"},
 		{name: "an owner's annotation stays", tell: finished(pinned, undone)},
 		{name: "an owner's annotation lost", tell: finished(pinned, becomes(cluster.Managed{})), want: `annotation as "", where it was "true"`},
 		{name: "annotation left", tell: finished(untouched, becomes(cluster.Managed{ScaleDown: "true"})), want: `annotation as "true", where it was ""`},
 		{name: "Karpenter's left", tell: finished(untouched, becomes(cluster.Managed{DoNotDisrupt: "true"})), want: "left Karpenter's annotation"},
 		{name: "taint left", tell: finished(untouched, becomes(cluster.Managed{TaintedBy: rollout})), want: "left its taint"},
-		{name: "mark left", tell: finished(untouched, worked), want: "left its mark"},
+		{name: "mark left", tell: finished(untouched, worked), want: "left its ownership annotation"},
 		{name: "unverified work handed over", tell: finished(untouched, worked, handedOver)},
 		{name: "cordon left", tell: finished(untouched, becomes(cluster.Managed{Cordoned: true})), want: "left its cordon"},
 		{name: "cordon handed over", tell: finished(untouched, becomes(cluster.Managed{Cordoned: true}), handedOver)},
