@@ -42,20 +42,20 @@ var wording = [...]string{
 }
 
 // explain says why the pod fits no node, the commonest reason first.
-func (q *query) explain() string {
-	counts := q.countReasons()
+func (q *query) explain() (why string, full bool) {
+	counts, full := q.countReasons()
 	if len(counts) == 0 {
-		return "no nodes available to schedule pods"
+		return "no nodes available to schedule pods", false
 	}
 	texts := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	for i, text := range texts {
 		texts[i] = fmt.Sprintf("%d %s", counts[text], text)
 	}
-	return fmt.Sprintf("0/%d nodes are available: %s", len(q.capacity.nodes), strings.Join(texts, ", "))
+	return fmt.Sprintf("0/%d nodes are available: %s", len(q.capacity.nodes), strings.Join(texts, ", ")), full
 }
 
 // countReasons counts the nodes that selectors and volumes rule out under that reason alone: to free memory there would not help.
-func (q *query) countReasons() map[string]int {
+func (q *query) countReasons() (counts map[string]int, full bool) {
 	counts, left := map[string]int{}, q.capacity.scratch[0].copyOf(q.capacity.all)
 	for why, sets := range [...][]nodeSet{notSelected: q.pools, volumeOutOfReach: q.volumes} {
 		for _, set := range sets {
@@ -68,6 +68,7 @@ func (q *query) countReasons() map[string]int {
 		n := &q.capacity.nodes[i]
 		switch why := q.check(n); why {
 		case tooSmall:
+			full = true
 			for _, text := range n.usage.shortages(q.constraints.requests, q.capacity.resources) {
 				counts[text]++
 			}
@@ -78,5 +79,5 @@ func (q *query) countReasons() map[string]int {
 			counts[wording[why]]++
 		}
 	}
-	return counts
+	return counts, full
 }

@@ -25,6 +25,8 @@ type Result struct {
 	Victims []*cluster.Pod
 	// Why says, in the scheduler's words, why the pod fits nowhere.
 	Why string
+	// Full says that the pod fits nowhere, and that some node is ruled out for lack of resources.
+	Full bool
 	// Unmodelled names what else has a say for this pod.
 	Unmodelled []string
 }
@@ -53,7 +55,7 @@ func (r *Capacity) Find(p *cluster.Pod, c Choice) Result {
 		n, result.Victims = q.preempt(c)
 	}
 	if n == nil {
-		result.Why = q.explain()
+		result.Why, result.Full = q.explain()
 	} else {
 		result.Node = n.object.Name
 	}
