@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -16,293 +14,249 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-const (
-	// lookahead is how many nodes are weighed for each free place.
-	lookahead     = 8
-	denialHoldOff = 2 * time.Second
-)
+// MaxInProgress is the most nodes that a rollout works on at a time, whatever maxUnavailable allows.
+const MaxInProgress = 256
 
-func waitFor(reason, format string, names ...string) events.RolloutWaiting {
-	if len(names) > 0 {
-		format = fmt.Sprintf(format, skew.List(names))
-	}
-	return events.RolloutWaiting{Reason: reason, Message: format}
-}
+// lookahead is how many queued nodes are considered for each admission.
+const lookahead = 8
 
-// admit takes nodes in hand while it is safe, and returns why it stopped.
+// admit starts queued nodes for as long as that is safe, and returns why it stopped. A node is admitted when it passes
+// checkRollout, checkNode, the capacity check of capacity.go, and the gates. recheckAdmission looks again just before the cordon.
 func (c *Core) admit() events.RolloutWaiting {
-	var t *trial
+	var check *capacityCheck
 	for len(c.Queue) > 0 {
-		if wait := c.mayAdmit(); wait.Reason != "" {
+		if wait := c.checkRollout(); wait.Reason != "" {
 			return wait
 		}
-		if t == nil && c.drains(c.State, c.Current.Part, c.Queue[0]) && c.crowded() {
-			t = c.newTrial()
-			defer t.room.Rollback(t.start) // runs once: t is made once
+		if check == nil && c.drainsNow(c.Queue[0]) && slices.ContainsFunc(c.Operations, func(op *operation) bool { return op.Drains }) {
+			check = c.newCapacityCheck()
+			defer check.close()
 		}
-		n, wait := c.choose(t)
+		n, wait := c.chooseNode(check)
 		if len(c.Queue) == 0 {
 			break
 		}
 		if n == nil {
-			return c.unableToAdmit(wait)
+			if len(c.Operations) == 0 && c.kind.planner.outdated(c) {
+				c.setQueue(nil)
+				c.decideAgain()
+				wait.Idle = false // the new plan may go on
+			}
+			return wait
 		}
-		if wait := c.gatesOpen(); wait.Reason != "" {
+		if wait := c.checkGates(); wait.Reason != "" {
 			return wait
 		}
 		c.dequeue(n.Name)
-		c.take(n, fmt.Sprintf("it fits under the limit of %d unavailable", c.Limit(c.State)))
+		c.startOperation(n, fmt.Sprintf("it fits under the limit of %d unavailable", c.Limit(c.State)))
 	}
 	if len(c.Operations) == 0 {
-		c.Due(c.Now.Add(time.Nanosecond)) // the queue held only nodes that have gone
+		c.decideAgain() // every queued node was deleted, or needed no work
 	}
 	return c.waitForOperations()
 }
 
-// unableToAdmit has an upgrade plan again when nothing is in hand: the way on may be another step.
-func (c *Core) unableToAdmit(wait events.RolloutWaiting) events.RolloutWaiting {
-	if len(c.Operations) > 0 || c.Spec.Kind != events.KindUpgrade {
-		return wait
-	}
-	route := c.nextRoute()
-	if len(route.Steps) > 0 && route.Steps[0].Part == c.Current.Part && route.Steps[0].Version == c.Current.Version &&
-		!slices.ContainsFunc(route.Steps[0].Nodes, func(node string) bool { return !c.Queued[node] }) {
-		return wait
-	}
-	c.setQueue(nil)
-	c.Due(c.Now.Add(time.Nanosecond))
-	wait.Idle = false // the new plan may go on, and an idle wait tells whoever follows to stop
-	return wait
-}
-
-func (c *Core) crowded() bool {
-	return slices.ContainsFunc(c.Operations, func(v *operation) bool { return v.Drains })
-}
-
-// mayAdmit checks what holds for every node alike.
-func (c *Core) mayAdmit() events.RolloutWaiting {
-	// Twice the limit bounds the harm, should the pods that are starting never become Ready.
-	if limit := c.Limit(c.State); len(c.Operations) >= min(2*limit, MaxInProgress) || count(c.Operations, func(v *operation) bool { return !v.Aside }) >= limit {
+// checkRollout says why no node at all may start now.
+func (c *Core) checkRollout() events.RolloutWaiting {
+	limit, counted := c.Limit(c.State), count(c.Operations, func(op *operation) bool { return !op.Recovery.Overlaps })
+	// Twice the limit bounds the harm if the pods that overlapping nodes wait for never become Ready.
+	if counted >= limit || len(c.Operations) >= min(2*limit, MaxInProgress) {
 		return c.waitForOperations()
 	}
-	for _, id := range slices.Sorted(maps.Keys(c.State.Peers)) {
-		// A release takes nothing out of service, and may be what the other rollout needs.
-		if id != c.Rollout && c.State.Peers[id].Moving && c.Spec.Kind != events.KindRelease {
-			return waitFor("AnotherRollout", "rollout %s has a node on the move", id)
-		}
+	if p := find(c.peers(), func(p *cluster.Peer) bool { return p.Moving }); p != nil && c.kind.drains {
+		return waitFor("AnotherRollout", "rollout %s has a node in progress", p.ID)
 	}
-	if c.Waiting(c.Schedule.HoldOff) {
-		return waitFor("SkewViolation", "the skew service says no: %s", c.Schedule.Denial)
+	if c.Waiting(c.Pacing.DeniedUntil) {
+		return waitFor("SkewViolation", "%s", c.Pacing.Denial)
 	}
-	// The control plane goes alone, one node at a time, and so do canaries.
+	// A control-plane node goes alone, and so does a canary.
 	if len(c.Operations) > 0 && (c.isControlPlane(c.Queue[0]) || c.inCanary() || c.isControlPlane(c.Operations[0].Node)) {
 		return c.waitForOperations()
 	}
-	return c.windowOpen()
+	return c.checkWindow()
 }
 
-func (c *Core) isControlPlane(node string) bool { return skew.IsControlPlane(c.State, node) }
-
-// choose returns the best node that may start: the first that need not queue behind
-// the nodes in hand for a budget, or else the first at all. With none, it returns the first one's reason.
-// The trial, if there is one, keeps the drain of the node that is returned.
-func (c *Core) choose(t *trial) (*cluster.Node, events.RolloutWaiting) {
-	var wait events.RolloutWaiting
-	passes := func(why events.RolloutWaiting) bool {
-		wait = cmp.Or(wait, why)
-		return why.Reason == ""
+// chooseNode returns the first node that may start, and prefers one that shares no exhausted PDB with the nodes in progress.
+// With none, it returns why the first must wait. The capacity check, if there is one, keeps the drain of the node that is returned.
+func (c *Core) chooseNode(check *capacityCheck) (*cluster.Node, events.RolloutWaiting) {
+	var first events.RolloutWaiting
+	passes := func(wait events.RolloutWaiting) bool {
+		first = cmp.Or(first, wait)
+		return wait.Reason == ""
 	}
 	var contending []*cluster.Node
-	down, weighed := c.ledger(nil), 0
-	for name := range c.candidates(down) {
+	unavailable, considered := c.unavailableNodes(c.Operations), 0
+	for name := range c.candidates(unavailable) {
 		n := c.State.Nodes[name]
 		if n == nil {
 			c.dropDeleted(name)
-			return c.choose(t)
+			return c.chooseNode(check)
 		}
-		if reason := c.needless(n); reason != "" {
-			c.passOver(name, events.Succeeded, reason)
-			return c.choose(t)
+		if reason := c.needsNoWork(n); reason != "" {
+			c.skipIdle(name, events.Succeeded, reason)
+			return c.chooseNode(check)
 		}
-		switch why := c.objectTo(n, down); {
-		case !passes(why) && (why.Reason == "PoolPaused" || why.Reason == "PoolLimit" || why.Reason == "AgentSilent"):
+		switch wait := c.checkNode(n, unavailable); {
+		// These can hold back a whole pool, so they do not use up the lookahead.
+		case !passes(wait) && (wait.Reason == "PoolPaused" || wait.Reason == "PoolLimit" || wait.Reason == "AgentSilent"):
 			continue
-		case why.Reason != "":
-		case t != nil && t.contends(name):
+		case wait.Reason != "":
+		case check != nil && check.contends(name):
 			contending = append(contending, n)
-		case t == nil || passes(t.admit(name)):
+		case check == nil || passes(check.add(name)):
 			return n, events.RolloutWaiting{}
 		}
-		if weighed++; weighed == lookahead {
+		if considered++; considered == lookahead {
 			break
 		}
 	}
-	for _, n := range contending {
-		if passes(t.admit(n.Name)) {
-			return n, events.RolloutWaiting{}
-		}
+	if n := find(contending, func(n *cluster.Node) bool { return passes(check.add(n.Name)) }); n != nil {
+		return n, events.RolloutWaiting{}
 	}
-	return nil, wait
+	return nil, first
 }
 
-// candidates yields the queued nodes that might start next. One that is already
-// out of service costs the ledger nothing, so it is never stuck behind the others.
-func (c *Core) candidates(down []string) iter.Seq[string] {
-	full := c.Current.Part != events.PartControlPlane && c.Spec.Kind != events.KindRelease && len(down) >= c.Limit(c.State)
+// candidates yields the queued nodes that might start next. Those that are unavailable already come first: they add nothing to the count.
+func (c *Core) candidates(unavailable []string) iter.Seq[string] {
+	atLimit := c.Current.Part != events.PartControlPlane && c.kind.drains && len(unavailable) >= c.Limit(c.State)
 	return func(yield func(string) bool) {
-		for _, name := range down {
+		for _, name := range unavailable {
 			if c.Queued[name] && !yield(name) {
 				return
 			}
 		}
 		for _, name := range c.Queue {
-			alike := c.State.Nodes[name] == nil || c.isControlPlane(name) == c.isControlPlane(c.Queue[0])
-			if !alike || !yield(name) || full {
+			sameRole := c.State.Nodes[name] == nil || c.isControlPlane(name) == c.isControlPlane(c.Queue[0])
+			if !sameRole || !yield(name) || atLimit {
 				return
 			}
 		}
 	}
 }
 
-// ledger lists the nodes that count against the limits: those in hand, and those down or
-// cordoned for any other reason. A plain drain, which leaves its cordons, counts only its own in progress.
-func (c *Core) ledger(counts func(int, *operation) bool) []string {
-	var down []string
-	if c.Spec.Kind != events.KindDrain {
-		down = c.State.Unavailable()
+// unavailableNodes lists the nodes that count toward the limits: those of the given operations, and any that is not Ready or cordoned.
+func (c *Core) unavailableNodes(operations []*operation) (nodes []string) {
+	if c.kind.uncordons {
+		nodes = c.State.Unavailable()
 	}
-	for at, v := range c.Operations {
-		if !v.Aside && (counts == nil || counts(at, v)) {
-			down = append(down, v.Node)
+	for _, op := range operations {
+		if !op.Recovery.Overlaps {
+			nodes = append(nodes, op.Node)
 		}
 	}
-	slices.Sort(down)
-	return slices.Compact(down)
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
 }
 
-// objectTo says why one node may not start now.
-func (c *Core) objectTo(n *cluster.Node, down []string) events.RolloutWaiting {
-	if pool := c.PausedPool(c.State, n); pool != "" {
-		return poolPaused(pool)
+// needsNoWork says why a node no longer needs its step, or returns "". The step may have been planned long ago, or from a stale cache.
+func (c *Core) needsNoWork(n *cluster.Node) string {
+	switch r, target := c.State.ReportOf(n.Name), version.Read(c.Current.Version); {
+	case r == nil || n.Managed.Owner.Work:
+	case c.Spec.IfRebootPending && c.Capacity == nil && r.Reporter == events.ReporterAgent && !r.RebootPending:
+		return "no reboot is pending any more"
+	case c.Current.Part == events.PartKubelet && version.Read(n.Kubelet).Reached(target) && version.Read(r.Version).Reached(target):
+		return "it already runs " + c.Current.Version
 	}
-	if c.holder(n) != "" {
-		return waitFor("AnotherRollout", "another rollout has %s in hand", n.Name)
-	}
-	// Without its driver there is also no telling whether the step has to drain the node.
-	if c.State.DriverOf(n.Name) == nil && len(c.needs(c.State, c.Current.Part, n.Name)) > 0 {
+	return ""
+}
+
+// checkNode says why one node may not start now.
+func (c *Core) checkNode(n *cluster.Node, unavailable []string) (none events.RolloutWaiting) {
+	drains := c.drainsNow(n.Name)
+	otherZone := drains && c.Spec.Pacing.OneZone && len(c.Operations) > 0 && c.zoneOf(c.Operations[0].Node) != c.zoneOf(n.Name)
+	switch pool := c.PausedPool(c.State, n); {
+	case pool != "":
+		return waitForPool(pool)
+	case c.otherOwner(n) != "":
+		return waitFor("AnotherRollout", "another rollout is working on %s", n.Name)
+	case c.State.DriverOf(n.Name) == nil && len(c.agentTasks(c.State, c.Current.Part, n.Name)) > 0:
 		return waitFor("AgentSilent", "%s", silentAgents(n.Name))
-	}
-	if c.Spec.Kind == events.KindRelease {
-		return events.RolloutWaiting{}
-	}
-	drains := c.drains(c.State, c.Current.Part, n.Name)
-	switch {
+	case !c.kind.drains:
+		return none
 	case drains && c.State.Listings[n.Name] == nil:
 		return waitFor("NodeUnreported", "nothing has reported the pods on %s: check that the skew service is running", n.Name)
-	case len(c.Operations) > 0 && (c.isControlPlane(n.Name) || (drains && c.Spec.Pacing.OneZone && c.zoneOf(c.Operations[0].Node) != c.zoneOf(n.Name))):
+	case otherZone || (len(c.Operations) > 0 && c.isControlPlane(n.Name)):
 		return c.waitForOperations()
 	}
-	if wait := c.risk(n, drains, down); wait.Reason != "" {
+	if wait := c.checkAvailability(n, drains, unavailable); wait.Reason != "" || c.Current.Part == "" {
 		return wait
 	}
-	if c.Current.Part != "" {
-		if verdict := skew.Judge(c.State, skew.PolicyFor(c.State, c.Spec.Policy), n.Name, c.Current.Part, version.Read(c.Current.Version)); !verdict.Allowed {
-			return waitFor("SkewViolation", "%s", n.Name+" may not move yet: "+verdict.Reason)
-		}
+	verdict := skew.Judge(c.State, skew.PolicyFor(c.State, c.Spec.Policy), n.Name, c.Current.Part, version.Read(c.Current.Version))
+	if !verdict.Allowed {
+		return waitFor("SkewViolation", "%s may not be upgraded yet: %s", n.Name, verdict.Reason)
 	}
-	return events.RolloutWaiting{}
+	return none
 }
 
-// risk says why the cluster cannot spare a node, beside those that are down.
-func (c *Core) risk(n *cluster.Node, drains bool, down []string) (wait events.RolloutWaiting) {
-	if drains {
-		wait = c.overLimit(n, down)
+// checkAvailability says why the cluster cannot do without a node, beside those that are unavailable.
+func (c *Core) checkAvailability(n *cluster.Node, drains bool, unavailable []string) (wait events.RolloutWaiting) {
+	if drains && !slices.Contains(unavailable, n.Name) {
+		wait = c.checkLimits(n, unavailable)
 	}
-	// A plain drain leaves etcd's static pod running.
-	if wait.Reason != "" || !c.isControlPlane(n.Name) || c.Spec.Kind == events.KindDrain {
+	// A drain alone leaves etcd's static pod running.
+	if wait.Reason != "" || !c.isControlPlane(n.Name) || !c.kind.works {
 		return wait
 	}
 	_, unhealthy := skew.EtcdMembers(c.State, skew.ControlPlane(c.State))
-	if unhealthy = slices.DeleteFunc(unhealthy, func(node string) bool { return node == n.Name }); len(unhealthy) > 0 {
-		return waitFor("QuorumAtRisk", "the etcd member on %s is not healthy, so no other control-plane node may go down", unhealthy...)
+	if unhealthy = filter(unhealthy, func(node string) bool { return node != n.Name }); len(unhealthy) > 0 {
+		const message = "the etcd member on %s is not healthy, so no other control-plane node may go down"
+		wait = waitFor("QuorumAtRisk", message, skew.List(unhealthy))
 	}
 	return wait
 }
 
-// secondThoughts says why a node that was admitted, and is not yet marked, can no longer be spared.
-// A verdict or an API server can take minutes, in which another node may go down.
-func (c *Core) secondThoughts(v *operation, n *cluster.Node) string {
-	switch mark := n.Managed.Owner; {
-	case mark.Rollout == c.Rollout || v.Begun || c.Holds.InFlight[n.Name]:
-		return ""
-	case mark.Work || c.isPeer(mark.Rollout): // the watch had yet to show that when the node was admitted
-		return "rollout " + mark.Rollout + " has marked it"
-	case c.Spec.Kind == events.KindRelease:
-		return ""
-	}
-	ahead := slices.Index(c.Operations, v)
-	return c.risk(n, v.Drains, c.ledger(func(at int, other *operation) bool {
-		return (at < ahead || (at > ahead && other.Marked)) && (other.Phase != recovering || !c.mayOverlap())
-	})).Message
-}
-
-func (c *Core) overLimit(n *cluster.Node, down []string) events.RolloutWaiting {
-	if slices.Contains(down, n.Name) {
-		return events.RolloutWaiting{}
-	}
-	if len(down) >= c.Limit(c.State) {
-		others := slices.DeleteFunc(slices.Clone(down), func(node string) bool { return c.operationOf(node) != nil })
-		if len(others) == 0 {
-			return c.waitForOperations()
+// checkLimits applies maxUnavailable, for the cluster and for each pool that the node is in.
+func (c *Core) checkLimits(n *cluster.Node, unavailable []string) (none events.RolloutWaiting) {
+	if len(unavailable) >= c.Limit(c.State) {
+		if others := filter(unavailable, func(node string) bool { return c.operationOf(node) == nil }); len(others) > 0 {
+			return c.waitForUnavailable(others)
 		}
-		return c.unavailable(others)
+		return c.waitForOperations()
 	}
 	for _, pool := range c.limits {
-		in := pool.holds(c.State)
-		deleted := count(c.Operations, func(v *operation) bool { return v.Deleted && pool.selector.Matches(labels.Set(v.Labels)) })
-		if in(n.Name) && count(down, in)+deleted >= c.poolLimit(pool, in) {
-			return waitFor("PoolLimit", "the nodes with %s are at their limit", pool.selector.String())
+		in := pool.contains(c.State)
+		deleted := count(c.Operations, func(op *operation) bool {
+			return op.Object == nodeDeleted && pool.selector.Matches(labels.Set(op.Labels))
+		})
+		if in(n.Name) && count(unavailable, in)+deleted >= c.limitOf(pool) {
+			return waitFor("PoolLimit", "the nodes with %s are at their limit", pool.selector)
 		}
 	}
-	return events.RolloutWaiting{}
+	return none
 }
 
-func (c *Core) poolLimit(pool poolLimit, in func(string) bool) int {
-	if !pool.limit.percent {
-		return pool.limit.n
+func (c *Core) limitOf(pool poolLimit) int {
+	key := pool.selector.String()
+	if _, known := c.Pacing.PoolSizes[key]; !known && pool.limit.percent {
+		c.Pacing.PoolSizes[key] = count(c.State.NodeNames(), pool.contains(c.State))
 	}
-	if c.Schedule.PoolSizes == nil {
-		c.Schedule.PoolSizes = map[string]int{}
-	}
-	size, known := c.Schedule.PoolSizes[pool.selector.String()]
-	if !known {
-		size = count(c.State.NodeNames(), in)
-		c.Schedule.PoolSizes[pool.selector.String()] = size
-	}
-	return pool.limit.of(size)
+	return pool.limit.of(c.Pacing.PoolSizes[key])
 }
 
-func count[T any](all []T, counts func(T) bool) (n int) {
+// recheckAdmission says why an admitted node that is not annotated yet must be queued again, or returns "".
+// The skew service or the API server can take minutes to answer, and another node may go down meanwhile.
+func (c *Core) recheckAdmission(op *operation, n *cluster.Node) string {
+	switch owner := n.Managed.Owner; {
+	case owner.Rollout == c.Rollout || op.Work.begun() || c.Patches.InFlight[n.Name]:
+		return ""
+	case owner.Work || c.isPeer(owner.Rollout): // the cache did not show that at admission
+		return "rollout " + owner.Rollout + " has annotated it"
+	case !c.kind.drains:
+		return ""
+	}
+	// Nodes that were admitted later count only once they are annotated.
+	at := slices.Index(c.Operations, op)
+	later := filter(c.Operations[at+1:], func(other *operation) bool { return other.Object == nodeOwned })
+	overlaps := func(other *operation) bool { return other.Phase == recovering && c.mayOverlap() }
+	others := slices.DeleteFunc(slices.Concat(c.Operations[:at], later), overlaps)
+	return c.checkAvailability(n, op.Drains, c.unavailableNodes(others)).Message
+}
+
+func count[T any](all []T, matches func(T) bool) (n int) {
 	for _, one := range all {
-		if counts(one) {
+		if matches(one) {
 			n++
 		}
 	}
 	return n
-}
-
-// passOver lets a node that is not in progress go without its step.
-func (c *Core) passOver(node string, outcome events.Outcome, reason string) {
-	c.dequeue(node)
-	c.Holds.Again = append(c.Holds.Again, node)
-	c.Emit(node, &events.NodeChanged{Phase: skipped, Reason: reason, Outcome: outcome})
-}
-
-// dequeue shifts the few nodes ahead of the given one, and not the many behind it.
-func (c *Core) dequeue(node string) {
-	if at := slices.Index(c.Queue, node); at >= 0 {
-		copy(c.Queue[1:], c.Queue[:at])
-		c.Queue = c.Queue[1:]
-	}
-	delete(c.Queued, node)
 }

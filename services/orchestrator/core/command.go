@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -11,26 +10,24 @@ import (
 )
 
 const (
-	// commandLife is how long a command may wait to be started.
-	commandLife = 3 * time.Minute
+	// commandTTL is how long a command may wait to be started.
+	commandTTL  = 3 * time.Minute
 	resendEvery = 10 * time.Second
-	// localSilence is how long the CLI that runs a program may go unheard before it is taken to have died.
-	localSilence = 3 * events.LocalProgressEvery
 )
 
-// command is one piece of work that is out, or about to be.
+// command is a command for a node, from just before it is sent until its result is taken in.
 type command struct {
 	events.Command
-	Node         string
-	Sent         bool
-	Acknowledged bool
-	Resend       time.Time
-	Deadline     time.Time
-	// Heard is when the command was last sent, or reported on.
-	Heard time.Time
-	// Waiting is what the agent last said that the work is waiting for.
-	Waiting string
-	Result  *events.CommandResult
+	Node               string
+	Sent, Acknowledged bool
+	// ResendAt is when to send it again if it is not acknowledged. Zero means at once, with a new expiry.
+	ResendAt time.Time
+	Deadline time.Time
+	// LastActive is when the command was last sent, or reported on.
+	LastActive time.Time
+	// WaitingFor is what the agent last said that the work is waiting for.
+	WaitingFor string
+	Result     *events.CommandResult
 }
 
 func (c *Core) newCommand(node, uid string, what events.Command) *command {
@@ -38,96 +35,77 @@ func (c *Core) newCommand(node, uid string, what events.Command) *command {
 	return &command{Command: what, Node: node}
 }
 
-func (c *Core) commands() []*command {
-	all := slices.Clone(c.Staging.Running)
-	for _, v := range c.Operations {
-		if v.Command != nil {
-			all = append(all, v.Command)
-		}
-	}
-	return all
-}
-
 func (c *Core) commandOf(node, id string) *command {
-	if v := c.operationOf(node); v != nil && v.Command != nil && v.Command.ID == id {
-		return v.Command
+	if op := c.operationOf(node); op != nil && op.Command != nil && op.Command.ID == id {
+		return op.Command
 	}
-	if at := slices.IndexFunc(c.Staging.Running, func(cmd *command) bool { return cmd.Node == node && cmd.ID == id }); at >= 0 {
-		return c.Staging.Running[at]
-	}
-	return nil
+	return find(c.Staging.Running, func(cmd *command) bool { return cmd.Node == node && cmd.ID == id })
 }
 
-// renew has the command sent again, under the same id, so that it still has at most one effect.
+// forAgent reports whether there is a command, and the node's agent runs it.
+func (cmd *command) forAgent() bool { return cmd != nil && cmd.Kind.ForAgent() }
+
+// renew has an agent's unfinished command, if there is one, sent again. It keeps its id, so it still has at most one effect.
 func (cmd *command) renew(epoch uint64) {
-	if cmd.Result == nil && cmd.Kind.ForAgent() {
-		cmd.Epoch, cmd.Acknowledged, cmd.Resend, cmd.Deadline = epoch, false, time.Time{}, time.Time{}
+	if cmd.forAgent() && cmd.Result == nil {
+		cmd.Epoch, cmd.Acknowledged, cmd.ResendAt, cmd.Deadline = epoch, false, time.Time{}, time.Time{}
 	}
 }
 
-// settle keeps the first result. A refusal of an earlier leader's copy says nothing about this one's,
-// except that the acknowledgement may have been of that copy too. So this one is sent again.
-func (cmd *command) settle(r *events.CommandResult) {
+// setResult keeps the first result. The refusal of an earlier leader's copy is not a result of this leader's,
+// and the acknowledgement may have been of that copy too, so the command is then sent again.
+func (cmd *command) setResult(r *events.CommandResult) {
 	switch {
 	case !cmd.Sent || cmd.Result != nil:
 	case r.Status != events.CommandRefused || r.Epoch >= cmd.Epoch:
 		cmd.Result = r
-	case cmd.Acknowledged && cmd.Kind.ForAgent():
-		cmd.Acknowledged, cmd.Resend = false, time.Time{}
+	case cmd.Acknowledged && cmd.forAgent():
+		cmd.Acknowledged, cmd.ResendAt = false, time.Time{}
 	}
 }
 
-// drive sends a command until it is acknowledged. It returns why it is overdue, if it is.
-func (c *Core) drive(cmd *command) (trouble string) {
-	if cmd.Result != nil {
-		return ""
-	}
-	if cmd.Deadline.IsZero() && cmd.Kind.ForAgent() {
+// send sends a command that has no result, again and again until it is acknowledged. It returns why the command is overdue, if it is.
+func (c *Core) send(cmd *command) (overdue string) {
+	if cmd.Deadline.IsZero() && cmd.forAgent() {
 		cmd.Deadline = c.after(c.Spec.WorkTimeout)
 	}
-	if cmd.Resend.IsZero() {
-		cmd.Expires, cmd.WaitUntil = c.Now.Add(commandLife), cmd.Deadline
+	if cmd.ResendAt.IsZero() {
+		cmd.Expires, cmd.WaitUntil = c.Now.Add(commandTTL), cmd.Deadline
 	}
-	switch silent := !cmd.Acknowledged && cmd.Kind != events.CommandManual; {
+	switch silent := !cmd.Acknowledged && !taskKinds[cmd.Kind].byHand; {
 	case silent && c.Due(cmd.Expires):
-		return fmt.Sprintf("nothing has acknowledged %s in %s", cmd.what(), commandLife)
-	case c.Due(cmd.Deadline) && cmd.Waiting != "":
-		return fmt.Sprintf("%s has not ended in %s: it is waiting for %s", cmd.what(), time.Duration(c.Spec.WorkTimeout), cmd.Waiting)
+		return fmt.Sprintf("nothing has acknowledged %s in %s", cmd.what(), commandTTL)
 	case c.Due(cmd.Deadline):
-		return fmt.Sprintf("%s has not ended in %s", cmd.what(), time.Duration(c.Spec.WorkTimeout))
-	case cmd.Resend.IsZero(), silent && cmd.Kind.ForAgent() && c.Due(cmd.Resend):
-		cmd.Sent, cmd.Heard, cmd.Resend = true, c.Now, c.Now.Add(resendEvery)
-		c.Due(cmd.Resend)
+		if overdue = fmt.Sprintf("%s has not ended in %s", cmd.what(), time.Duration(c.Spec.WorkTimeout)); cmd.WaitingFor != "" {
+			overdue += ": it is waiting for " + cmd.WaitingFor
+		}
+	case cmd.ResendAt.IsZero(), silent && cmd.forAgent() && c.Due(cmd.ResendAt):
+		c.markSent(cmd)
 		c.Emit(cmd.Node, new(cmd.Command))
 	}
-	return ""
+	return overdue
 }
 
-// runsLocally reports whether the command is a program on the user's machine that has no result yet.
-func (cmd *command) runsLocally() bool {
-	return cmd != nil && cmd.Kind == events.CommandLocal && cmd.Sent && cmd.Result == nil
-}
-
-// abandoned reports whether the CLI that runs a program has stopped reporting on it.
-func (c *Core) abandoned(cmd *command) bool {
-	return cmd.runsLocally() && c.Due(cmd.Heard.Add(localSilence))
+func (c *Core) markSent(cmd *command) {
+	cmd.Sent, cmd.LastActive, cmd.ResendAt = true, c.Now, c.Now.Add(resendEvery)
+	c.Due(cmd.ResendAt) // sets the timer
 }
 
 func (cmd *command) what() string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s", cmd.Kind, cmp.Or(cmd.Version, cmd.Action)))
 }
 
-// activity says what a command that is out is doing.
 func (cmd *command) activity() string {
-	if cmd.Waiting != "" {
-		return "waiting for " + cmd.Waiting
+	if cmd.WaitingFor != "" {
+		return "waiting for " + cmd.WaitingFor
 	}
 	return "running " + cmd.what()
 }
 
+// failure describes a result that is no success, with the last line of the program's output.
 func (cmd *command) failure() string {
 	text := fmt.Sprintf("%s: %s", cmd.what(), cmp.Or(cmd.Result.Reason, string(cmd.Result.Status)))
-	if lines := strings.Split(strings.TrimSpace(cmd.Result.Output), "\n"); lines[0] != "" && !strings.Contains(text, lines[len(lines)-1]) {
+	if lines := strings.Split(strings.TrimSpace(cmd.Result.Output), "\n"); !strings.Contains(text, lines[len(lines)-1]) {
 		text += fmt.Sprintf(" (%.300q)", lines[len(lines)-1])
 	}
 	return text

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/refit-k8s/refit/events"
@@ -11,141 +10,120 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// This file holds what happens to a node in progress whose Node is deleted. The machine and its pods may still be running,
-// or the work may have destroyed it, so the node keeps its place in the limit until its fate is known.
+// When a Node is deleted, the machine and its pods may still be running, or the work may have destroyed them.
+// So a node in progress counts as unavailable until it registers again, or the rollout gives up on it.
 
 const (
-	nodeDeleted = "the node was deleted"
+	wasDeleted = "the node was deleted"
 	// registerTime is how long a deleted Node on which no work had begun has to register again.
 	registerTime = 30 * time.Second
 )
 
-// noteDeletion fails a node whose deletion the agent's work may have caused. The user's own work may be meant to replace it.
-func (c *Core) noteDeletion(v *operation) {
-	c.cancelDrain(v, nodeDeleted)
-	v.Deleted, v.Marked, v.Aside, v.RegisterBy = true, false, false, time.Time{}
-	cmd, verified := v.Command, v.Phase == returning || v.Phase == recovering
-	if cmd != nil && !cmd.Sent {
-		v.Begun, v.Command, cmd = v.Begun && (v.Worked || !v.Beginning), nil, nil
+// onDeleted fails a node whose deletion an agent's work may have caused. The user's own work may be meant to replace the node.
+func (c *Core) onDeleted(op *operation) {
+	c.cancelDrain(op, wasDeleted)
+	op.Object, op.Recovery.Overlaps, op.RegisterBy = nodeDeleted, false, time.Time{}
+	if op.Command != nil && !op.Command.Sent {
+		op.Command = nil
+		op.Work.withdraw()
 	}
-	agents := cmd != nil && cmd.Kind.ForAgent()
-	users := slices.ContainsFunc(c.Spec.Work, func(t events.Task) bool { return !t.Kind.ForAgent() })
-	var failure move
+	in := op.Phase
+	if in == failed {
+		in = op.Failure.In
+	}
+	verified := in == returning || in == recovering
+	var t transition
 	switch {
-	case v.Phase == leaving:
-		v.Command, v.After = nil, nil
+	case op.Phase == leaving:
+		op.Command, op.AfterReturn = nil, nil
 		return
-	case v.Phase == failed:
-		verified = v.Failure.In == returning || v.Failure.In == recovering
-	case agents:
-		failure = c.fail(v, events.Failed, nodeDeleted+" during "+cmd.what())
-	case verified || (v.Begun && !users):
-		failure = c.fail(v, events.Failed, nodeDeleted+" before it was back in service")
+	case op.Phase == failed:
+	case op.Command.forAgent():
+		t = c.fail(op, events.Failed, wasDeleted+" during "+op.Command.what())
+	case verified || (op.Work.begun() && allForAgents(c.Spec.Work)):
+		t = c.fail(op, events.Failed, wasDeleted+" before it was back in service")
 	default:
 		return
 	}
-	// No command for the old Node can start on a new one, and what was verified of the old one says nothing about it.
-	if v.Command, v.Beginning = nil, false; verified || v.Begun {
-		v.Begun, v.Cordon, v.Failure.In = true, v.Cordon || v.Drains, verifying
+	// No command for the old Node can start on a new one, and a new one has to be verified afresh.
+	if op.Command = nil; verified || op.Work.begun() {
+		op.Work, op.Cordon, op.Failure.In = max(op.Work, workUnverified), op.Cordon || op.Drains, verifying
 	}
-	if failure.to != "" {
-		c.enter(v, failure)
-	}
-}
-
-// adopt goes on with a Node that has registered under the name of a deleted one. It has neither the cordon nor the annotation.
-func (c *Core) adopt(v *operation, n *cluster.Node) {
-	v.UID, v.Deleted, v.OldBoot, v.Network, v.Undrained = n.UID, false, "", network{}, v.Drained != nil
-	if kubelet := version.Read(n.Kubelet); kubelet.Known() && kubelet.Older(v.OldKubelet) {
-		v.OldKubelet = kubelet
-	}
-	v.Adopted, v.RegisterBy, v.Deadline = true, time.Time{}, c.after(c.Spec.VerifyTimeout)
-	if v.Command == nil && (v.Phase == cordoned || v.Phase == working) {
-		c.enter(v, c.startOver(v, "someone deleted the node and it has registered again, so it is cordoned and drained again"))
+	if t.to != "" {
+		c.enter(op, t)
 	}
 }
 
-// absent takes the place of every phase while the node has no Node.
-func (c *Core) absent(v *operation) move {
-	cmd := v.Command
-	switch {
-	case v.Phase == leaving:
-		return c.leaveAbsent(v)
-	case v.Phase == failed && c.leaves(v):
-		v.Exit.Outcome, v.Exit.Reason = v.Failure.Outcome, v.Failure.Reason
-		return goTo(leaving, v.Exit.Reason)
-	case v.Phase == failed:
-		return move{reason: v.Failure.Reason, operator: true}
-	case c.leaves(v):
-		return goTo(leaving, v.Exit.Reason)
+// onRecreated goes on with a Node that has registered under the name of a deleted one. It has neither the cordon nor the annotation.
+func (c *Core) onRecreated(op *operation, n *cluster.Node) {
+	op.UID, op.Object, op.OldBoot, op.Network = n.UID, nodeRecreated, "", network{}
+	op.RegisterBy, op.Deadline = time.Time{}, c.after(c.Spec.VerifyTimeout)
+	op.Drain.undo()
+	if kubelet := version.Read(n.Kubelet); kubelet.Known() && kubelet.Older(op.OldKubelet) {
+		op.OldKubelet = kubelet
+	}
+	if op.Command == nil && (op.Phase == cordoned || op.Phase == working) {
+		c.enter(op, c.startOver(op, "someone deleted the node and it has registered again, so it is cordoned and drained again"))
+	}
+}
+
+// whileDeleted takes the place of every phase while the node has no Node.
+func (c *Core) whileDeleted(op *operation, _ *cluster.Node) transition {
+	switch cmd := op.Command; {
+	case op.Phase == leaving:
+		return c.leaveDeleted(op)
+	case op.Phase == failed:
+		return c.whileFailed(op, nil)
+	case c.mustLeave(op):
+		return goTo(leaving, op.Exit.Reason)
 	case cmd == nil:
 	case cmd.Result == nil:
-		return c.awaitResult(v)
+		return c.awaitResult(op)
 	case cmd.Result.Status == events.CommandRefused:
-		v.Command, v.Begun = nil, v.Begun && !v.Beginning
+		op.Command = nil
+		op.Work.withdraw()
 	case cmd.Result.Status != events.CommandSucceeded:
-		v.Command, v.Beginning = nil, false
-		c.workEnded(v, cmd.Result.Finished)
-		return c.fail(v, events.Failed, cmd.failure()+"; "+nodeDeleted)
+		c.workEnded(op, cmd.Result.Finished)
+		return c.failDeleted(op, cmd.failure()+"; "+wasDeleted)
 	}
-	return c.awaitRegistration(v)
-}
-
-func (c *Core) awaitRegistration(v *operation) move {
-	wait := time.Duration(c.Spec.VerifyTimeout)
-	if !v.Begun {
+	wait := c.verifyTimeout()
+	if !op.Work.begun() {
 		wait = min(wait, registerTime)
 	}
-	v.RegisterBy = cmp.Or(v.RegisterBy, c.Now.Add(wait))
-	switch {
-	case !c.Due(v.RegisterBy):
-		return move{reason: "waiting for the node, which was deleted, to register again", deadline: v.RegisterBy}
-	case v.Begun:
-		v.Command, v.Beginning = nil, false
-		return c.fail(v, events.Failed, fmt.Sprintf("%s, and has not registered again in %s", nodeDeleted, wait))
+	switch op.RegisterBy = cmp.Or(op.RegisterBy, c.Now.Add(wait)); {
+	case !c.Due(op.RegisterBy):
+		return transition{reason: "waiting for the node, which was deleted, to register again", deadline: op.RegisterBy}
+	case op.Work.begun():
+		return c.failDeleted(op, fmt.Sprintf("%s, and has not registered again in %s", wasDeleted, wait))
 	}
-	v.Exit = exit{Phase: skipped, Outcome: events.Partial, Reason: nodeDeleted}
-	return goTo(leaving, nodeDeleted)
+	return op.leave(skipped, events.Partial, wasDeleted)
 }
 
-// leaveAbsent has nothing to undo on the node, and waits only for its drain to take back any extra replicas.
-func (c *Core) leaveAbsent(v *operation) move {
-	if v.Drain != "" && !c.Due(v.Deadline) {
-		return c.quietly(v, "the drain to stop")
+func (c *Core) failDeleted(op *operation, reason string) transition {
+	op.Command = nil
+	op.Work.assumeStarted()
+	return c.fail(op, events.Failed, reason)
+}
+
+// leaveDeleted has nothing to undo on the Node, and waits only for its drain to undo its surges.
+func (c *Core) leaveDeleted(op *operation) transition {
+	if op.Drain.active() && !c.Due(op.Deadline) {
+		return c.awaitQuietly(op, "the drain to stop")
 	}
-	outcome := v.Exit.Outcome
-	if v.Begun {
+	outcome := c.published(op.Exit.Outcome)
+	if op.Work.begun() {
 		outcome = events.Failed
 	} else if outcome == "" || outcome == events.Succeeded {
 		outcome = events.Partial
 	}
-	c.Left[v.Node] = outcome
-	return move{to: skipped, reason: nodeDeleted, outcome: outcome}
+	c.GivenUp[op.Node] = outcome
+	return transition{to: skipped, reason: wasDeleted, outcome: outcome}
 }
 
-// dropDeleted takes a deleted node off the queue. An upgrade speaks only for the nodes that exist, and those that it named.
+// dropDeleted takes a deleted node off the queue. A kind that replans answers only for nodes that exist, or that the user named.
 func (c *Core) dropDeleted(node string) {
-	if c.Spec.Kind != events.KindUpgrade || c.named[node] {
-		c.Left[node] = events.Partial
+	if !c.kind.replans || c.named[node] {
+		c.GivenUp[node] = events.Partial
 	}
-	c.passOver(node, events.Partial, nodeDeleted)
-}
-
-// watchDrained withdraws the word that a node is drained if it takes pods again before the rollout has ended.
-func (c *Core) watchDrained() {
-	var undone []string
-	for node, uid := range c.Course.Drained {
-		if n := c.State.Nodes[node]; n != nil && (n.UID != uid || !n.Managed.Cordoned) {
-			undone = append(undone, node)
-		}
-	}
-	slices.Sort(undone)
-	for _, node := range undone {
-		delete(c.Course.Drained, node)
-		c.Left[node] = events.Partial
-		c.passOver(node, events.Partial, "someone uncordoned it after its drain, or it has registered again")
-		if c.Ending != nil && c.Ending.Outcome == events.Succeeded {
-			c.Ending = nil
-		}
-	}
+	c.skipIdle(node, events.Partial, wasDeleted)
 }

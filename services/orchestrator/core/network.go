@@ -10,7 +10,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// network is what keeps a node cordoned until its kube-proxy and CNI pods are back.
+// network tracks a node's kube-proxy and CNI pods. The node stays cordoned until they are Ready again after the work.
 type network struct {
 	// Before are those pods as they were when work last began, one for each DaemonSet, and Boot is the node's boot id then.
 	Before []events.NetworkPod
@@ -24,13 +24,13 @@ type network struct {
 // replacementTime is how long a DaemonSet has to replace a missing pod on a node that the user has released.
 const replacementTime = 30 * time.Second
 
-// sameRole reports whether one pod can take the other's place.
+// sameRole reports whether two pods are of the same DaemonSet, or are the same static pod.
 func sameRole(a, b events.NetworkPod) bool {
 	return a.Namespace == b.Namespace && a.DaemonSet == b.DaemonSet && (a.DaemonSet != "" || a.Name == b.Name)
 }
 
-// inRole returns the pod in a role, preferring a Ready one: a DaemonSet that is rolling may have two.
-func inRole(pods []events.NetworkPod, role events.NetworkPod) (found events.NetworkPod, exists bool) {
+// podInRole returns the pod in a role, preferring a Ready one: a DaemonSet that is rolling may have two.
+func podInRole(pods []events.NetworkPod, role events.NetworkPod) (found events.NetworkPod, exists bool) {
 	for _, p := range pods {
 		if sameRole(p, role) && !found.Ready {
 			found, exists = p, true
@@ -41,23 +41,23 @@ func inRole(pods []events.NetworkPod, role events.NetworkPod) (found events.Netw
 
 // stale reports whether a pod's status is from before a reboot: no container outlasts one.
 func (w *network) stale(p events.NetworkPod, boot string) bool {
-	before, _ := inRole(w.Before, p)
+	before, _ := podInRole(w.Before, p)
 	return boot != w.Boot && p.Container != "" && p.Container == before.Container
 }
 
 // noteNetwork remembers the node's network pods before work. A pod that it has once seen Ready is awaited from then on.
-func (c *Core) noteNetwork(v *operation) {
-	r, w := c.State.ReportOf(v.Node), &v.Network
+func (c *Core) noteNetwork(op *operation) {
+	r, w := c.State.ReportOf(op.Node), &op.Network
 	if r == nil || slices.ContainsFunc(r.Network, func(p events.NetworkPod) bool { return w.stale(p, r.BootID) }) {
 		return
 	}
 	w.Boot = r.BootID
 	for _, p := range r.Network {
-		p, _ = inRole(r.Network, p)
+		p, _ = podInRole(r.Network, p)
 		at := slices.IndexFunc(w.Before, func(old events.NetworkPod) bool { return sameRole(old, p) })
 		if at < 0 {
 			// Work that has begun, in an earlier rollout too, may be what broke the pod.
-			p.Ready = p.Ready || v.Begun
+			p.Ready = p.Ready || op.Work.begun()
 			w.Before = append(w.Before, p)
 		} else {
 			p.Ready = p.Ready || w.Before[at].Ready || p.Name != w.Before[at].Name
@@ -66,20 +66,20 @@ func (c *Core) noteNetwork(v *operation) {
 	}
 }
 
-// networkMissing returns what the node's network pods have yet to show, or "". It takes a node with a report.
-func (c *Core) networkMissing(v *operation) string {
-	r, w := c.State.ReportOf(v.Node), &v.Network
+// networkMissing returns what the node's network pods have yet to show, or "". The node must have a report.
+func (c *Core) networkMissing(op *operation) string {
+	r, w := c.State.ReportOf(op.Node), &op.Network
 	var steady, restarted []events.NetworkPod
 	for _, role := range slices.Concat(w.Before, r.Network) {
-		before, _ := inRole(w.Before, role)
-		now, exists := inRole(r.Network, role)
+		before, _ := podInRole(w.Before, role)
+		now, exists := podInRole(r.Network, role)
 		var missing string
 		switch {
-		case !exists && c.stillExpected(v, role):
+		case !exists && c.stillExpected(op, role):
 			missing = fmt.Sprintf("a replacement for %s: see kubectl -n %s get daemonsets", podName(role), role.Namespace)
 		case !exists: // it is gone for good, so it is not awaited after the uncordon either
 			gone := cluster.Owner{Kind: "DaemonSet", Namespace: role.Namespace, Name: role.DaemonSet}
-			v.Daemons = slices.DeleteFunc(v.Daemons, func(d cluster.Owner) bool { return d == gone })
+			op.Recovery.DaemonSets = slices.DeleteFunc(op.Recovery.DaemonSets, func(d cluster.Owner) bool { return d == gone })
 			continue
 		case slices.Contains(steady, now):
 			continue
@@ -102,7 +102,7 @@ func (c *Core) networkMissing(v *operation) string {
 		return ""
 	}
 	// A kubelet that has restarted renews its Lease before it has looked at its pods, so one more renewal has to pass.
-	// A pod that crashes is Ready between its crashes if it has no probe, as kube-proxy has none, so a new one has to last a whole interval.
+	// A crashing pod with no probe, such as kube-proxy, is Ready between its crashes, so a restarted one has to last a whole interval.
 	switch {
 	case !slices.Equal(steady, w.Steady):
 		w.Steady, w.Renewals, w.Heartbeat = steady, 0, r.Heartbeat
@@ -119,22 +119,17 @@ func (c *Core) networkMissing(v *operation) string {
 }
 
 // stillExpected reports whether to wait for a pod that is missing, as one is for a moment while its DaemonSet rolls.
-func (c *Core) stillExpected(v *operation, role events.NetworkPod) bool {
-	if role.DaemonSet != "" && c.State.Workloads[cluster.WorkloadKey("DaemonSet", role.Namespace, role.DaemonSet)] == nil {
+func (c *Core) stillExpected(op *operation, role events.NetworkPod) bool {
+	if role.DaemonSet != "" && !c.daemonSetExists(role.Namespace, role.DaemonSet) {
 		return false
 	}
-	timeout := time.Duration(c.Spec.VerifyTimeout)
-	return !v.Released || c.Waiting(v.Deadline.Add(min(replacementTime, timeout/2)-timeout))
+	return op.ReleasedAt.IsZero() || c.Waiting(op.ReleasedAt.Add(min(replacementTime, c.verifyTimeout()/2)))
 }
 
 // networkCause names a failing network pod on a node whose kubelet says that it is not Ready, as it does without a CNI.
-func (c *Core) networkCause(n *cluster.Node) string {
-	r := c.State.ReportOf(n.Name)
-	if r == nil || n.Ready || n.Unreachable {
-		return ""
-	}
+func networkCause(n *cluster.Node, r *cluster.Report) string {
 	for _, p := range r.Network {
-		if !p.Ready && p.Trouble != "" {
+		if !n.Ready && !n.Unreachable && !p.Ready && p.Trouble != "" {
 			return ", and for " + toBeReady(p)
 		}
 	}

@@ -25,9 +25,10 @@ func TestNetworkPodsMustComeBack(t *testing.T) {
 	const stay = "to stay Ready"
 	up, down := cni("a", "1", true), cni("a", "1", false)
 	for name, test := range map[string]struct {
-		before                       []pods
-		begun, reboot, daemonSetGone bool
-		steps                        []step
+		before                []pods
+		work                  workState
+		reboot, daemonSetGone bool
+		steps                 []step
 	}{
 		"no such pods": {before: []pods{nil}, steps: []step{{nil, ""}}},
 		"untouched":    {before: []pods{up}, steps: []step{{up, stay}, {up, ""}}},
@@ -48,11 +49,11 @@ func TestNetworkPodsMustComeBack(t *testing.T) {
 		"broken before":                {before: []pods{down, down}, steps: []step{{down, ""}}},
 		"only starting before":         {before: []pods{down, up}, steps: []step{{down, "pod net/a to be Ready"}}},
 		"broken by the first command":  {before: []pods{up, down}, steps: []step{{down, "pod net/a to be Ready"}}},
-		"broken by an earlier rollout": {before: []pods{down}, begun: true, steps: []step{{down, "pod net/a to be Ready"}}},
+		"broken by an earlier rollout": {before: []pods{down}, work: workUnverified, steps: []step{{down, "pod net/a to be Ready"}}},
 		"kube-proxy, broken before":    {before: []pods{proxy(false)}, steps: []step{{proxy(false), "to be Ready (ImagePullBackOff)"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c, v := &Core{Order: &Order{}}, &operation{Node: "w-1", Begun: test.begun}
+			c, op := &Core{Order: &Order{}}, &operation{Node: "w-1", Work: test.work}
 			c.State = cluster.New()
 			c.State.Apply(cluster.Change{Node: &cluster.Node{Name: "w-1"}})
 			if !test.daemonSetGone {
@@ -65,14 +66,14 @@ func TestNetworkPodsMustComeBack(t *testing.T) {
 			}
 			for _, before := range test.before {
 				report(before)
-				c.noteNetwork(v)
+				c.noteNetwork(op)
 			}
 			if test.reboot {
 				status.BootID = "second"
 			}
 			for at, s := range test.steps {
 				report(s.pods)
-				if got := c.networkMissing(v); !strings.Contains(got, s.want) || (got == "") != (s.want == "") {
+				if got := c.networkMissing(op); !strings.Contains(got, s.want) || (got == "") != (s.want == "") {
 					t.Fatalf("step %d waits for %q, want %q", at, got, s.want)
 				}
 			}
@@ -85,7 +86,7 @@ func TestANodeThatIsNotReadyNamesItsFailingCNI(t *testing.T) {
 	status := events.KubeletStatus{Network: []events.NetworkPod{{Namespace: "net", Name: "a", Trouble: "container cni is in ErrImagePull"}}}
 	c.State = cluster.New(cluster.Change{Node: n}, cluster.Change{Report: &cluster.Report{Node: "w-1", KubeletStatus: status}})
 	const want = "the node to be Ready, and for pod net/a to be Ready (container cni is in ErrImagePull)"
-	if got := c.unproven(&operation{Node: "w-1"}, n); !strings.HasPrefix(got, want) {
+	if got := c.unverified(&operation{Node: "w-1"}, n); !strings.HasPrefix(got, want) {
 		t.Errorf("it waits for %q, want %q", got, want)
 	}
 }

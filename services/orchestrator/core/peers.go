@@ -1,42 +1,46 @@
 package core
 
 import (
-	"fmt"
+	"cmp"
 	"maps"
 	"slices"
 
-	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
-	"github.com/refit-k8s/refit/internal/model/skew"
 )
 
-// Peer describes the rollout to the others that are open.
+// Peer describes the rollout to the other open rollouts. It is nil before the start and after the end.
 func (c *Core) Peer() *cluster.Peer {
 	if c.Order == nil || c.Finished {
 		return nil
 	}
-	p := &cluster.Peer{ID: c.Rollout, Kind: c.Spec.Kind, Idle: c.Said.Idle, Moving: c.moving()}
-	for _, v := range c.Operations {
-		p.Nodes = append(p.Nodes, v.Node)
+	p := &cluster.Peer{ID: c.Rollout, Kind: c.Spec.Kind, Idle: c.LastWait.Idle, Moving: c.anyActive()}
+	for _, op := range c.Operations {
+		p.Nodes = append(p.Nodes, op.Node)
 	}
-	// The user's own programs all look alike here, so only the agents' work can be told to be a duplicate.
-	if p.Idle && len(c.Spec.Work) > 0 && !slices.ContainsFunc(c.Spec.Work, func(t events.Task) bool { return !t.Kind.ForAgent() }) {
+	// A spec does not say which program the user runs, so only agents' work can be recognized as a repeat.
+	if p.Idle && len(c.Spec.Work) > 0 && allForAgents(c.Spec.Work) {
 		p.Work, p.Queue = c.Spec.Work, slices.Clone(c.Queue)
-		if c.Course.Only != nil {
-			p.Queue = c.Course.Only.Nodes
+		if c.Progress.OnlyStep != nil {
+			p.Queue = c.Progress.OnlyStep.Nodes
 		}
 	}
 	return p
+}
+
+// peers returns the other open rollouts, in the order of their ids.
+func (c *Core) peers() []*cluster.Peer {
+	all := slices.SortedFunc(maps.Values(c.State.Peers), func(a, b *cluster.Peer) int { return cmp.Compare(a.ID, b.ID) })
+	return filter(all, func(p *cluster.Peer) bool { return p.ID != c.Rollout })
 }
 
 func (c *Core) isPeer(rollout string) bool {
 	return rollout != c.Rollout && c.State.Peers[rollout] != nil
 }
 
-// holder returns the other open rollout that has a node in progress, or "". One that has handed a node over to the user has not.
-func (c *Core) holder(n *cluster.Node) (id string) {
-	if mark := n.Managed.Owner; c.isPeer(mark.Rollout) && !mark.HandedOver {
-		return mark.Rollout
+// otherOwner returns the other open rollout that has a node in progress, or "". A node that was handed over to the user has none.
+func (c *Core) otherOwner(n *cluster.Node) (id string) {
+	if owner := n.Managed.Owner; c.isPeer(owner.Rollout) && !owner.HandedOver {
+		return owner.Rollout
 	}
 	for _, p := range c.State.Peers {
 		if p.ID != c.Rollout && slices.Contains(p.Nodes, n.Name) {
@@ -44,26 +48,4 @@ func (c *Core) holder(n *cluster.Node) (id string) {
 		}
 	}
 	return id
-}
-
-// duplicate says why a maintenance would repeat what open rollouts have yet to do, if it would.
-// One for pending reboots asks again at each node's turn, so it is refused only if it adds no node.
-func (c *Core) duplicate(o *Order, nodes []string) string {
-	var twin string
-	var repeated []string
-	for _, id := range slices.Sorted(maps.Keys(c.State.Peers)) {
-		if p := c.State.Peers[id]; id != c.Rollout && len(p.Work) > 0 && slices.Equal(p.Work, o.Spec.Work) {
-			queued := setOf(p.Queue)
-			for _, node := range nodes {
-				if queued[node] {
-					twin, repeated = id, append(repeated, node)
-				}
-			}
-		}
-	}
-	slices.Sort(repeated)
-	if repeated = slices.Compact(repeated); twin == "" || (o.Spec.IfRebootPending && len(repeated) < len(nodes)) {
-		return ""
-	}
-	return fmt.Sprintf("rollout %s is already waiting to do the same on %s: see refit status %[1]s", twin, skew.List(repeated))
 }

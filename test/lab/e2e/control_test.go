@@ -55,7 +55,7 @@ func TestPauseLetsTheNodeInProgressFinish(t *testing.T) {
 	work := c.Host("w-1").Hold(host.UpgradeKubelet)
 	run := upgradeTo(c, labtest.Version)
 	awaitGate(c, work)
-	c.Refit("pause").Exits(0, "the nodes in hand will finish")
+	c.Refit("pause").Exits(0, "the nodes in progress will finish")
 	work.Release()
 	run.Exits(3, "w-1: returned", "upgrade to 1.34.3 paused")
 	wantKubelets(c, oldKubelet, "w-2", "w-3")

@@ -1,0 +1,48 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/skew"
+)
+
+// maintainKind drains each selected node, runs the spec's tasks on it, verifies it and uncordons it.
+var maintainKind = kind{
+	drains: true, works: true, uncordons: true,
+	planner: oneStep{},
+	validate: func(o *Order) error {
+		if len(o.Spec.Work) == 0 {
+			return errors.New("there is no work to do: give --action, --reboot, --manual, or a command after --")
+		}
+		return requireSelection(o)
+	},
+	refuse:    refuseMaintenance,
+	succeeded: func(*Order) string { return "the nodes are verified" },
+}
+
+// refuseMaintenance refuses a request whose nodes are all paused, or that repeats what an open rollout has yet to do.
+func refuseMaintenance(c *Core, o *Order, nodes []string) (events.Outcome, string) {
+	unpaused := filter(nodes, func(node string) bool { return PausedPool(c.State, c.State.Nodes[node]) == "" })
+	if len(unpaused) == 0 {
+		return events.Refused, poolIsPaused(skew.List(nodes), PausedPool(c.State, c.State.Nodes[nodes[0]]))
+	}
+	twin, repeated := "", map[string]bool{}
+	for _, p := range c.peers() {
+		queued := setOf(p.Queue)
+		for _, node := range unpaused {
+			if queued[node] && slices.Equal(p.Work, o.Spec.Work) {
+				twin, repeated[node] = p.ID, true
+			}
+		}
+	}
+	// A request for pending reboots checks each node at its turn, so it is a repeat only if it adds no node.
+	if twin == "" || (o.Spec.IfRebootPending && len(repeated) < len(unpaused)) {
+		return "", ""
+	}
+	list := skew.List(slices.Sorted(maps.Keys(repeated)))
+	return events.Refused, fmt.Sprintf("rollout %s is already waiting to do the same on %s: see refit status %[1]s", twin, list)
+}

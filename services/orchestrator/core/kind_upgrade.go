@@ -1,0 +1,168 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+// OpenShiftUpgrades is why an upgrade is refused on OpenShift.
+const OpenShiftUpgrades = "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade"
+
+// upgradeKind takes the control plane through each minor, and the kubelets after it as the skew policy requires.
+var upgradeKind = kind{
+	drains: true, works: true, uncordons: true,
+	planner: upgradePlanner{}, replans: true, exclusive: true,
+	validate: (*Order).checkUpgrade, openShift: OpenShiftUpgrades,
+	succeeded:  func(o *Order) string { return "every component of every node runs what " + o.Spec.Target + " expects" },
+	rolledBack: events.Failed,
+}
+
+// upgradePlanner plans again before each step, so that it takes in a node that has joined or a pool that was resumed.
+type upgradePlanner struct{}
+
+// Route returns the steps to an upgrade's target, without the nodes of paused pools.
+func (o *Order) Route(s *cluster.State) skew.Route { return o.routeWithout(s, nil) }
+
+func (o *Order) routeWithout(s *cluster.State, givenUp map[string]events.Outcome) skew.Route {
+	return skew.Plan(s, skew.Goal{
+		Target: o.target, Via: o.via, Policy: skew.PolicyFor(s, o.Spec.Policy),
+		Movable: func(name string) bool {
+			n := s.Nodes[name]
+			return n != nil && o.Selects(n) && givenUp[name] == "" && PausedPool(s, n) == ""
+		},
+	})
+}
+
+func (upgradePlanner) forecast(o *Order, s *cluster.State, _ []string) skew.Route { return o.Route(s) }
+
+// begin pins every version on the route, so that later planning cannot choose another.
+func (upgradePlanner) begin(c *Core, route skew.Route) {
+	if c.confirm(c.Request.Spec.Planned); len(c.Request.Spec.Planned) == 0 {
+		c.confirm(Planned(route.Steps))
+	}
+	c.target, c.Spec.Target, c.Spec.Via = route.Target, route.Target.String(), slices.Clone(c.Spec.Via)
+	for _, text := range route.Via() {
+		if v := version.Read(text); !slices.ContainsFunc(c.via, func(other version.Version) bool { return other.Minor() == v.Minor() }) {
+			c.via, c.Spec.Via = append(c.via, v), append(c.Spec.Via, text)
+		}
+	}
+}
+
+func (upgradePlanner) nextStep(c *Core) (none events.RolloutWaiting) {
+	route := c.nextRoute()
+	if len(route.Steps) == 0 {
+		return c.concludeUpgrade(route.Blockers)
+	}
+	c.Progress.Deadline = time.Time{}
+	if err := c.Runnable(c.State, Outline{Route: skew.Route{Steps: route.Steps[:1]}}); err != nil && c.Capacity == nil {
+		if silent, is := errors.AsType[noAgentError](err); is {
+			return waitFor("NotRunnable", "%s", silentAgents(silent...))
+		}
+		return waitFor("NotRunnable", "%v", err)
+	}
+	switch step := route.Steps[0]; {
+	case c.pauseForUnplanned(route.Steps):
+	case c.pausesBefore(step):
+		c.Progress.ConfirmedHop = step.Version
+		c.pause(fmt.Sprintf("the control plane is at %s; go on to %s with refit resume", c.Progress.Hop, step.Version), "")
+	default:
+		c.openUpgradeStep(step, route)
+	}
+	return none
+}
+
+func (c *Core) openUpgradeStep(step events.Step, route skew.Route) {
+	if step.Part == events.PartControlPlane {
+		c.Progress.Hop = step.Version
+	}
+	c.planStaging(route.Steps)
+	c.openStep(step)
+}
+
+// pausesBefore reports whether a step takes the control plane to a further minor, which the user has yet to confirm.
+func (c *Core) pausesBefore(step events.Step) bool {
+	p := c.Progress
+	further := step.Part == events.PartControlPlane && p.Hop != "" && p.Hop != step.Version
+	return further && p.ConfirmedHop != step.Version && !c.Spec.Continuous
+}
+
+func (upgradePlanner) outdated(c *Core) bool {
+	steps, unqueued := c.nextRoute().Steps, func(node string) bool { return !c.Queued[node] }
+	return len(steps) == 0 || !c.isCurrent(steps[0]) || slices.ContainsFunc(steps[0].Nodes, unqueued)
+}
+
+func (upgradePlanner) needsLater(c *Core, n *cluster.Node) bool {
+	lagging := skew.NodesOf(skew.SurveyNodes(c.State, n.Name).Lagging(c.target))
+	return c.Selects(n) && c.GivenUp[n.Name] == "" && slices.Contains(lagging, n.Name)
+}
+
+func (upgradePlanner) adopt(c *Core, recorded events.Payload) {
+	route := c.nextRoute()
+	if started, is := recorded.(*events.StepStarted); is {
+		c.openUpgradeStep(started.Step, route)
+	} else if len(route.Steps) > 0 && route.Steps[0].Part == events.PartControlPlane {
+		c.Progress.ConfirmedHop = route.Steps[0].Version
+	}
+}
+
+// concludeUpgrade runs when no step is left. It waits for a blocker, a paused pool or the cluster to show the target, and then ends.
+func (c *Core) concludeUpgrade(blockers []events.Finding) (none events.RolloutWaiting) {
+	if len(blockers) > 0 {
+		reason := blockers[0].Reason
+		return events.RolloutWaiting{Reason: reason, Message: c.blockedBy(blockers), Idle: reason != "VersionUnknown"}
+	}
+	var awaited, leftBehind []skew.Instance
+	for _, i := range skew.Survey(c.State).Lagging(c.target) {
+		switch n := c.State.Nodes[i.Node]; {
+		case n == nil || (c.Selects(n) && c.GivenUp[n.Name] == "" && PausedPool(c.State, n) == ""):
+			awaited = append(awaited, i)
+		case c.Selects(n) && PausedPool(c.State, n) != "" && !slices.Contains(c.Progress.PausedAtStart, PausedPool(c.State, n)):
+			return waitForPool(PausedPool(c.State, n))
+		default:
+			leftBehind = append(leftBehind, i)
+		}
+	}
+	short, status := skew.Describe(awaited), c.State.Status
+	reached := version.Read(status.Current).Reached(c.target.Release())
+	if len(awaited)+len(leftBehind) == 0 && !reached && status.Desired != "" && status.History[0].State != "Completed" {
+		short = "the skew service's status"
+	}
+	switch c.Progress.Deadline = cmp.Or(c.Progress.Deadline, c.after(c.Spec.VerifyTimeout)); {
+	case short == "":
+		c.forgetReleased(skew.NodesOf(leftBehind))
+		c.conclude(leftBehind)
+	case c.Due(c.Progress.Deadline):
+		c.end(events.Failed, fmt.Sprintf("after %s this is still short of %s: %s", c.verifyTimeout(), c.target, short))
+	default:
+		message := fmt.Sprintf("still short of %s: %s", c.target, short)
+		return events.RolloutWaiting{Reason: "Verifying", Message: message, Deadline: c.Progress.Deadline}
+	}
+	return none
+}
+
+// forgetReleased drops the failures of nodes that the user has since upgraded and released.
+// A release runs none of this rollout's after-return hooks, so with those the failures stand.
+func (c *Core) forgetReleased(lagging []string) {
+	for _, node := range c.Progress.Unverified {
+		n := c.State.Nodes[node]
+		if n != nil && !n.Managed.Owned() && !n.Unavailable() && !slices.Contains(lagging, node) && len(c.Spec.AfterReturn) == 0 {
+			delete(c.GivenUp, node)
+		}
+	}
+}
+
+// HeldBack returns the selected nodes that a paused pool keeps short of an upgrade's target.
+func (o *Order) HeldBack(s *cluster.State) []string {
+	return skew.NodesOf(filter(skew.Survey(s).Lagging(o.target), func(i skew.Instance) bool {
+		n := s.Nodes[i.Node]
+		return n != nil && o.Selects(n) && PausedPool(s, n) != ""
+	}))
+}

@@ -1,0 +1,268 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/calendar"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/eviction"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+)
+
+const (
+	// maxPacing bounds each list of limits, gates, windows or tasks.
+	maxPacing = 50
+	// defaultNodeTime applies only to a spec that has windows.
+	defaultNodeTime = events.Duration(15 * time.Minute)
+)
+
+// WithDefaults fills in the settings that a spec leaves at zero. The CLI's flags take their defaults from it.
+func WithDefaults(spec events.Spec) events.Spec {
+	spec.MaxUnavailable = cmp.Or(strings.TrimSpace(spec.MaxUnavailable), "1")
+	spec.Pacing.MaxFailures = cmp.Or(spec.Pacing.MaxFailures, 1)
+	spec.OnTimeout = cmp.Or(events.TimeoutPolicy(strings.ToLower(string(spec.OnTimeout))), events.TimeoutPause)
+	spec.WorkTimeout = cmp.Or(spec.WorkTimeout, events.Duration(time.Hour))
+	spec.VerifyTimeout = cmp.Or(spec.VerifyTimeout, events.Duration(15*time.Minute))
+	return spec
+}
+
+// Order is a spec that has been defaulted, validated and parsed.
+type Order struct {
+	Spec  events.Spec
+	Rules *eviction.Rules `json:"-"`
+
+	kind     *kind
+	target   version.Version
+	via      []version.Version
+	selector labels.Selector
+	named    map[string]bool
+	excluded map[string]bool
+	limit    amount
+	limits   []poolLimit
+	calendar calendar.Calendar
+}
+
+type poolLimit struct {
+	selector labels.Selector
+	limit    amount
+}
+
+func (p poolLimit) contains(s *cluster.State) func(node string) bool {
+	return func(node string) bool {
+		return s.Nodes[node] != nil && p.selector.Matches(labels.Set(s.Nodes[node].Labels))
+	}
+}
+
+// amount is a number of nodes, or a percentage.
+type amount struct {
+	n       int
+	percent bool
+}
+
+func parseAmount(text string) (amount, error) {
+	digits, percent := strings.CutSuffix(cmp.Or(strings.TrimSpace(text), "1"), "%")
+	n, err := strconv.Atoi(strings.TrimSpace(digits))
+	if err != nil || n < 1 || (percent && n > 100) {
+		return amount{}, fmt.Errorf("max-unavailable is %q: give a number of nodes from 1 up, or a percentage from 1%% to 100%%", text)
+	}
+	return amount{n, percent}, nil
+}
+
+// of returns the amount as a number of nodes. A percentage is rounded down, to at least 1.
+func (a amount) of(total int) int {
+	if a.percent {
+		return max(1, a.n*total/100)
+	}
+	return a.n
+}
+
+// Check defaults and validates a spec, with no cluster. Clients and the orchestrator both call it, so they accept the same specs.
+func Check(spec events.Spec) (*Order, error) {
+	spec = WithDefaults(spec)
+	o := &Order{Spec: spec, kind: kinds[spec.Kind], named: setOf(spec.Nodes), excluded: setOf(spec.Exclude)}
+	var selectorErr, limitErr, rulesErr error
+	if o.selector, selectorErr = labels.Parse(spec.Selector); selectorErr != nil {
+		selectorErr = fmt.Errorf("selector %q: %w", spec.Selector, selectorErr)
+	}
+	o.limit, limitErr = parseAmount(spec.MaxUnavailable)
+	o.Rules, rulesErr = eviction.Compile(spec.Drain)
+	return o, errors.Join(selectorErr, limitErr, rulesErr, o.checkKind(), o.checkTasks(), o.checkPacing())
+}
+
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
+func (o *Order) checkKind() error {
+	spec := o.Spec
+	switch {
+	case o.kind == nil:
+		return fmt.Errorf("%q is not a kind of rollout", spec.Kind)
+	case !slices.Contains([]events.TimeoutPolicy{events.TimeoutPause, events.TimeoutSkip, events.TimeoutAbort}, spec.OnTimeout):
+		return fmt.Errorf("on-timeout is %q: use pause, skip or abort", spec.OnTimeout)
+	case min(spec.WorkTimeout, spec.VerifyTimeout, spec.Drain.Timeout, spec.Pacing.Soak, spec.Pacing.CanarySoak, spec.Pacing.NodeTime) < 0:
+		return errors.New("a timeout or a soak is negative: give a duration such as 30m")
+	case spec.IfRebootPending && !slices.Contains(spec.Work, events.Task{Kind: events.CommandReboot}):
+		return errors.New("ifRebootPending picks the nodes that need a reboot: add a reboot to the work")
+	}
+	return o.kind.validate(o)
+}
+
+func requireSelection(o *Order) error {
+	if len(o.Spec.Nodes) == 0 && o.Spec.Selector == "" {
+		return errors.New("no node is named: give one or more, or a selector with -l")
+	}
+	return nil
+}
+
+func (o *Order) checkUpgrade() (err error) {
+	if o.Spec.Policy != nil {
+		if err := skew.ValidatePolicy(*o.Spec.Policy); err != nil {
+			return fmt.Errorf("policy: %w", err)
+		}
+	}
+	if o.Spec.Target == "" {
+		return errors.New("name the version to reach with --to")
+	}
+	if o.target, err = kubernetesVersion(o.Spec.Target); err != nil {
+		return err
+	}
+	for _, text := range o.Spec.Via {
+		v, err := kubernetesVersion(text)
+		twin := slices.IndexFunc(o.via, func(other version.Version) bool { return other.Minor() == v.Minor() })
+		switch {
+		case err != nil:
+			return err
+		case !v.Exact():
+			return fmt.Errorf("--via %s names no patch: write it like %s.3", v, v)
+		case v.Minor() > o.target.Minor() || o.target.Older(v):
+			return fmt.Errorf("--via %s is not on the way to %s: name an earlier version", v, o.target)
+		case o.target.Exact() && v.Reached(o.target):
+			continue
+		case twin >= 0 && !o.via[twin].Reached(v):
+			return fmt.Errorf("--via names both %s and %s: give one version per minor", o.via[twin], v)
+		}
+		o.via = append(o.via, v)
+	}
+	return nil
+}
+
+func kubernetesVersion(text string) (version.Version, error) {
+	v, err := version.Parse(text)
+	if err == nil && !v.Kubernetes() {
+		err = fmt.Errorf("%s is not a Kubernetes version: those begin with 1, like 1.34.3", v)
+	}
+	return v, err
+}
+
+func (o *Order) checkTasks() error {
+	for at, t := range slices.Concat(o.Spec.Work, o.Spec.BeforeDrain, o.Spec.AfterReturn) {
+		switch hook := at >= len(o.Spec.Work); {
+		case at >= maxPacing:
+			return fmt.Errorf("there are more than %d tasks and hooks", maxPacing)
+		case !taskKinds[t.Kind].asWork || (hook && !taskKinds[t.Kind].asHook):
+			return fmt.Errorf("%q cannot be a task or a hook here", t.Kind)
+		}
+	}
+	return nil
+}
+
+func (o *Order) checkPacing() (err error) {
+	p := &o.Spec.Pacing
+	if max(len(p.Limits), len(p.Gates), len(p.Windows)) > maxPacing || min(p.Canary, p.MaxFailures) < 0 {
+		return fmt.Errorf("give at most %d limits, gates and windows each, and no negative canary or max-failures", maxPacing)
+	}
+	for _, l := range p.Limits {
+		selector, err := labels.Parse(l.Selector)
+		limit, limitErr := parseAmount(l.MaxUnavailable)
+		if err := errors.Join(err, limitErr); err != nil {
+			return fmt.Errorf("the limit for %q: %w", l.Selector, err)
+		}
+		o.limits = append(o.limits, poolLimit{selector, limit})
+	}
+	for at, g := range p.Gates {
+		u, err := url.Parse(g.Prometheus)
+		if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || u.RawQuery != "" {
+			return fmt.Errorf("gate %d: prometheus must be an http or https URL with no password or query, as it goes into the log", at+1)
+		}
+		if (g.Query == "") == (g.Alerts == "") {
+			return fmt.Errorf("gate %d: give either query or alerts", at+1)
+		}
+	}
+	if o.calendar, err = calendar.New(p.Windows); err != nil || len(p.Windows) == 0 {
+		return err
+	}
+	p.NodeTime = cmp.Or(p.NodeTime, defaultNodeTime)
+	if o.calendar.Next(time.Unix(0, 0), time.Duration(p.NodeTime)).IsZero() {
+		return fmt.Errorf("no window is as long as nodeTime (%s): widen one, or lower nodeTime", time.Duration(p.NodeTime))
+	}
+	return nil
+}
+
+// Selects reports whether the spec's nodes, selector and exclusions pick a node.
+func (o *Order) Selects(n *cluster.Node) bool {
+	return !o.excluded[n.Name] && (len(o.named) == 0 || o.named[n.Name]) && o.selector.Matches(labels.Set(n.Labels))
+}
+
+// Limit returns how many nodes may be unavailable in a cluster.
+func (o *Order) Limit(s *cluster.State) int { return o.limit.of(len(s.Nodes)) }
+
+// Crowding returns the unavailable nodes that by themselves fill a limit, the cluster's or a pool's, under which another must be drained.
+func (o *Order) Crowding(s *cluster.State, unavailable, drained []string) (crowding []string) {
+	isUnavailable := setOf(unavailable)
+	toDrain := filter(drained, func(node string) bool { return !isUnavailable[node] })
+	for _, pool := range append([]poolLimit{{labels.Everything(), o.limit}}, o.limits...) {
+		in := pool.contains(s)
+		if inPool := filter(unavailable, in); len(inPool) >= pool.limit.of(count(s.NodeNames(), in)) && slices.ContainsFunc(toDrain, in) {
+			crowding = append(crowding, inPool...)
+		}
+	}
+	return crowding
+}
+
+// PausedPool returns the first paused pool, by name, that contains the node, or "".
+func PausedPool(s *cluster.State, n *cluster.Node) (name string) {
+	for _, pool := range s.Pools {
+		if !pool.Paused || (name != "" && name < pool.Name) {
+			continue
+		}
+		// A selector that cannot be parsed matches every node, since it is safer to stop than to upgrade a node that the user paused.
+		if selector, err := labels.Parse(pool.Selector); err != nil || selector.Matches(labels.Set(n.Labels)) {
+			name = pool.Name
+		}
+	}
+	return name
+}
+
+// PausedPool returns a paused pool that keeps this rollout off the node, or "". A pause applies only to work on hosts.
+func (o *Order) PausedPool(s *cluster.State, n *cluster.Node) string {
+	if !o.kind.works {
+		return ""
+	}
+	return PausedPool(s, n)
+}
+
+// EmptyPools returns the selectors of the limits that no node falls under.
+func (o *Order) EmptyPools(s *cluster.State) (selectors []string) {
+	for _, pool := range o.limits {
+		if !slices.ContainsFunc(s.NodeNames(), pool.contains(s)) {
+			selectors = append(selectors, pool.selector.String())
+		}
+	}
+	return selectors
+}
