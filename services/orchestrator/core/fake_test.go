@@ -69,7 +69,8 @@ func (h *host) node(name string) *cluster.Node {
 func (s *script) reset() {
 	s.fake = fake{
 		core: New(nil), status: status.New("r"), now: time.Date(2026, 3, 1, 6, 0, 0, 0, time.UTC), hosts: map[string]*host{},
-		disabled: map[string]bool{}, verdictRequests: map[string]string{}, drains: map[string]string{}, commands: map[string]events.Command{},
+		disabled: map[string]bool{}, verdictRequests: map[string]string{}, drains: map[string]string{},
+		commands: map[string]events.Command{},
 	}
 	s.step(decision.Input{Lead: &decision.Lead{Rollout: "r", Epoch: 1}, Synced: true})
 }

@@ -30,9 +30,9 @@ func TestNetworkPodsMustComeBack(t *testing.T) {
 		reboot, daemonSetGone bool
 		steps                 []step
 	}{
-		"no such pods": {before: []pods{nil}, steps: []step{{nil, ""}}},
-		"untouched":    {before: []pods{up}, steps: []step{{up, stay}, {up, ""}}},
-		"found broken after the kubelet's first heartbeat": {before: []pods{up}, steps: []step{{up, stay}, {down, "pod net/a to be Ready"}}},
+		"no such pods":                           {before: []pods{nil}, steps: []step{{nil, ""}}},
+		"untouched":                              {before: []pods{up}, steps: []step{{up, stay}, {up, ""}}},
+		"found broken after the first heartbeat": {before: []pods{up}, steps: []step{{up, stay}, {down, "pod net/a to be Ready"}}},
 		"stale after a reboot": {before: []pods{up}, reboot: true, steps: []step{
 			{up, "from before the reboot"}, {up, "from before the reboot"},
 			{cni("a", "2", true), stay}, {cni("a", "2", true), stay}, {cni("a", "2", true), ""},

@@ -167,7 +167,8 @@ func objectOf(kind, name string, args []string, decode func(into any)) cluster.C
 	switch kind {
 	case "pod":
 		c.Pod = &cluster.Pod{
-			Namespace: "shop", Name: name, UID: name, Labels: appLabels, OwnerKind: "Deployment", OwnerName: app, Phase: "Running", Ready: true,
+			Namespace: "shop", Name: name, UID: name, Labels: appLabels, OwnerKind: "Deployment", OwnerName: app,
+			Phase: "Running", Ready: true,
 		}
 		decode(c.Pod)
 	case "pdb":
@@ -254,7 +255,8 @@ func (s *script) printPatch(p *decision.PatchNode) {
 		only(owner.Goal.Part != "", "goal="+owner.Goal.Version), only(owner.Epoch > 1, fmt.Sprint("epoch=", owner.Epoch)),
 	)
 	s.printf("patch %s: %s", p.Node, words(
-		cmp.Or(only(p.To.Cordoned, "cordoned"), "schedulable"), only(p.To.TaintedBy != "", "tainted"), only(p.To.Owned(), "{"+annotation+"}"),
+		cmp.Or(only(p.To.Cordoned, "cordoned"), "schedulable"), only(p.To.TaintedBy != "", "tainted"),
+		only(p.To.Owned(), "{"+annotation+"}"),
 		only(p.From.ScaleDown != p.To.ScaleDown, fmt.Sprintf("scale-down-disabled=%q", p.To.ScaleDown)),
 		only(p.From.DoNotDisrupt != p.To.DoNotDisrupt, fmt.Sprintf("do-not-disrupt=%q", p.To.DoNotDisrupt)),
 	))
