@@ -76,6 +76,8 @@ func (h *host) run(words []string) string {
 		return h.next()
 	case "permit": // the agent makes the last check, and records a refusal
 		return h.permit()
+	case "next-command": // the transcript goes on with an empty entry
+		h.entry = nil
 	case "program-starts":
 		h.entry.Started, h.entry.Running, h.entry.Boot = true, true, h.boot
 	case "supervisor-records":
