@@ -32,7 +32,9 @@ func TestEveryDocumentedDriverCanRebootAndRunActions(t *testing.T) {
 		text, _, _ := strings.Cut(sample[1], "actions:")
 		d := simulated(t, text+"actions: {fix: [chmod, 0755, yes]}\nenv: {MODE: on}")
 		names = append(names, d.Shape().Name)
-		for kind, want := range map[events.CommandKind][]string{events.CommandReboot: {"systemctl", "reboot"}, events.CommandAction: {"chmod", "0755", "yes"}} {
+		for kind, want := range map[events.CommandKind][]string{
+			events.CommandReboot: {"systemctl", "reboot"}, events.CommandAction: {"chmod", "0755", "yes"},
+		} {
 			p, err := d.program("w-1", "/state", events.Command{Kind: kind, Action: "fix"})
 			if err != nil || !slices.Equal(p.Args, want) || p.Env[0] != "MODE=on" || !slices.Contains(d.Shape().Commands, kind) {
 				t.Errorf("%s, %s: got %+v, %v", d.Driver, kind, p, err)
@@ -46,13 +48,16 @@ func TestEveryDocumentedDriverCanRebootAndRunActions(t *testing.T) {
 
 func TestABuiltInDriversJobCarriesItsSettingsToTheHost(t *testing.T) {
 	d := simulated(t, "driver: K3s\nk3s: {source: /srv, minFreeMiB: 0, skipChecks: [cgroup]}")
-	p, err := d.program("w-1", "/state", events.Command{Kind: events.CommandUpgradeControlPlane, Version: "v1.34.3-k3s1", First: true, Drained: true})
+	p, err := d.program("w-1", "/state", events.Command{
+		Kind: events.CommandUpgradeControlPlane, Version: "v1.34.3-k3s1", First: true, Drained: true,
+	})
 	must(t, err)
 	var read program
 	path := d.host.Path(programFile)
 	must(t, writeFile(path, p))
 	_, err = readFile(path, &read)
-	if job := read.Job; err != nil || !reflect.DeepEqual(job.Driver, *d.builtin) || job.Version != "1.34.3+k3s1" || !job.First || job.StateDir != "/state" {
+	if job := read.Job; err != nil || !reflect.DeepEqual(job.Driver, *d.builtin) || job.Version != "1.34.3+k3s1" || !job.First ||
+		job.StateDir != "/state" {
 		t.Errorf("got %+v, %v", job, err)
 	}
 	for want, cmd := range map[string]events.Command{
@@ -67,7 +72,8 @@ func TestABuiltInDriversJobCarriesItsSettingsToTheHost(t *testing.T) {
 }
 
 func TestABadDriverSectionIsExplained(t *testing.T) {
-	const kubeadm, apt, k3s, reboot = "driver: kubeadm\nkubeadm:\n  ", "driver: kubeadm\nkubeadm:\n  install: apt\n  ", "driver: k3s\nk3s:\n  source: /srv\n  ", "driver: reboot\n"
+	const kubeadm, k3s, reboot = "driver: kubeadm\nkubeadm:\n  ", "driver: k3s\nk3s:\n  source: /srv\n  ", "driver: reboot\n"
+	const apt = kubeadm + "install: apt\n  "
 	for _, c := range [][2]string{
 		{"driver: kubeadm", "write apt, dnf or binaries"},
 		{"driver: k3s", "under k3s, source must say where"},
@@ -124,7 +130,9 @@ func TestAPendingRebootIsToldByAFileOrACommand(t *testing.T) {
 
 	d = simulated(t, "driver: reboot\nreboot: {sentinelCommand: [ask], sentinelStatus: 1}")
 	expect(d, false, true)
-	for script, want := range map[string][2]bool{"exit 1": {true, false}, "exit 0": {false, false}, "exit 2": {false, false}, "kill $$": {false, true}} {
+	for script, want := range map[string][2]bool{
+		"exit 1": {true, false}, "exit 0": {false, false}, "exit 2": {false, false}, "kill $$": {false, true},
+	} {
 		must(t, host.Write(d.host.Path("/usr/bin/ask"), 0o755, "#!/bin/sh\n"+script))
 		expect(d, want[0], want[1])
 	}

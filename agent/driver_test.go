@@ -37,8 +37,9 @@ func documented(t *testing.T) *Driver {
 func TestTheManualsConfigurationGivesItsShape(t *testing.T) {
 	want := events.Driver{
 		Name: "exec", Actions: []string{"patch-os"}, Versions: []string{"1.33.4", "1.34.3"}, MaxMinorJump: 1,
-		Commands: []events.CommandKind{events.CommandReboot, events.CommandStage, events.CommandUpgradeControlPlane, events.CommandUpgradeKubelet, events.CommandAction},
-		Expect:   map[string]map[string]string{"1.34.3": {events.Etcd: "3.6.5", events.KubeProxy: events.Unmanaged}},
+		Commands: []events.CommandKind{events.CommandReboot, events.CommandStage, events.CommandUpgradeControlPlane,
+			events.CommandUpgradeKubelet, events.CommandAction},
+		Expect: map[string]map[string]string{"1.34.3": {events.Etcd: "3.6.5", events.KubeProxy: events.Unmanaged}},
 	}
 	if got := documented(t).Shape(); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
@@ -56,13 +57,18 @@ func TestOnlyWhatWasCheckedReachesAProgram(t *testing.T) {
 		{events.Command{Kind: events.CommandAction, Version: "$(id)", Action: "patch-os"}, "", "patch-os"},
 	} {
 		c.cmd.ID = "c-1"
-		want := []string{"REFIT_NODE=w-1", "REFIT_VERSION=" + c.version, "REFIT_ACTION=" + c.action, "REFIT_COMMAND_ID=c-1", "REFIT_FIRST=false"}
+		want := []string{
+			"REFIT_NODE=w-1", "REFIT_VERSION=" + c.version, "REFIT_ACTION=" + c.action, "REFIT_COMMAND_ID=c-1", "REFIT_FIRST=false",
+		}
 		if got, err := d.program("w-1", "/state", c.cmd); err != nil || !slices.Equal(got.Env, want) {
 			t.Errorf("%+v: got %q, %v", c.cmd, got.Env, err)
 		}
 	}
-	for _, text := range []string{"", "1.34", "latest", "1.34.3; id", "1.34.3-$(id)", "1.34.3-`id`", "1.34.3\nid", "1.34.3 -x", "1.34.3/../x", "-1.34.3"} {
-		if _, err := d.program("w-1", "/state", events.Command{Kind: events.CommandStage, Version: text}); err == nil || !strings.Contains(err.Error(), "not an exact version") {
+	for _, text := range []string{
+		"", "1.34", "latest", "1.34.3; id", "1.34.3-$(id)", "1.34.3-`id`", "1.34.3\nid", "1.34.3 -x", "1.34.3/../x", "-1.34.3",
+	} {
+		if _, err := d.program("w-1", "/state", events.Command{Kind: events.CommandStage, Version: text}); err == nil ||
+			!strings.Contains(err.Error(), "not an exact version") {
 			t.Errorf("%q gave %v", text, err)
 		}
 	}
@@ -105,7 +111,9 @@ func TestABadConfigurationIsExplained(t *testing.T) {
 }
 
 func TestInstalledIsTheLastWordIfThatIsAVersion(t *testing.T) {
-	for script, want := range map[string]string{"echo Kubernetes v1.34.3": "v1.34.3", "echo v1.34.3; exit 1": "", "echo not installed": "", ":": ""} {
+	for script, want := range map[string]string{
+		"echo Kubernetes v1.34.3": "v1.34.3", "echo v1.34.3; exit 1": "", "echo not installed": "", ":": "",
+	} {
 		d, err := load(t, "driver: exec\nexec: {installedVersion: [sh, -c, '"+script+"']}")
 		must(t, err)
 		if got := d.installed(t.Context(), "w-1"); got != want {

@@ -33,7 +33,7 @@ func newJournal(t *testing.T) *journal {
 
 func orderOf(id string) delivery { return delivery{Command: events.Command{ID: id}} }
 
-func TestACommandRefusedForLackOfRoomStaysRefused(t *testing.T) {
+func TestACommandRefusedByAFullJournalStaysRefused(t *testing.T) {
 	j := newJournal(t)
 	for n := range maxPending {
 		must(t, j.accept(orderOf(strconv.Itoa(n))))
@@ -69,7 +69,9 @@ func TestOnlyOldReportedAndExpiredCommandsAreForgotten(t *testing.T) {
 func TestEpochsAreComparedWithinOneLog(t *testing.T) {
 	j := newJournal(t)
 	permit := func(log string, epoch uint64) error {
-		return j.permit(events.Command{Kind: events.CommandStage, Log: log, Epoch: epoch, Expires: time.Now().Add(time.Hour)}, log, &cluster.Node{})
+		return j.permit(events.Command{
+			Kind: events.CommandStage, Log: log, Epoch: epoch, Expires: time.Now().Add(time.Hour),
+		}, log, &cluster.Node{})
 	}
 	must(t, permit("a", 9))
 	must(t, permit("a", 9))

@@ -39,8 +39,9 @@ func TestPodsAreReadWithTheKubeletsCredentials(t *testing.T) {
 		must(t, os.WriteFile(root+path, []byte(text), 0o700))
 	}
 	user := func(fields string) {
-		write("/etc/kubernetes/kubelet.conf", "{apiVersion: v1, kind: Config, current-context: node, users: [{name: node, user: {"+fields+"}}],"+
-			"contexts: [{name: node, context: {cluster: c, user: node}}], clusters: [{name: c, cluster: {server: '"+server.URL+"'}}]}")
+		write("/etc/kubernetes/kubelet.conf",
+			"{apiVersion: v1, kind: Config, current-context: node, users: [{name: node, user: {"+fields+"}}],"+
+				"contexts: [{name: node, context: {cluster: c, user: node}}], clusters: [{name: c, cluster: {server: '"+server.URL+"'}}]}")
 	}
 	client, err := (&Driver{host: host.Host{Root: root}}).KubeletClient(own, FindKubeconfig)
 	must(t, err)

@@ -71,7 +71,10 @@ func TestWorkRunsOnceInAUnitAndItsArgumentsBypassSystemd(t *testing.T) {
 }
 
 func TestWorkThatSystemdDidNotStartNeverStartsLate(t *testing.T) {
-	for want, systemdRun := range map[string]string{"(Failed to connect to bus): the agent's pod must be privileged": "echo Failed to connect to bus; exit 1", "journalctl -u refit-c-1-": ""} {
+	for want, systemdRun := range map[string]string{
+		"(Failed to connect to bus): the agent's pod must be privileged": "echo Failed to connect to bus; exit 1",
+		"journalctl -u refit-c-1-":                                       "",
+	} {
 		p := newPod(t, systemdRun, program{Args: []string{"/bin/sh", "-c", "echo ran"}})
 		patience := time.Hour
 		if systemdRun == "" {
@@ -96,7 +99,10 @@ func TestAJobsOwnReasonIsItsResultAndNoTestsJobReachesThisMachine(t *testing.T) 
 
 func TestTheAgentCopiesItselfOnlyIntoAFolderThatTheHostShares(t *testing.T) {
 	state, same := t.TempDir(), host.Host{Root: "/"}
-	for want, err := range map[string]error{"mount the host's at the same path": shareState(host.Host{Root: t.TempDir()}, state), "systemd would expand": shareState(same, state+"/$x")} {
+	for want, err := range map[string]error{
+		"mount the host's at the same path": shareState(host.Host{Root: t.TempDir()}, state),
+		"systemd would expand":              shareState(same, state+"/$x"),
+	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
@@ -124,7 +130,8 @@ func TestOutputIsBoundedAndKeepsItsEnd(t *testing.T) {
 		_, failed := output.WriteString("full")
 		return errors.Join(err, failed, ctx.Err())
 	}))
-	if got := e.output(); size(earlierFile) != maxOutput || size(outputFile) != 4 || len(got) != outputTail || !strings.HasSuffix(got, "xdisk full") {
+	if got := e.output(); size(earlierFile) != maxOutput || size(outputFile) != 4 || len(got) != outputTail ||
+		!strings.HasSuffix(got, "xdisk full") {
 		t.Errorf("the files have %d and %d bytes, and end in %q", size(earlierFile), size(outputFile), got[max(0, len(got)-20):])
 	}
 }

@@ -27,9 +27,9 @@ import (
 type fixture struct {
 	*testing.T
 	*Reporter
-	ctx context.Context
-	bus *conn.Client
-	api *apitest.Server
+	ctx    context.Context
+	client *conn.Client
+	api    *apitest.Server
 }
 
 // start watches w-1 and w-2 on a simulated API server, and covers w-1.
@@ -37,13 +37,13 @@ func start(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{T: t, ctx: natstest.Context(t), api: apitest.Start(t)}
 	var err error
-	f.bus, err = conn.Setup(f.ctx, natstest.Start(t).Connect(), conn.Options{})
+	f.client, err = conn.Setup(f.ctx, natstest.Start(t).Connect(), conn.Options{})
 	f.must(err)
 	client, err := kube.New(&rest.Config{Host: f.api.URL})
 	f.must(err)
 	f.api.Put(nodeAt("w-1", "v1.33.4"))
 	f.api.Put(nodeAt("w-2", "v1.33.4"))
-	f.Reporter = &Reporter{Log: f.bus.Log, Source: "test"}
+	f.Reporter = &Reporter{Log: f.client.Log, Source: "test"}
 	f.must(f.WatchFleet(f.ctx, client))
 	f.must(f.WatchWorkloads(f.ctx, client))
 	f.Cover("w-1", true)
@@ -61,7 +61,9 @@ func (f *fixture) must(err error) {
 }
 
 func nodeAt(name, kubelet string) *corev1.Node {
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}, Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{KubeletVersion: kubelet}}}
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}, Status: corev1.NodeStatus{
+		NodeInfo: corev1.NodeSystemInfo{KubeletVersion: kubelet},
+	}}
 }
 
 func podNamed(name string) *corev1.Pod {
@@ -71,14 +73,14 @@ func podNamed(name string) *corev1.Pod {
 	}
 }
 
-// picture is what a reader that starts now makes of the status stream.
-type picture struct {
+// snapshot is what a reader that starts now makes of the status stream.
+type snapshot struct {
 	kubelets map[string]events.KubeletStatus
 	pods     map[string]events.Pod
 	pages    int
 }
 
-func (p *picture) take(e events.Event) error {
+func (p *snapshot) take(e events.Event) error {
 	switch data := e.Data.(type) {
 	case *events.KubeletStatus:
 		p.kubelets[e.Node] = *data
@@ -92,11 +94,11 @@ func (p *picture) take(e events.Event) error {
 	return nil
 }
 
-func (f *fixture) until(what string, holds func(picture) bool) picture {
+func (f *fixture) until(what string, holds func(snapshot) bool) snapshot {
 	f.Helper()
 	for {
-		p := picture{kubelets: map[string]events.KubeletStatus{}, pods: map[string]events.Pod{}}
-		if err := f.bus.Replay(f.ctx, events.Query{Stream: events.StreamStatus}, p.take); err != nil {
+		p := snapshot{kubelets: map[string]events.KubeletStatus{}, pods: map[string]events.Pod{}}
+		if err := f.client.Replay(f.ctx, events.Query{Stream: events.StreamStatus}, p.take); err != nil {
 			f.Fatalf("waiting for %s: %v", what, err)
 		}
 		if holds(p) {
@@ -106,9 +108,9 @@ func (f *fixture) until(what string, holds func(picture) bool) picture {
 	}
 }
 
-func (f *fixture) untilKubelet(node, version string) picture {
+func (f *fixture) untilKubelet(node, version string) snapshot {
 	f.Helper()
-	return f.until(node+" at "+version, func(p picture) bool { return p.kubelets[node].Version == version })
+	return f.until(node+" at "+version, func(p snapshot) bool { return p.kubelets[node].Version == version })
 }
 
 func TestOnlyCoveredNodesAreReported(t *testing.T) {
@@ -122,13 +124,15 @@ func TestOnlyCoveredNodesAreReported(t *testing.T) {
 	f.untilKubelet("w-2", "v1.34.3")
 }
 
-func TestTheHeartbeatIsReportedOnlyWhileTheNodeIsInHand(t *testing.T) {
+func TestTheHeartbeatIsReportedOnlyWhileTheNodeIsInProgress(t *testing.T) {
 	f, n := start(t), nodeAt("w-1", "v1.33.4")
 	cluster.Managed{Owner: cluster.Ownership{Rollout: "r-1"}}.WriteTo(n)
 	f.api.Put(n)
 	for _, renewed := range []time.Time{time.Unix(1000, 0), time.Unix(1010, 0)} {
-		f.api.Put(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "w-1"}, Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: renewed}}})
-		f.until("the heartbeat", func(p picture) bool { return p.kubelets["w-1"].Heartbeat.Equal(renewed) })
+		f.api.Put(&coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Name: "w-1"}, Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: renewed}},
+		})
+		f.until("the heartbeat", func(p snapshot) bool { return p.kubelets["w-1"].Heartbeat.Equal(renewed) })
 	}
 	f.api.Put(nodeAt("w-1", "v1.34.3"))
 	if heartbeat := f.untilKubelet("w-1", "v1.34.3").kubelets["w-1"].Heartbeat; !heartbeat.IsZero() {
@@ -144,11 +148,11 @@ func TestPagesGrowAndShrinkWithNoPodLostOrRevived(t *testing.T) {
 		p.Labels["bulk"] = strings.Repeat("x", pageBytes/10)
 		f.api.Put(p)
 	}
-	f.until("every pod, on several pages", func(p picture) bool { return len(p.pods) == count && p.pages == 8 })
+	f.until("every pod, on several pages", func(p snapshot) bool { return len(p.pods) == count && p.pages == 8 })
 	for n := 1; n < count; n++ {
 		f.api.Delete(podNamed(strconv.Itoa(n)))
 	}
-	f.until("one pod on one page", func(p picture) bool {
+	f.until("one pod on one page", func(p snapshot) bool {
 		return slices.Equal(slices.Collect(maps.Keys(p.pods)), []string{"0"}) && p.pages == 1
 	})
 }
@@ -156,14 +160,19 @@ func TestPagesGrowAndShrinkWithNoPodLostOrRevived(t *testing.T) {
 func TestAComponentIsReportedAtWhatItRuns(t *testing.T) {
 	f, p := start(t), podNamed(events.APIServer)
 	p.Labels["component"], p.Spec.Containers[0].Image = events.APIServer, "kube-apiserver:v1.34.3"
-	p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x", "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": "cp.invalid:6443"}
-	p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: p.Name, Image: "kube-apiserver:v1.33.4", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	p.Annotations = map[string]string{
+		corev1.MirrorPodAnnotationKey: "x", "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": "cp.invalid:6443",
+	}
+	p.Status.ContainerStatuses = []corev1.ContainerStatus{
+		{Name: p.Name, Image: "kube-apiserver:v1.33.4", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+	}
 	f.api.Put(p)
-	if c := f.until("the component", func(p picture) bool { return len(p.kubelets["w-1"].Components) == 1 }).kubelets["w-1"].Components[0]; c.Version != "v1.33.4" {
+	reported := f.until("the component", func(p snapshot) bool { return len(p.kubelets["w-1"].Components) == 1 })
+	if c := reported.kubelets["w-1"].Components[0]; c.Version != "v1.33.4" {
 		t.Errorf("got %+v", c)
 	}
 	f.api.Delete(p)
-	f.until("its end", func(p picture) bool { return len(p.kubelets["w-1"].Components) == 0 })
+	f.until("its end", func(p snapshot) bool { return len(p.kubelets["w-1"].Components) == 0 })
 	if got := f.Endpoints()["w-1"]; got != "cp.invalid:6443" {
 		t.Errorf("the endpoint did not outlast the pod: got %q", got)
 	}
@@ -172,12 +181,12 @@ func TestAComponentIsReportedAtWhatItRuns(t *testing.T) {
 func TestAReportThatFailsIsSentAgain(t *testing.T) {
 	f := start(t)
 	f.untilKubelet("w-1", "v1.33.4")
-	f.must(f.bus.JS.DeleteStream(f.ctx, events.StreamStatus))
+	f.must(f.client.JS.DeleteStream(f.ctx, events.StreamStatus))
 	f.Repeat("w-1")
 	for unsaid := false; !unsaid; f.must(conn.Sleep(f.ctx, 10*time.Millisecond)) {
 		f.update("w-1", func(n *node) bool { unsaid = n.published == nil; return false })
 	}
-	_, err := events.Setup(f.ctx, f.bus.Conn, events.SetupOptions{})
+	_, err := events.Setup(f.ctx, f.client.Conn, events.SetupOptions{})
 	f.must(err)
 	if p := f.untilKubelet("w-1", "v1.33.4"); p.pages != 1 {
 		t.Error("the pods were not reported again")

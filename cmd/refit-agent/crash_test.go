@@ -21,7 +21,7 @@ func TestWorkOutlivesTheAgent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := started(t)
-			h.begin(h.marked("a"))
+			h.begin(h.permitted("a"))
 			h.send(h.command("b", events.CommandStage))
 			h.sync()
 			stop(h)
@@ -37,7 +37,7 @@ func TestWorkOutlivesTheAgent(t *testing.T) {
 
 func TestWorkThatEndsWithNoAgentIsReported(t *testing.T) {
 	h := started(t)
-	h.begin(h.marked("a"))
+	h.begin(h.permitted("a"))
 	h.kill()
 	h.release("a")
 	h.until("the result on disk", func() bool { return h.read("state/commands/a/result.json") != "" })
@@ -51,7 +51,7 @@ func TestACommandSentWhileTheAgentWasDownRunsUnlessItHasExpired(t *testing.T) {
 	dead := h.command("dead", events.CommandStage)
 	dead.Expires = time.Now().Add(-time.Hour)
 	h.send(dead)
-	h.send(h.marked("a"))
+	h.send(h.permitted("a"))
 	h.start()
 	h.expect("a", 0, succeeded, "")
 	h.expectEffects("start-a end-a")
@@ -69,7 +69,7 @@ func TestInterruptedWorkIsUnknownAndNotRunAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := started(t)
-			cmd := h.marked("a")
+			cmd := h.permitted("a")
 			h.begin(cmd)
 			interrupt(h)
 			h.expect("a", 0, unknown, "interrupted")
@@ -83,7 +83,7 @@ func TestInterruptedWorkIsUnknownAndNotRunAgain(t *testing.T) {
 
 func TestAProgramThatLostItsSupervisorIsWaitedFor(t *testing.T) {
 	h := started(t)
-	h.begin(h.marked("a"))
+	h.begin(h.permitted("a"))
 	h.killOf("a", itsSupervisor)
 	h.send(h.command("b", events.CommandStage))
 	h.kill()
@@ -96,12 +96,12 @@ func TestAProgramThatLostItsSupervisorIsWaitedFor(t *testing.T) {
 
 func TestWorkOutlivesARestartOfNATS(t *testing.T) {
 	h := started(t)
-	h.begin(h.marked("a"))
+	h.begin(h.permitted("a"))
 	h.server.Restart()
 	h.release("a")
 	h.expect("a", 0, succeeded, "")
 	h.sync()
-	h.ask(h.marked("b"), succeeded, "")
+	h.ask(h.permitted("b"), succeeded, "")
 	h.expectEffects("start-a end-a start-b end-b")
 }
 
@@ -111,14 +111,14 @@ func TestWritesThatACrashCutShortAreIgnored(t *testing.T) {
 		h.write("state/"+name, `{"form`)
 	}
 	h.start()
-	h.ask(h.marked("a"), succeeded, "")
+	h.ask(h.permitted("a"), succeeded, "")
 	h.expectEffects("start-a end-a")
 }
 
 func TestADamagedJournalNeverRepeatsWork(t *testing.T) {
 	const order = "state/commands/a/order.json"
 	h := started(t)
-	cmd := h.marked("a")
+	cmd := h.permitted("a")
 	h.ask(cmd, succeeded, "")
 	h.settle()
 	h.write("state/commands/a/result.json", `{"comm`)

@@ -53,7 +53,8 @@ exec:
     missing: ["DIR/missing"]
     fail: [sh, -c, 'printf "%05000d" 0; echo "disk full" >&2; exit 3']
 `
-	kubeconfig = `{"current-context": "test", "contexts": [{"name": "test", "context": {"cluster": "test"}}], "clusters": [{"name": "test", "cluster": {"server": %q}}]}`
+	kubeconfig = `{"current-context": "test", "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+		"clusters": [{"name": "test", "cluster": {"server": %q}}]}`
 )
 
 func TestMain(m *testing.M) {
@@ -69,7 +70,7 @@ type host struct {
 	ctx    context.Context
 	dir    string
 	server *natstest.Server
-	bus    *conn.Client
+	log    *conn.Client
 	api    *apitest.Server
 	agent  *exec.Cmd
 
@@ -81,7 +82,7 @@ func newHost(t *testing.T) *host {
 	t.Parallel()
 	h := &host{T: t, ctx: natstest.Context(t), dir: t.TempDir(), server: natstest.Start(t), api: apitest.Start(t)}
 	var err error
-	h.bus, err = conn.Setup(h.ctx, h.server.Connect(), conn.Options{})
+	h.log, err = conn.Setup(h.ctx, h.server.Connect(), conn.Options{})
 	h.must(err)
 	h.write("script", script)
 	h.write("installed", "Kubernetes v1.33.4")
@@ -90,7 +91,7 @@ func newHost(t *testing.T) *host {
 	h.hold(cluster.Managed{})
 	var following sync.WaitGroup
 	for _, stream := range []string{events.StreamResults, events.StreamStatus} {
-		following.Go(func() { _ = h.bus.Follow(h.ctx, events.Query{Stream: stream}, h.hear, nil) })
+		following.Go(func() { _ = h.log.Follow(h.ctx, events.Query{Stream: stream}, h.hear, nil) })
 	}
 	t.Cleanup(func() {
 		following.Wait()
@@ -169,7 +170,7 @@ func (h *host) sync() *events.CommandResult {
 	var found []*events.CommandResult
 	h.until("the agent to listen", func() bool {
 		if found = h.results(cmd.ID); len(found) == 0 {
-			_ = h.bus.Publish(h.ctx, envelope(cmd)) // one that fails is sent again
+			_ = h.log.Publish(h.ctx, envelope(cmd)) // one that fails is sent again
 		}
 		return len(found) > 0
 	})
@@ -204,15 +205,19 @@ func (h *host) hold(hold cluster.Managed) {
 }
 
 func holdFor(cmd events.Command) cluster.Managed {
-	return cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r-1", Log: cmd.Log, Epoch: cmd.Epoch, Cordon: true, Command: cmd.ID}}
+	return cluster.Managed{
+		Cordoned: true, Owner: cluster.Ownership{Rollout: "r-1", Log: cmd.Log, Epoch: cmd.Epoch, Cordon: true, Command: cmd.ID},
+	}
 }
 
 func (h *host) command(id string, kind events.CommandKind) events.Command {
-	return events.Command{ID: id, Kind: kind, Version: "1.34.3", Log: h.bus.ID(), Epoch: 5, NodeUID: "uid-1", Expires: time.Now().Add(time.Hour)}
+	return events.Command{
+		ID: id, Kind: kind, Version: "1.34.3", Log: h.log.ID(), Epoch: 5, NodeUID: "uid-1", Expires: time.Now().Add(time.Hour),
+	}
 }
 
-// marked returns a kubelet's upgrade for which the node is cordoned and marked.
-func (h *host) marked(id string) events.Command {
+// permitted returns a kubelet's upgrade for which the node is cordoned and annotated.
+func (h *host) permitted(id string) events.Command {
 	cmd := h.command(id, events.CommandUpgradeKubelet)
 	h.hold(holdFor(cmd))
 	return cmd
@@ -224,7 +229,7 @@ func envelope(cmd events.Command) events.Event {
 	return e
 }
 
-func (h *host) send(cmd events.Command) { h.must(h.bus.Publish(h.ctx, envelope(cmd))) }
+func (h *host) send(cmd events.Command) { h.must(h.log.Publish(h.ctx, envelope(cmd))) }
 
 // ask sends a command, and checks the next result.
 func (h *host) ask(cmd events.Command, status events.CommandStatus, reason string) *events.CommandResult {

@@ -19,7 +19,8 @@ func TestTheAgentReportsItsNode(t *testing.T) {
 	h.api.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere", UID: "pod-2"}, Spec: corev1.PodSpec{NodeName: "w-2"}})
 	h.start("--heartbeat", "20ms")
 	h.until("three heartbeats", func() bool { return len(h.statuses()) >= 3 })
-	if s := h.statuses()[0]; s.Reporter != events.ReporterAgent || s.Version != "v1.33.4" || s.Installed != "v1.33.4" || s.BootID != "boot-1" || !s.Ready || s.Driver.Name != "exec" {
+	if s := h.statuses()[0]; s.Reporter != events.ReporterAgent || s.Version != "v1.33.4" || s.Installed != "v1.33.4" ||
+		s.BootID != "boot-1" || !s.Ready || s.Driver.Name != "exec" {
 		t.Errorf("got %+v", s)
 	}
 	if pages := heard(h, func(p *events.PodStatus) bool { return len(p.Pods) == 1 && p.Pods[0].Name == "here" }); len(pages) != 1 {

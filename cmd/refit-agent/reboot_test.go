@@ -31,7 +31,7 @@ func TestARebootThatEndsItsSupervisorSucceedsOnlyWithANewBoot(t *testing.T) {
 			const program = "state/commands/a/program.json"
 			h := rebootable(t)
 			h.start()
-			cmd := h.marked("a")
+			cmd := h.permitted("a")
 			cmd.Kind = events.CommandReboot
 			h.begin(cmd)
 			h.kill()

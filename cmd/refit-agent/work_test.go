@@ -19,7 +19,7 @@ const (
 
 func TestACommandRunsOnceHoweverOftenItIsDelivered(t *testing.T) {
 	h := started(t)
-	cmd := h.marked("a")
+	cmd := h.permitted("a")
 	cmd.First = true
 	h.begin(cmd)
 	h.send(cmd)
@@ -44,7 +44,7 @@ func TestCommandsRunOneAtATimeInOrder(t *testing.T) {
 	h := started(t)
 	h.begin(h.command("c", events.CommandStage))
 	h.send(h.command("b", events.CommandStage))
-	h.send(h.marked("a"))
+	h.send(h.permitted("a"))
 	h.shows("the command that waits", func(s *events.KubeletStatus) bool { return s.Working == "a" })
 	h.release("c")
 	h.expect("a", 0, succeeded, "")
@@ -54,7 +54,7 @@ func TestCommandsRunOneAtATimeInOrder(t *testing.T) {
 
 func TestProgressShowsTheOutputSoFar(t *testing.T) {
 	h := started(t)
-	h.begin(h.marked("a"))
+	h.begin(h.permitted("a"))
 	h.until("progress", func() bool {
 		return len(heard(h, func(p *events.CommandProgress) bool {
 			return p.Command == "a" && strings.Contains(p.Output, "version=1.34.3")
@@ -66,9 +66,10 @@ func TestProgressShowsTheOutputSoFar(t *testing.T) {
 
 func TestAFailureCarriesTheTailOfTheOutput(t *testing.T) {
 	h := started(t)
-	cmd := h.marked("a")
+	cmd := h.permitted("a")
 	cmd.Kind, cmd.Action = events.CommandAction, "fail"
-	if output := h.ask(cmd, events.CommandFailed, "exit status 3").Output; len(output) != 2<<10 || !strings.HasSuffix(output, "0disk full\n") {
+	if output := h.ask(cmd, events.CommandFailed, "exit status 3").Output; len(output) != 2<<10 ||
+		!strings.HasSuffix(output, "0disk full\n") {
 		t.Errorf("got %d bytes: %q", len(output), output)
 	}
 }
@@ -122,7 +123,7 @@ func TestARefusalStandsUntilALaterLeaderSendsTheCommand(t *testing.T) {
 
 func TestADeposedLeaderIsRememberedAcrossARestart(t *testing.T) {
 	h := started(t)
-	h.ask(h.marked("a"), succeeded, "")
+	h.ask(h.permitted("a"), succeeded, "")
 	h.kill()
 	h.start()
 	stale := h.command("b", events.CommandStage)
@@ -134,11 +135,11 @@ func TestADeposedLeaderIsRememberedAcrossARestart(t *testing.T) {
 func TestWorkWaitsWhileTheNodeCannotBeRead(t *testing.T) {
 	h := started(t)
 	h.api.Down.Store(true)
-	brief := h.marked("a")
+	brief := h.permitted("a")
 	brief.Expires = time.Now()
 	h.ask(brief, refused, "the Node cannot be read")
 	failed := h.api.Failed.Load()
-	h.send(h.marked("b"))
+	h.send(h.permitted("b"))
 	h.until("a failed reading", func() bool { return h.api.Failed.Load() > failed })
 	h.expectEffects("")
 	h.api.Down.Store(false)
@@ -147,15 +148,15 @@ func TestWorkWaitsWhileTheNodeCannotBeRead(t *testing.T) {
 
 func TestAnUnreadableCommandBlocksNothing(t *testing.T) {
 	h := started(t)
-	h.must(h.bus.Conn.Publish("refit.command."+events.NodeToken(nodeName)+".stage", []byte("junk")))
+	h.must(h.log.Conn.Publish("refit.command."+events.NodeToken(nodeName)+".stage", []byte("junk")))
 	h.send(h.command("../outside", events.CommandStage))
-	h.ask(h.marked("a"), succeeded, "")
+	h.ask(h.permitted("a"), succeeded, "")
 	h.expectEffects("start-a end-a")
 }
 
 func TestProgressTellsOfAWaitUntilItEndsAlsoToANewLeader(t *testing.T) {
 	h := started(t)
-	cmd := h.marked("a")
+	cmd := h.permitted("a")
 	h.begin(cmd)
 	progress := func() []*events.CommandProgress {
 		return heard(h, func(p *events.CommandProgress) bool { return p.Command == "a" })

@@ -150,7 +150,8 @@ func TestARunThatQueuesGetsTheLockOnlyAfterItsRelease(t *testing.T) {
 		kept, began := hold(ctx, t, first), time.Now()
 		go func() { <-kept; first.Release(ctx) }()
 		second.WaitsFor = func(string) bool { return true }
-		if err := second.Take(t.Context()); err != nil || time.Since(began) < time.Minute || time.Since(began) > time.Minute+LockDuration/3 {
+		if err := second.Take(t.Context()); err != nil || time.Since(began) < time.Minute ||
+			time.Since(began) > time.Minute+LockDuration/3 {
 			t.Errorf("after %s: %v", time.Since(began), err)
 		}
 	})

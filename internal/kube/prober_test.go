@@ -69,23 +69,29 @@ func answersOf(servers *cluster.APIServers) (all []string) {
 
 const (
 	levelVersion     = `{"gitVersion": "v1.34.3", "minor": "34+", "emulationMajor": "1", "emulationMinor": "34"}`
-	deprecatedMetric = "apiserver_requested_deprecated_apis{group=%q,removed_release=%q,resource=%q,subresource=\"\",version=\"v1beta1\"} 1\n"
+	deprecatedMetric = `apiserver_requested_deprecated_apis{group=%q,removed_release=%q,resource=%q,subresource="",version="v1beta1"} 1` +
+		"\n"
 )
 
 func TestEachInstanceIsAskedForItsVersionAndItsDeprecatedCalls(t *testing.T) {
 	p := newSimulatedPlane(t)
-	front := p.serve(map[string]string{"/version": levelVersion, "/metrics": "# none\n" + fmt.Sprintf(deprecatedMetric, "", "", "neverremoved")})
+	front := p.serve(map[string]string{
+		"/version": levelVersion, "/metrics": "# none\n" + fmt.Sprintf(deprecatedMetric, "", "", "neverremoved"),
+	})
 	prober := p.prober(front, map[string]string{
 		"a": front,
-		"b": p.serve(map[string]string{"/version": `{"gitVersion": "v1.33.4", "minor": "33"}`, "/metrics": fmt.Sprintf(deprecatedMetric, "shop.example", "1.35", "things")}),
+		"b": p.serve(map[string]string{"/version": `{"gitVersion": "v1.33.4", "minor": "33"}`,
+			"/metrics": fmt.Sprintf(deprecatedMetric, "shop.example", "1.35", "things")}),
 		"c": p.serve(map[string]string{"/version": strings.Replace(levelVersion, `"34"`, `"33"`, 1), "/metrics": ""}),
 		"d": p.serve(nil),
 	})
-	if got, want := answersOf(prober.Versions(t.Context())), []string{"a v1.34.3", "b v1.33.4", "c v1.34.3 1.33", "d"}; !slices.Equal(got, want) {
+	answers := []string{"a v1.34.3", "b v1.33.4", "c v1.34.3 1.33", "d"}
+	if got, want := answersOf(prober.Versions(t.Context())), answers; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	got := prober.Deprecations(t.Context())
-	if want := []cluster.DeprecatedAPI{{Resource: "things.v1beta1.shop.example", RemovedIn: "1.35"}}; !slices.Equal(got.APIs, want) || got.Unchecked == "" {
+	if want := []cluster.DeprecatedAPI{{Resource: "things.v1beta1.shop.example", RemovedIn: "1.35"}}; !slices.Equal(got.APIs, want) ||
+		got.Unchecked == "" {
 		t.Errorf("got %+v, want %+v and word of the instance that refused", got, want)
 	}
 }
@@ -103,7 +109,8 @@ func TestOneAnswerThroughTheLoadBalancerDoesNotStandForAll(t *testing.T) {
 	}
 
 	managed := p.prober(front, nil)
-	if got := answersOf(managed.Versions(t.Context())); !slices.Equal(got, []string{"v1.34.3"}) || managed.Deprecations(t.Context()).Unchecked != "" {
+	if got := answersOf(managed.Versions(t.Context())); !slices.Equal(got, []string{"v1.34.3"}) ||
+		managed.Deprecations(t.Context()).Unchecked != "" {
 		t.Errorf("with no instance known: got %q, and %+v", got, managed.Deprecations(t.Context()))
 	}
 }

@@ -71,7 +71,9 @@ func TestTheWebhookIsToldOnceOfEachTopicThroughAnOutageAndANewLeader(t *testing.
 	}
 
 	stop := lead()
-	blocked := &events.DrainBlocked{Changed: []string{"db"}, Findings: []events.Finding{{Severity: events.Blocker, Object: "db", Message: "<!channel> & co", Fix: "Wait."}}}
+	blocked := &events.DrainBlocked{Changed: []string{"db"}, Findings: []events.Finding{
+		{Severity: events.Blocker, Object: "db", Message: "<!channel> & co", Fix: "Wait."},
+	}}
 	say("", &events.RolloutStarted{Spec: events.Spec{Kind: events.KindDrain}, MaxUnavailable: 2})
 	say("w-1", &events.NodeChanged{Phase: events.PhaseDrained})
 	say("w-1", blocked)

@@ -1,2 +1,3 @@
-// Package arch holds the rules about which package may import which, as tests. It has no code.
+// Package arch tests the shape of the source: which package may import which, that the cores
+// are pure, that the mains are thin, and that no line is too long. It has no code but its tests.
 package arch

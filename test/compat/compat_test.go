@@ -83,12 +83,14 @@ func TestEveryExportOpensWholeAndVerifies(t *testing.T) {
 		must(t, err)
 		verdict, err := verify.Verify(log)
 		must(t, err)
-		if own := strings.HasSuffix(name, fmt.Sprintf(".%d.jsonl.gz", decision.Version)); !log.Whole() || !verdict.Passed || own != (verdict.Steps > 0) {
-			t.Errorf("%s: if the cores now decide otherwise, raise core.Version and write a new sample\n%+v", name, verdict)
+		if own := strings.HasSuffix(name, fmt.Sprintf(".%d.jsonl.gz", decision.Version)); !log.Whole() || !verdict.Passed ||
+			own != (verdict.Steps > 0) {
+			t.Errorf("%s: if the cores now decide otherwise, raise decision.Version and write a new sample\n%+v", name, verdict)
 		}
 		log, _ = export.Open(bytes.NewReader(text))
-		if s, err := timeline.Read(log, ""); err != nil || s.State != "succeeded" || len(s.Nodes(0)) != 5 || s.Problems()[0].Reason != "BudgetExhausted" {
-			t.Errorf("%s is not told as it was: %v", name, err)
+		if s, err := timeline.Read(log, ""); err != nil || s.State != "succeeded" || len(s.Nodes(0)) != 5 ||
+			s.Problems()[0].Reason != "BudgetExhausted" {
+			t.Errorf("%s no longer gives the same timeline: %v", name, err)
 		}
 	}
 }
@@ -130,7 +132,9 @@ func keeps(now, before json.RawMessage) bool {
 	var lists [2][]json.RawMessage
 	switch {
 	case json.Unmarshal(now, &objects[0]) == nil && json.Unmarshal(before, &objects[1]) == nil:
-		return !slices.ContainsFunc(slices.Collect(maps.Keys(objects[1])), func(key string) bool { return !keeps(objects[0][key], objects[1][key]) })
+		return !slices.ContainsFunc(slices.Collect(maps.Keys(objects[1])), func(key string) bool {
+			return !keeps(objects[0][key], objects[1][key])
+		})
 	case json.Unmarshal(now, &lists[0]) == nil && json.Unmarshal(before, &lists[1]) == nil:
 		return slices.EqualFunc(lists[0], lists[1], keeps)
 	}
@@ -141,7 +145,9 @@ func TestEveryFieldOfEveryEventStillReads(t *testing.T) {
 	all := samples(t, "events-*.jsonl", strconv.Itoa(events.SchemaVersion), func() (file []byte) {
 		for _, name := range events.Types() {
 			var e events.Event
-			must(t, e.UnmarshalJSON(fmt.Appendf(nil, `{"specversion":"1.0","id":"id","source":"sample","type":%q,"time":"2026-03-01T06:00:00Z","subject":"w-1","rollout":"r","causeid":"cause","data":{}}`, name)))
+			const empty = `{"specversion":"1.0","id":"id","source":"sample","type":%q,"time":"2026-03-01T06:00:00Z",` +
+				`"subject":"w-1","rollout":"r","causeid":"cause","data":{}}`
+			must(t, e.UnmarshalJSON(fmt.Appendf(nil, empty, name)))
 			filled(reflect.ValueOf(e.Data).Elem())
 			text, err := json.Marshal(e)
 			must(t, err)
@@ -189,7 +195,8 @@ func TestStreamsAndBucketsOfEveryFormatOpenAndANewerOneIsRefused(t *testing.T) {
 		b, err := conn.Setup(ctx, nc, conn.Options{})
 		must(t, err)
 		_, err = b.Lead(ctx, "drain")
-		must(t, cmp.Or(err, b.Publish(ctx, events.New("test", &events.RolloutWaiting{})), journal.Of(js, "drain", "r").Append(ctx, journal.Entry{})))
+		must(t, cmp.Or(err, b.Publish(ctx, events.New("test", &events.RolloutWaiting{})),
+			journal.Of(js, "drain", "r").Append(ctx, journal.Entry{})))
 		if b.ID() == "" || b.ID() != log.Metadata["refit.dev/log-id"] {
 			t.Errorf("%s: the log has become %q", name, b.ID())
 		}
@@ -202,7 +209,7 @@ func TestStreamsAndBucketsOfEveryFormatOpenAndANewerOneIsRefused(t *testing.T) {
 	}
 }
 
-func TestEveryMarkStillReads(t *testing.T) {
+func TestEveryOwnershipAnnotationStillReads(t *testing.T) {
 	for name, text := range samples(t, "mark-*.json", "1", func() []byte {
 		var mark cluster.Ownership
 		filled(reflect.ValueOf(&mark).Elem())

@@ -32,7 +32,9 @@ func stored(t *testing.T) (context.Context, *conn.Client, conn.Rollout) {
 	must(t, err)
 	for _, id := range []string{"r-1", "r-2"} {
 		own := journal.Of(b.JS, "orchestrator", id)
-		for _, data := range []events.Payload{&events.RolloutRequested{}, &events.Command{Kind: events.CommandReboot}, &events.CommandResult{}, &events.RolloutFinished{}} {
+		for _, data := range []events.Payload{
+			&events.RolloutRequested{}, &events.Command{Kind: events.CommandReboot}, &events.CommandResult{}, &events.RolloutFinished{},
+		} {
 			e := events.New("test", data)
 			if e.Rollout = id; strings.Contains(e.Type(), "command") {
 				e.Node = "w-1"
@@ -73,7 +75,8 @@ func TestAnExportHoldsOneRolloutInTheOrderOfItsStoring(t *testing.T) {
 }
 
 func TestAnExportSaysWhatTheStreamsHaveDropped(t *testing.T) {
-	for stream, want := range map[string]string{events.StreamJournal: "2 entries of the orchestrator journal", events.StreamResults: "1 events that the journals took in", events.StreamLog: "The request"} {
+	for stream, want := range map[string]string{events.StreamJournal: "2 entries of the orchestrator journal",
+		events.StreamResults: "1 events that the journals took in", events.StreamLog: "The request"} {
 		ctx, b, r := stored(t)
 		s, err := b.JS.Stream(ctx, stream)
 		must(t, err)
@@ -91,10 +94,12 @@ func TestAnExportSaysWhatTheStreamsHaveDropped(t *testing.T) {
 
 func TestAnExportKeepsWhatOnlyALaterReleaseCanRead(t *testing.T) {
 	ctx, b, r := stored(t)
-	_, err := b.JS.Publish(ctx, "refit.log.r-2._.rollout.praised", []byte("{\n"+`"specversion":"1.0","id":"x","source":"s","type":"dev.refit.rollout.praised","data":{}}`))
+	_, err := b.JS.Publish(ctx, "refit.log.r-2._.rollout.praised",
+		[]byte("{\n"+`"specversion":"1.0","id":"x","source":"s","type":"dev.refit.rollout.praised","data":{}}`))
 	must(t, err)
 	file, _ := export(ctx, t, b, r)
-	if _, notes := read(t, file); !strings.Contains(notes, `1 record(s) need a later release and are passed over, the first at line 10 (unknown event type "dev.refit.rollout.praised")`) {
+	if _, notes := read(t, file); !strings.Contains(notes,
+		`1 record(s) need a later release and are passed over, the first at line 10 (unknown event type "dev.refit.rollout.praised")`) {
 		t.Errorf("the notes are %q", notes)
 	}
 }

@@ -18,19 +18,21 @@ const (
 
 var dawn = time.Date(2026, 3, 1, 6, 0, 0, 0, time.UTC)
 
-// story builds a timeline. Each fact comes a millisecond after the last.
-type story struct {
+// scenario builds a timeline. Each fact comes a millisecond after the last.
+type scenario struct {
 	now      time.Time
 	timeline []Moment
 	nodes    map[string]cluster.Node
 }
 
-// newStory starts with three control-plane nodes and three workers, all Ready at one version.
-func newStory() *story {
-	s := &story{now: dawn, nodes: map[string]cluster.Node{}}
+// newScenario starts with three control-plane nodes and three workers, all Ready at one version.
+func newScenario() *scenario {
+	s := &scenario{now: dawn, nodes: map[string]cluster.Node{}}
 	for _, name := range []string{"cp-1", "cp-2", "cp-3", "w-1", "w-2", "w-3"} {
 		s.change(name, func(n *cluster.Node) {
-			*n = cluster.Node{Name: name, UID: "uid-" + name, Ready: true, Kubelet: "v" + before, BootID: "boot-1", ControlPlane: name[0] == 'c'}
+			*n = cluster.Node{
+				Name: name, UID: "uid-" + name, Ready: true, Kubelet: "v" + before, BootID: "boot-1", ControlPlane: name[0] == 'c',
+			}
 		})
 	}
 	s.controlPlaneAt(before, "cp-1", "cp-2", "cp-3")
@@ -39,41 +41,41 @@ func newStory() *story {
 	return s
 }
 
-func (s *story) add(facts ...Fact) {
+func (s *scenario) add(facts ...Fact) {
 	for _, f := range facts {
 		s.pass(time.Millisecond)
 		s.timeline = append(s.timeline, Moment{s.now, f})
 	}
 }
 
-func (s *story) pass(d time.Duration) { s.now = s.now.Add(d) }
-func (s *story) ask(spec events.Spec) { s.add(Asked{rollout, spec}) }
-func (s *story) take(name string)     { s.add(Taken{Rollout: rollout, Node: name}) }
-func (s *story) beat(name string)     { s.add(Heartbeat{name, s.now.Add(time.Millisecond)}) }
-func (s *story) pod(p cluster.Pod)    { s.add(Observed{cluster.Change{Pod: &p}}) }
-func (s *story) podGone(p cluster.Pod) {
+func (s *scenario) pass(d time.Duration) { s.now = s.now.Add(d) }
+func (s *scenario) ask(spec events.Spec) { s.add(Asked{rollout, spec}) }
+func (s *scenario) take(name string)     { s.add(Taken{Rollout: rollout, Node: name}) }
+func (s *scenario) beat(name string)     { s.add(Heartbeat{name, s.now.Add(time.Millisecond)}) }
+func (s *scenario) pod(p cluster.Pod)    { s.add(Observed{cluster.Change{Pod: &p}}) }
+func (s *scenario) podGone(p cluster.Pod) {
 	s.add(Observed{cluster.Change{Pod: &p, Gone: true}})
 }
 
 // change is anybody's change to a node.
-func (s *story) change(name string, edit func(*cluster.Node)) {
+func (s *scenario) change(name string, edit func(*cluster.Node)) {
 	n := s.nodes[name]
 	edit(&n)
 	s.nodes[name] = n
 	s.add(Observed{cluster.Change{Node: &n}})
 }
 
-func (s *story) kubeletAt(v string, names ...string) {
+func (s *scenario) kubeletAt(v string, names ...string) {
 	for _, name := range names {
 		s.change(name, func(n *cluster.Node) { n.Kubelet = "v" + v })
 	}
 }
 
-func (s *story) ready(name string, ready bool) {
+func (s *scenario) ready(name string, ready bool) {
 	s.change(name, func(n *cluster.Node) { n.Ready = ready })
 }
 
-func (s *story) adminCordons(name string) {
+func (s *scenario) adminCordons(name string) {
 	s.change(name, func(n *cluster.Node) { n.Managed.Cordoned = true })
 }
 
@@ -81,29 +83,31 @@ func components(v string) map[string]string {
 	return map[string]string{events.APIServer: v, events.ControllerManager: v, events.Scheduler: v, events.Etcd: "3.5.21"}
 }
 
-func (s *story) controlPlaneAt(v string, names ...string) {
+func (s *scenario) controlPlaneAt(v string, names ...string) {
 	for _, name := range names {
 		s.add(Runs{Node: name, Versions: components(v)})
 	}
 }
 
 // write is Refit's change to a node.
-func (s *story) write(name string, edit func(*cluster.Managed)) {
+func (s *scenario) write(name string, edit func(*cluster.Managed)) {
 	to := s.nodes[name].Managed
 	edit(&to)
 	s.add(HoldWritten{name, s.nodes[name].Managed, to})
 	s.change(name, func(n *cluster.Node) { n.Managed = to })
 }
 
-func (s *story) cordon(name string) {
+func (s *scenario) cordon(name string) {
 	s.write(name, func(h *cluster.Managed) {
-		*h = cluster.Managed{Cordoned: true, ScaleDown: "true", Owner: cluster.Ownership{Rollout: rollout, Cordon: !h.Cordoned, ScaleDownWas: h.ScaleDown}}
+		*h = cluster.Managed{
+			Cordoned: true, ScaleDown: "true", Owner: cluster.Ownership{Rollout: rollout, Cordon: !h.Cordoned, ScaleDownWas: h.ScaleDown},
+		}
 	})
 }
 
-func (s *story) undo(name string) { s.write(name, func(h *cluster.Managed) { *h = h.Undone() }) }
+func (s *scenario) undo(name string) { s.write(name, func(h *cluster.Managed) { *h = h.Undone() }) }
 
-func (s *story) drain(name string) {
+func (s *scenario) drain(name string) {
 	s.take(name)
 	s.cordon(name)
 	s.add(Drained{name, true})
@@ -113,41 +117,41 @@ func commandTo(kind events.CommandKind, v string) events.Command {
 	return events.Command{ID: "c-" + string(kind), Kind: kind, Version: v, Epoch: 1}
 }
 
-func (s *story) mark(name string, cmd events.Command) {
+func (s *scenario) mark(name string, cmd events.Command) {
 	s.write(name, func(h *cluster.Managed) { h.Owner.Rollout, h.Owner.Command, h.Owner.Work = rollout, cmd.ID, true })
 }
 
-func (s *story) begin(name string, kind events.CommandKind, v string) {
+func (s *scenario) begin(name string, kind events.CommandKind, v string) {
 	s.mark(name, commandTo(kind, v))
 	s.add(Began{Node: name, Command: commandTo(kind, v), Leader: 1})
 }
 
-func (s *story) end(name string, kind events.CommandKind, status events.CommandStatus) {
+func (s *scenario) end(name string, kind events.CommandKind, status events.CommandStatus) {
 	s.add(Ended{Node: name, Command: commandTo(kind, "").ID, Status: status, Finished: s.now})
 }
 
 // work drains a node, and runs a command there to its end.
-func (s *story) work(name string, kind events.CommandKind, v string, status events.CommandStatus) {
+func (s *scenario) work(name string, kind events.CommandKind, v string, status events.CommandStatus) {
 	s.drain(name)
 	s.begin(name, kind, v)
 	s.end(name, kind, status)
 }
 
-// tale is a story, and a part of the one violation that it must raise, or "" if it is legal.
-type tale struct {
+// testCase is a scenario, and a part of the one violation that it must raise, or "" if it is legal.
+type testCase struct {
 	name   string
 	source Source
-	tell   func(*story)
+	build  func(*scenario)
 	want   string
 }
 
-func judgeTales(t *testing.T, i Invariant, tales []tale) {
+func judgeTales(t *testing.T, i Invariant, cases []testCase) {
 	t.Helper()
-	for _, tale := range tales {
-		t.Run(tale.name, func(t *testing.T) {
-			s := newStory()
-			tale.tell(s)
-			expect(t, Check(tale.source, s.timeline), i, tale.want)
+	for _, testCase := range cases {
+		t.Run(testCase.name, func(t *testing.T) {
+			s := newScenario()
+			testCase.build(s)
+			expect(t, Check(testCase.source, s.timeline), i, testCase.want)
 		})
 	}
 }
@@ -164,7 +168,7 @@ func expect(t *testing.T, got Result, i Invariant, want string) {
 
 func TestAWholeUpgradeExercisesEveryInvariantAndBreaksNone(t *testing.T) {
 	for _, source := range []Source{FromJournal, FromCluster} {
-		s := newStory()
+		s := newScenario()
 		s.claim(before)
 		for _, name := range []string{"cp-1", "cp-2", "cp-3"} {
 			cmd := events.Command{ID: "control-plane-" + name, Kind: events.CommandUpgradeControlPlane, Version: after}
@@ -202,7 +206,9 @@ func TestAWholeUpgradeExercisesEveryInvariantAndBreaksNone(t *testing.T) {
 
 func TestResultTellsAVacuousPassFromARealOne(t *testing.T) {
 	var r Result
-	r.Add(Check(FromJournal, []Moment{{dawn, Removed{Pod: "shop/db"}}, {dawn, RolloutWaits{rollout, events.RolloutWaiting{Reason: "Paused", Message: "paused"}}}}))
+	r.Add(Check(FromJournal, []Moment{
+		{dawn, Removed{Pod: "shop/db"}}, {dawn, RolloutWaits{rollout, events.RolloutWaiting{Reason: "Paused", Message: "paused"}}},
+	}))
 	for _, want := range []string{
 		"1. no early uncordon             not exercised (0 examined)",
 		"5. PDBs hold                     1 VIOLATED    (1 examined)",

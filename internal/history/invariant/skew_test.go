@@ -7,36 +7,40 @@ import (
 )
 
 func TestNoSkewViolation(t *testing.T) {
-	controlPlane := func(v string, first func(*story)) func(*story) {
-		return func(s *story) { first(s); s.take("cp-1"); s.begin("cp-1", events.CommandUpgradeControlPlane, v) }
+	controlPlane := func(v string, first func(*scenario)) func(*scenario) {
+		return func(s *scenario) { first(s); s.take("cp-1"); s.begin("cp-1", events.CommandUpgradeControlPlane, v) }
 	}
-	kubelet := func(kind events.CommandKind, v string, first func(*story)) func(*story) {
-		return func(s *story) { first(s); s.begin("w-1", kind, v) }
+	kubelet := func(kind events.CommandKind, v string, first func(*scenario)) func(*scenario) {
+		return func(s *scenario) { first(s); s.begin("w-1", kind, v) }
 	}
-	level := func(*story) {}
-	worker := func(v string) func(*story) { return func(s *story) { s.kubeletAt(v, "w-1") } }
-	moved := func(names ...string) func(*story) { return func(s *story) { s.controlPlaneAt(after, names...) } }
+	level := func(*scenario) {}
+	worker := func(v string) func(*scenario) { return func(s *scenario) { s.kubeletAt(v, "w-1") } }
+	moved := func(names ...string) func(*scenario) { return func(s *scenario) { s.controlPlaneAt(after, names...) } }
 	const upgrade = events.CommandUpgradeKubelet
 
-	judgeTales(t, NoSkewViolation, []tale{
-		{name: "one minor up", tell: controlPlane(after, level)},
-		{name: "skips a minor", want: "skips a minor", tell: controlPlane("1.35.0", moved("cp-2", "cp-3"))},
-		{name: "leaves an API server two behind", tell: controlPlane("1.35.0", moved("cp-1")), want: "on cp-2 kube-apiserver at 1.33 is too far behind"},
-		{name: "leaves a kubelet three behind", tell: controlPlane(after, worker("1.31.0"))},
-		{name: "leaves a kubelet four behind", tell: controlPlane(after, worker("1.30.0")), want: "on w-1 kubelet at 1.30 is too far behind"},
-		{name: "the rollout's own policy", want: "kubelet at 1.32 is too far behind", tell: controlPlane(after, func(s *story) {
+	judgeTales(t, NoSkewViolation, []testCase{
+		{name: "one minor up", build: controlPlane(after, level)},
+		{name: "skips a minor", want: "skips a minor", build: controlPlane("1.35.0", moved("cp-2", "cp-3"))},
+		{name: "leaves an API server two behind", build: controlPlane("1.35.0", moved("cp-1")),
+			want: "on cp-2 kube-apiserver at 1.33 is too far behind"},
+		{name: "leaves a kubelet three behind", build: controlPlane(after, worker("1.31.0"))},
+		{name: "leaves a kubelet four behind", build: controlPlane(after, worker("1.30.0")),
+			want: "on w-1 kubelet at 1.30 is too far behind"},
+		{name: "the rollout's own policy", want: "kubelet at 1.32 is too far behind", build: controlPlane(after, func(s *scenario) {
 			s.ask(events.Spec{Policy: &events.Policy{Base: "openshift"}})
 			s.kubeletAt("1.32.0", "w-1")
 		})},
-		{name: "kubelet after every API server", tell: kubelet(upgrade, after, moved("cp-1", "cp-2", "cp-3"))},
-		{name: "kubelet before the last API server", tell: kubelet(upgrade, after, moved("cp-1", "cp-2")), want: "ahead of an API server at 1.33"},
-		{name: "API servers' own word overrules their pods'", want: "ahead of an API server at 1.33", tell: kubelet(upgrade, after, func(s *story) {
-			moved("cp-1", "cp-2", "cp-3")(s)
-			s.add(Serves{map[string]string{"cp-1": after, "cp-2": after, "cp-3": before}})
-		})},
-		{name: "lessens a violation", tell: kubelet(upgrade, "1.29.0", worker("1.28.0"))},
-		{name: "worsens a violation", tell: kubelet(events.CommandRollBackKubelet, "1.28.0", worker("1.29.0")), want: "too far behind"},
-		{name: "a combined kubelet is pinned to its own API server", tell: func(s *story) {
+		{name: "kubelet after every API server", build: kubelet(upgrade, after, moved("cp-1", "cp-2", "cp-3"))},
+		{name: "kubelet before the last API server", build: kubelet(upgrade, after, moved("cp-1", "cp-2")),
+			want: "ahead of an API server at 1.33"},
+		{name: "API servers' own word overrules their pods'", want: "ahead of an API server at 1.33",
+			build: kubelet(upgrade, after, func(s *scenario) {
+				moved("cp-1", "cp-2", "cp-3")(s)
+				s.add(Serves{map[string]string{"cp-1": after, "cp-2": after, "cp-3": before}})
+			})},
+		{name: "lessens a violation", build: kubelet(upgrade, "1.29.0", worker("1.28.0"))},
+		{name: "worsens a violation", build: kubelet(events.CommandRollBackKubelet, "1.28.0", worker("1.29.0")), want: "too far behind"},
+		{name: "a combined kubelet is pinned to its own API server", build: func(s *scenario) {
 			s.add(Began{Node: "cp-1", Command: commandTo(events.CommandUpgradeControlPlane, after), Combined: true})
 		}},
 	})

@@ -30,7 +30,9 @@ func TestMain(m *testing.M) {
 func (s script) at(second int) time.Time { return began.Add(time.Duration(second) * time.Second) }
 
 func (s script) say(second int, node string, data events.Payload) {
-	s.Add(export.Record{At: s.at(second), Event: &events.Event{ID: strconv.Itoa(s.Revision), Node: node, Cause: strconv.Itoa(s.Revision - 1), Data: data}})
+	s.Add(export.Record{
+		At: s.at(second), Event: &events.Event{ID: strconv.Itoa(s.Revision), Node: node, Cause: strconv.Itoa(s.Revision - 1), Data: data},
+	})
 }
 
 func (s script) phase(second int, phase events.Phase, reason string) {
@@ -39,7 +41,9 @@ func (s script) phase(second int, phase events.Phase, reason string) {
 
 func (s script) show(second int, n cluster.Node) {
 	n.Name, n.Revision = "w-1", uint64(second)
-	s.Add(export.Record{At: s.at(second), Service: Journal, Entry: &journal.Entry{Input: decision.Input{Changes: []cluster.Change{{Node: &n}}, Synced: true}}})
+	s.Add(export.Record{At: s.at(second), Service: Journal, Entry: &journal.Entry{
+		Input: decision.Input{Changes: []cluster.Change{{Node: &n}}, Synced: true},
+	}})
 }
 
 func newScript() script {
@@ -61,7 +65,8 @@ func wantLines(t *testing.T, text string, lines ...string) {
 
 func TestTheReportTellsEachWaitAndWhereTheTimeWent(t *testing.T) {
 	s := newScript()
-	budget := events.Finding{Severity: events.Blocker, Reason: "BudgetExhausted", Object: "shop/db", Message: "Budget shop/db allows none.", Chain: []string{"db-0 is Pending"}, Fix: "Add a node."}
+	budget := events.Finding{Severity: events.Blocker, Reason: "BudgetExhausted", Object: "shop/db", Message: "Budget shop/db allows none.",
+		Chain: []string{"db-0 is Pending"}, Fix: "Add a node."}
 	s.phase(1, events.PhaseCordoned, "draining")
 	s.say(11, "w-1", &events.DrainBlocked{Findings: []events.Finding{budget}})
 	s.say(21, "w-1", &events.DrainBlocked{Findings: []events.Finding{budget}})
@@ -80,10 +85,12 @@ func TestTheReportTellsEachWaitAndWhereTheTimeWent(t *testing.T) {
 	s.say(72, "", &events.RolloutFinished{Outcome: events.Succeeded, Reason: "all is well"})
 	wantLines(t, s.Markdown(),
 		"Upgrade to 1.34.3, asked for by on-call at 2026-03-01 06:00:00 UTC, ended as succeeded after 1m12s: all is well.",
-		"- **06:00:11, w-1: BudgetExhausted** (blocker, for 30.0s). Budget shop/db allows none.\n  - → db-0 is Pending\n  - Fix: Add a node.\n- **06:00:45",
+		"- **06:00:11, w-1: BudgetExhausted** (blocker, for 30.0s). Budget shop/db allows none.\n"+
+			"  - → db-0 is Pending\n  - Fix: Add a node.\n- **06:00:45",
 		"(surprise, for 16.0s). It reported kubelet v1.34.3 while upgrade-kubelet was still running.",
 		"**06:01:02, w-1: ResultRepeated** (surprise).",
-		"| nodes in progress | 1m11s | 99% |", "| blocked drain | 30.0s | 42% |\n| work | 20.0s | 28% |\n| verification | 11.0s | 15% |\n| drain | 10.0s | 14% |",
+		"| nodes in progress | 1m11s | 99% |",
+		"| blocked drain | 30.0s | 42% |\n| work | 20.0s | 28% |\n| verification | 11.0s | 15% |\n| drain | 10.0s | 14% |",
 		"    w-1  ·ddddddddddBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBWWWWWWWWWWWWWWWWWWWWvvvvvvvvvvv\n",
 		"| 06:01:01 | 11.0s | w-1 | NodeVerifying | Waiting for a heartbeat. |",
 		"| 06:00:30 | on-call | refit force w-1 --pod shop/db-1, having been shown: It loses quorum. | shop/db-1 is deleted |",

@@ -18,6 +18,8 @@ import (
 	"github.com/refit-k8s/refit/test/sim"
 )
 
+const beforeID = `"event":{"specversion":"1.0","id":"`
+
 // upgrade is the export of a simulated rollout.
 var upgrade = sync.OnceValue(func() string { return string(sim.Simulate(1, sim.Options{Workers: 3}).Logs[0].Export()) })
 
@@ -55,12 +57,24 @@ func TestAnUntouchedLogVerifies(t *testing.T) {
 
 func TestOneAlteredDecisionFailsTheLog(t *testing.T) {
 	for name, c := range map[string]struct{ file, want string }{
-		"in the log alone":          {alter(t, `"event":`, `"phase":"drained"`, `"phase":"working"`, false), "differs from its earlier copy"},
-		"in the journal alone":      {alter(t, `"entry":`, `"phase":"drained"`, `"phase":"working"`, false), "the orchestrator core decides otherwise"},
-		"everywhere alike":          {alter(t, `"n":`, `"allowed":true`, `"allowed":false`, true), "the skew core decides otherwise"},
-		"an eviction":               {alter(t, `"effects":[{"remove"`, `"remove":{"node":"`, `"remove":{"delete":true,"node":"`, false), "the drain core decides otherwise"},
-		"an input that it rests on": {alter(t, `"service":"orchestrator"`, `"kubelet":"v1.32.3"`, `"kubelet":"v1.20.0"`, false), "decides otherwise"},
-		"under another id":          {alter(t, `"type":"dev.refit.pod.removed"`, `"event":{"specversion":"1.0","id":"`, `"event":{"specversion":"1.0","id":"x`, false), "which the drain journal never decided"},
+		"in the log alone": {
+			alter(t, `"event":`, `"phase":"drained"`, `"phase":"working"`, false), "differs from its earlier copy",
+		},
+		"in the journal alone": {
+			alter(t, `"entry":`, `"phase":"drained"`, `"phase":"working"`, false), "the orchestrator core decides otherwise",
+		},
+		"everywhere alike": {alter(t, `"n":`, `"allowed":true`, `"allowed":false`, true), "the skew core decides otherwise"},
+		"an eviction": {
+			alter(t, `"effects":[{"remove"`, `"remove":{"node":"`, `"remove":{"delete":true,"node":"`, false),
+			"the drain core decides otherwise",
+		},
+		"an input that it rests on": {
+			alter(t, `"service":"orchestrator"`, `"kubelet":"v1.32.3"`, `"kubelet":"v1.20.0"`, false), "decides otherwise",
+		},
+		"under another id": {
+			alter(t, `"type":"dev.refit.pod.removed"`, beforeID, beforeID+"x", false),
+			"which the drain journal never decided",
+		},
 	} {
 		v := verify(t, c.file)
 		if v.Passed || !slices.ContainsFunc(v.Differences, func(d Difference) bool { return strings.Contains(d.Message, c.want) }) {
@@ -73,7 +87,8 @@ func TestOneAlteredDecisionFailsTheLog(t *testing.T) {
 }
 
 func TestALogOfOtherCoresIsOnlyCheckedForTheInvariants(t *testing.T) {
-	other := strings.NewReplacer(fmt.Sprintf(`"cores":%d`, decision.Version), `"cores":99`, "no new pod is scheduled here", "it is cordoned").Replace(upgrade())
+	cores := fmt.Sprintf(`"cores":%d`, decision.Version)
+	other := strings.NewReplacer(cores, `"cores":99`, "no new pod is scheduled here", "it is cordoned").Replace(upgrade())
 	if v := verify(t, other); !v.Passed || v.Steps > 0 || len(v.Notes) != 3 || !strings.Contains(v.Notes[0], "version 99 of the cores") {
 		t.Errorf("got %+v", v)
 	}
@@ -116,7 +131,8 @@ func FuzzReplay(f *testing.F) {
 // BenchmarkReplay reads the export of a simulated upgrade, and the same with no journals.
 func BenchmarkReplay(b *testing.B) {
 	whole := sim.Simulate(1, sim.Options{Workers: 100}).Logs[0]
-	events := &sim.Log{Rollout: whole.Rollout, Records: slices.DeleteFunc(slices.Clone(whole.Records), func(r export.Record) bool { return r.Event == nil })}
+	events := &sim.Log{Rollout: whole.Rollout,
+		Records: slices.DeleteFunc(slices.Clone(whole.Records), func(r export.Record) bool { return r.Event == nil })}
 	tell := func(log *export.Reader) error {
 		_, err := timeline.Read(log, "")
 		return err

@@ -75,7 +75,8 @@ func (s *site) must(err error) {
 
 func (s *site) dial(options []nats.Option, err error) (*nats.Conn, error) {
 	s.must(err)
-	nc, err := nats.Connect(s.url, append(options, nats.Timeout(time.Minute), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
+	nc, err := nats.Connect(s.url,
+		append(options, nats.Timeout(time.Minute), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	if err == nil {
 		s.Cleanup(nc.Close)
 	}

@@ -34,7 +34,8 @@ func TestNoClientHasTheServerPublishOutsideItsInbox(t *testing.T) {
 				s.must(nc.PublishMsg(m))
 				_, err := nc.RequestWithContext(s.ctx, info, nil) // the connection still works, and the server has got this far
 				s.must(errors.Join(err, s.services.Conn.Flush()))
-				if err := nc.LastError(); !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), "not-your-inbox."+target) {
+				if err := nc.LastError(); !errors.Is(err, nats.ErrPermissionViolation) ||
+					!strings.Contains(err.Error(), "not-your-inbox."+target) {
 					t.Errorf("the %s directed %s to %s, and was told: %v", role, way, target, err)
 				}
 				nc.Close()

@@ -56,7 +56,8 @@ func TestTheLogNamesOnlyTheUserThatKubernetesAuthenticated(t *testing.T) {
 			s.must(nc.PublishMsg(&nats.Msg{Subject: subject, Data: text, Header: nats.Header{auth.VoucherHeader: {c.voucher(text)}}}))
 			m, err := stored.NextMsgWithContext(s.ctx)
 			s.must(err)
-			if got, err := events.Decode(m.Subject, m.Data); err != nil || got.ID != e.ID || !strings.Contains(string(m.Data), `"user":"`+c.want+`"`) {
+			if got, err := events.Decode(m.Subject, m.Data); err != nil || got.ID != e.ID ||
+				!strings.Contains(string(m.Data), `"user":"`+c.want+`"`) {
 				t.Errorf("%q should be logged as %q, and got %s, %v", c.claim, c.want, m.Data, err)
 			}
 		}
@@ -64,7 +65,9 @@ func TestTheLogNamesOnlyTheUserThatKubernetesAuthenticated(t *testing.T) {
 
 	text, _ := events.New("cli", &events.Pool{Name: "gpu", User: "ann"}).MarshalJSON()
 	header := []byte("NATS/1.0\r\n" + auth.VoucherHeader + ": " + voucherFor(text) + "\r\n\r\n")
-	late := s.all[auth.Server].NameUser(auth.Message{Subject: "refit.cluster.pool.gpu", Header: header, Data: text}, time.Now().Add(time.Hour))
+	late := s.all[auth.Server].NameUser(auth.Message{
+		Subject: "refit.cluster.pool.gpu", Header: header, Data: text,
+	}, time.Now().Add(time.Hour))
 	if !strings.Contains(string(late), auth.Unverified) {
 		t.Errorf("a voucher still serves after an hour: %s", late)
 	}

@@ -84,7 +84,10 @@ func TestForgetRemovesOnlyNodesStatus(t *testing.T) {
 	}{{"w-1", []string{"w-1.example.com", "pool"}}, {"", []string{"pool"}}} {
 		must(t, b.Forget(ctx, c.node))
 		var left []string
-		must(t, b.Replay(ctx, events.Query{Stream: events.StreamStatus}, func(e events.Event) error { left = append(left, e.ID); return nil }))
+		must(t, b.Replay(ctx, events.Query{Stream: events.StreamStatus}, func(e events.Event) error {
+			left = append(left, e.ID)
+			return nil
+		}))
 		if !slices.Equal(left, c.left) {
 			t.Errorf("forgetting %q left %q", c.node, left)
 		}
@@ -112,7 +115,11 @@ func TestRolloutsSaysHowFarEachGot(t *testing.T) {
 		}
 		got[at].Began, got[at].Ended = time.Time{}, time.Time{}
 	}
-	want := []Rollout{{ID: "b", Spec: pinned, Sequence: 1, Started: true}, {ID: "a", Spec: asked, Sequence: 2, Finished: true}, {ID: "request-dropped", Sequence: 6, Finished: true}}
+	want := []Rollout{
+		{ID: "b", Spec: pinned, Sequence: 1, Started: true},
+		{ID: "a", Spec: asked, Sequence: 2, Finished: true},
+		{ID: "request-dropped", Sequence: 6, Finished: true},
+	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}

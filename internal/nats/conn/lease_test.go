@@ -63,7 +63,8 @@ func TestTheLeaseCanBeLengthenedLater(t *testing.T) {
 	must(t, err)
 	stream, err := b.JS.Stream(ctx, "KV_"+leaseBucket)
 	must(t, err)
-	if left := time.Until(*lead(ctx, t, b, "drain").until.Load()); stream.CachedInfo().Config.MaxAge != time.Minute || left <= DefaultLease {
+	if left := time.Until(*lead(ctx, t, b, "drain").until.Load()); stream.CachedInfo().Config.MaxAge != time.Minute ||
+		left <= DefaultLease {
 		t.Errorf("the bucket keeps a lease for %s, and the leader counts on %s", stream.CachedInfo().Config.MaxAge, left)
 	}
 }

@@ -19,10 +19,13 @@ func TestTheProxyPassesOnOnlyWhatItHasChecked(t *testing.T) {
 		name, in, want string
 		closes         bool
 	}{
-		{"any case and spacing", viewer + "pub\ta  _INBOX.b 2\nhi\r\nsub a 1\r\nping\r\n", viewer + "PUB a _INBOX.b 2\r\nhi\r\nSUB a 1\r\nPING\r\n", false},
+		{"any case and spacing", viewer + "pub\ta  _INBOX.b 2\nhi\r\nsub a 1\r\nping\r\n",
+			viewer + "PUB a _INBOX.b 2\r\nhi\r\nSUB a 1\r\nPING\r\n", false},
 		{"a header", viewer + "HPUB a 2 3\r\nhhd\r\n", viewer + "HPUB a 2 3\r\nhhd\r\n", false},
-		{"a payload that looks like an operation", viewer + "PUB a 11\r\nPUB a b 0\r\n\r\n", viewer + "PUB a 11\r\nPUB a b 0\r\n\r\n", false},
-		{"a token beside a user's name", agent + "PUB a _SERVICES.b 0\r\n\r\n", agent + "PUB " + refusedPrefix + "_SERVICES.b 0\r\n\r\n", false},
+		{"a payload that looks like an operation", viewer + "PUB a 11\r\nPUB a b 0\r\n\r\n", viewer + "PUB a 11\r\nPUB a b 0\r\n\r\n",
+			false},
+		{"a token beside a user's name", agent + "PUB a _SERVICES.b 0\r\n\r\n", agent + "PUB " + refusedPrefix + "_SERVICES.b 0\r\n\r\n",
+			false},
 		{"a second CONNECT", viewer + agent, viewer, true},
 		{"no CONNECT", "PUB a 0\r\n\r\n", "", true},
 		{"a route's operation", viewer + "RMSG REFIT a b 0\r\n\r\n", viewer, true},

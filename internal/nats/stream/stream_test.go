@@ -219,7 +219,8 @@ func TestALostRaceIsKnownByEitherCode(t *testing.T) {
 func TestAFollowerEndsWhenItsStreamIsLostOrItsContextIs(t *testing.T) {
 	f := newFixture(t, 3)
 	lose := func() { f.must(f.js.DeleteStream(f.ctx, "S")) }
-	if err := Follow(f.ctx, f.js, everything, func(Message) error { return nil }, lose); err == nil || !strings.Contains(err.Error(), "lost its data") {
+	if err := Follow(f.ctx, f.js, everything, func(Message) error { return nil }, lose); err == nil ||
+		!strings.Contains(err.Error(), "lost its data") {
 		t.Errorf("with no stream: %v", err)
 	}
 	var err error

@@ -83,8 +83,10 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 		}
 	}
 	n.send("work", &events.Instruction{Verb: events.VerbRelease})
-	if said, hold := n.said("work"), cluster.ManagedOf(n.node); len(said) != 1 || !strings.Contains(said[0], "panic: nil map") || !hold.Owner.Work {
-		t.Fatalf("the rollout said %q, and left the node as %+v", said, hold)
+	if answers, managed := n.answers("work"), cluster.ManagedOf(n.node); len(answers) != 1 ||
+		!strings.Contains(answers[0], "panic: nil map") ||
+		!managed.Owner.Work {
+		t.Fatalf("the rollout answers %q, and left the node as %+v", answers, managed)
 	}
 
 	request("release", events.Spec{Kind: events.KindRelease})
@@ -92,7 +94,9 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 		t.Error("the node was uncordoned before it was verified")
 	}
 	n.turn(n.report(2))
-	if said, hold := n.said("release"), cluster.ManagedOf(n.node); len(said) != 1 || !strings.HasPrefix(said[0], "succeeded") || hold != (cluster.Managed{}) {
-		t.Errorf("the release said %q, and left the node as %+v", said, hold)
+	if answers, managed := n.answers("release"), cluster.ManagedOf(n.node); len(answers) != 1 ||
+		!strings.HasPrefix(answers[0], "succeeded") ||
+		managed != (cluster.Managed{}) {
+		t.Errorf("the release answers %q, and left the node as %+v", answers, managed)
 	}
 }

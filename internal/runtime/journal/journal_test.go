@@ -73,7 +73,8 @@ func TestOneOfManyRivalsWins(t *testing.T) {
 		rivals.Go(func() { errs[at] = Of(js, "drain", "r-1").Append(ctx, step("a")) })
 	}
 	rivals.Wait()
-	if unfenced := slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, ErrFenced) }); !slices.Equal(unfenced, []error{nil}) {
+	unfenced := slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, ErrFenced) })
+	if !slices.Equal(unfenced, []error{nil}) {
 		t.Errorf("got %v", unfenced)
 	}
 }
@@ -97,7 +98,8 @@ func TestANewerFormatStopsTheReading(t *testing.T) {
 	must(t, err)
 	_, listing := List(ctx, js, "drain")
 	for _, err := range []error{Of(js, "drain", "r-1").Read(ctx, nil), listing} {
-		if !errors.Is(err, ErrNewer) || !strings.Contains(err.Error(), "drain.r-1: it has journal format 2, and this release reads up to 1") {
+		if !errors.Is(err, ErrNewer) ||
+			!strings.Contains(err.Error(), "drain.r-1: it has journal format 2, and this release reads up to 1") {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -168,7 +170,9 @@ func TestACheckpointIsAShortcutThatMayBeRefused(t *testing.T) {
 	if must(t, slow.Append(ctx, Entry{Input: decision.Input{Time: time.Now().Add(-checkpointAfter)}})); !slow.Long() {
 		t.Error("an entry that took long to decide calls for no checkpoint")
 	}
-	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), Cache: []cluster.Change{{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}}}}
+	saved := Checkpoint{Cursor: map[string]uint64{"s": 7}, Memory: []byte(`{"A":1}`), Cache: []cluster.Change{
+		{Pod: &cluster.Pod{UID: "p"}}, {Listing: &cluster.Listing{Node: "w-1"}},
+	}}
 	must(t, j.save(ctx, checkpointHeader{saved, writer(), j.last, j.step}))
 	must(t, j.Append(ctx, step("c")))
 	rest := func(answer error) string {
