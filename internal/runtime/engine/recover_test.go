@@ -130,7 +130,7 @@ func (s *store) ask(rollout string, i events.Instruction) {
 	s.must(s.engine.Turn(s.Context(), []Item{{Event: &e}}))
 }
 
-func (s *store) answers(rollout string) (all []string) {
+func (s *store) decisions(rollout string) (all []string) {
 	for _, e := range s.published {
 		if answer, is := e.Data.(*events.InstructionAnswered); is && e.Rollout == rollout {
 			all = append(all, answer.Reason)
@@ -143,7 +143,7 @@ func (s *store) answers(rollout string) (all []string) {
 
 func (s *store) wantFailed(rollout, cause string) {
 	s.Helper()
-	answers, entries := s.answers(rollout), s.journals[rollout]
+	answers, entries := s.decisions(rollout), s.journals[rollout]
 	if len(answers) != 2 || !strings.HasPrefix(answers[1], "failed: ") || !strings.Contains(answers[1], cause) ||
 		!strings.Contains(answers[1], "refit release") {
 		s.Errorf("want one answer, and then one failure with %q, got %.300q", cause, answers)
@@ -171,7 +171,7 @@ func TestARolloutGoesOnUnderAnotherRelease(t *testing.T) {
 			s.ask("r", events.Instruction{User: "bob"})
 		}
 		adoptions := len(slices.DeleteFunc(s.journals["r"], func(e journal.Entry) bool { return e.Adopted == nil }))
-		if got := s.answers("r"); !slices.Equal(got, []string{"old 1", "new 2", "new 3"}) || adoptions != c.adoptions {
+		if got := s.decisions("r"); !slices.Equal(got, []string{"old 1", "new 2", "new 3"}) || adoptions != c.adoptions {
 			t.Errorf("one %s: got %q after %d adoptions", name, got, adoptions)
 		}
 	}
@@ -206,8 +206,8 @@ func TestWhatAServiceCannotGetPastFailsOnlyThatRollout(t *testing.T) {
 		s.lead(buggy)
 		s.ask("bad", ann)
 		s.wantFailed("bad", cause)
-		if s.ask("good", ann); !slices.Equal(s.answers("good"), []string{"1", "2", "3"}) {
-			t.Errorf("%s: the other rollout got %q", cause, s.answers("good"))
+		if s.ask("good", ann); !slices.Equal(s.decisions("good"), []string{"1", "2", "3"}) {
+			t.Errorf("%s: the other rollout got %q", cause, s.decisions("good"))
 		}
 	}
 }

@@ -83,7 +83,7 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 		}
 	}
 	n.send("work", &events.Instruction{Verb: events.VerbRelease})
-	if answers, managed := n.answers("work"), cluster.ManagedOf(n.node); len(answers) != 1 ||
+	if answers, managed := n.decisions("work"), cluster.ManagedOf(n.node); len(answers) != 1 ||
 		!strings.Contains(answers[0], "panic: nil map") ||
 		!managed.Owner.Work {
 		t.Fatalf("the rollout answers %q, and left the node as %+v", answers, managed)
@@ -94,7 +94,7 @@ func TestANodeIsReleasedAfterThePanicOfItsRolloutsCore(t *testing.T) {
 		t.Error("the node was uncordoned before it was verified")
 	}
 	n.turn(n.report(2))
-	if answers, managed := n.answers("release"), cluster.ManagedOf(n.node); len(answers) != 1 ||
+	if answers, managed := n.decisions("release"), cluster.ManagedOf(n.node); len(answers) != 1 ||
 		!strings.HasPrefix(answers[0], "succeeded") ||
 		managed != (cluster.Managed{}) {
 		t.Errorf("the release answers %q, and left the node as %+v", answers, managed)
