@@ -137,6 +137,8 @@ type RolloutPaused struct {
 	Reason string `json:"reason"`
 	// Outcome is set if a node's failure or timeout caused the pause.
 	Outcome Outcome `json:"outcome,omitempty"`
+	// HostOutput is as in [NodeChanged].
+	HostOutput string `json:"hostOutput,omitempty"`
 }
 
 // RolloutResumed ends a pause.
@@ -168,6 +170,8 @@ type RolloutFinished struct {
 	Findings []Finding `json:"findings,omitempty"`
 	// OnlyUnselected says, of a partial outcome, that the only nodes left behind are those that the request itself left out.
 	OnlyUnselected bool `json:"onlyUnselected,omitempty"`
+	// HostOutput is as in [NodeChanged].
+	HostOutput string `json:"hostOutput,omitempty"`
 }
 
 // Phase is where a node is in a step.
@@ -206,6 +210,8 @@ type NodeChanged struct {
 	Fix string `json:"fix,omitempty"`
 	// Outcome is set when the node leaves its step. It is also Succeeded for a node that is skipped because it needs no work.
 	Outcome Outcome `json:"outcome,omitempty"`
+	// HostOutput is the end of Reason, from where it quotes a host. That can hold secrets, so leave it out of notifications.
+	HostOutput string `json:"hostOutput,omitempty"`
 }
 
 // Verb is an operator's way to steer a rollout.

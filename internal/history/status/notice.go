@@ -11,7 +11,7 @@ import (
 // Kind sorts notices by who needs them.
 type Kind string
 
-// The kinds of notice. All but the first are for a person to be told of.
+// The kinds of notice. The webhook gets all but Routine.
 const (
 	Routine Kind = "routine"
 	Started Kind = "started"
@@ -20,12 +20,12 @@ const (
 	Done    Kind = "done"
 )
 
-// Notice is an event as it is told outside the log: on its node, or to a webhook. It holds none of a host's output.
+// Notice is the text of a Kubernetes Event or a webhook message about an event. It holds none of a host's output.
 type Notice struct {
 	Kind Kind
 	// Reason is one word in upper camel case.
 	Reason, Text string
-	// Topic is the same for the notices of a rollout that need telling only once.
+	// Topic is the same for the notices of a rollout that should be sent only once.
 	Topic string
 }
 
@@ -34,35 +34,48 @@ func Stuck(reason string) bool {
 	return slices.Contains([]string{"Unavailable", "QuorumAtRisk", "AgentSilent", "NotRunnable", "Downgrade"}, reason)
 }
 
-// NoticeOf returns an event's notice, if it is worth one.
-func NoticeOf(e events.Event) (n Notice, worth bool) {
+// NoticeOf returns an event's notice, if it has one.
+func NoticeOf(e events.Event) (n Notice, exists bool) {
+	hostOutput := ""
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted:
-		n = Notice{Kind: Started, Reason: "Started", Text: fmt.Sprintf("%s, with at most %d node(s) unavailable", strings.TrimSpace(string(data.Spec.Kind)+" "+data.Spec.Target), data.MaxUnavailable)}
+		what, limit := strings.TrimSpace(string(data.Spec.Kind)+" "+data.Spec.Target), data.MaxUnavailable
+		n = Notice{Kind: Started, Reason: "Started", Text: fmt.Sprintf("%s, with at most %d node(s) unavailable", what, limit)}
 	case *events.RolloutWaiting:
 		if Stuck(data.Reason) || (data.Idle && data.Deadline.IsZero() && data.Reason != "Paused" && data.Reason != "Operator") {
 			n = Notice{Kind: Blocked, Reason: data.Reason, Text: data.Message, Topic: data.Reason}
 		}
 	case *events.RolloutPaused:
-		if n = (Notice{Kind: Blocked, Reason: "Paused", Text: data.Reason}); data.Outcome != "" {
+		n, hostOutput = Notice{Kind: Blocked, Reason: "Paused", Text: data.Reason}, data.HostOutput
+		if data.Outcome != "" {
 			n.Kind, n.Topic = Failed, data.Reason
 		}
 	case *events.RolloutFinished:
-		if n = (Notice{Kind: Failed, Reason: "Finished", Text: string(data.Outcome) + ": " + data.Reason}); data.Outcome == events.Succeeded || data.Outcome == events.Partial {
+		n, hostOutput = Notice{Kind: Failed, Reason: "Finished", Text: string(data.Outcome) + ": " + data.Reason}, data.HostOutput
+		if data.Outcome == events.Succeeded || data.Outcome == events.Partial {
 			n.Kind = Done
 		}
 	case *events.DrainBlocked:
-		if at := slices.IndexFunc(data.Findings, func(f events.Finding) bool {
-			return f.Severity == events.Blocker && slices.Contains(data.Changed, f.Object)
-		}); at >= 0 {
-			f := data.Findings[at]
-			n = Notice{Kind: Blocked, Reason: "DrainBlocked", Text: strings.TrimSuffix(strings.Join(append([]string{f.Message}, f.Chain...), " → "), ".") + ". Fix: " + f.Fix, Topic: f.Reason + f.Object}
-		}
+		n = noticeOfBlocker(data)
 	case *events.NodeChanged:
-		n = noticeOfPhase(e.Node, data)
+		n, hostOutput = noticeOfPhase(e.Node, data), data.HostOutput
 	}
-	n.Text = withoutHostOutput(n.Text, e.Node)
-	return n, n.Kind != ""
+	if n.Kind == "" {
+		return n, false
+	}
+	n.Text = withoutHostOutput(n.Text, hostOutput, e.Node)
+	return n, true
+}
+
+// noticeOfBlocker reports the first blocker that is new or has changed.
+func noticeOfBlocker(blocked *events.DrainBlocked) Notice {
+	for _, f := range blocked.Findings {
+		if f.Severity == events.Blocker && slices.Contains(blocked.Changed, f.Object) {
+			cause := strings.TrimSuffix(strings.Join(append([]string{f.Message}, f.Chain...), " → "), ".")
+			return Notice{Kind: Blocked, Reason: "DrainBlocked", Text: cause + ". Fix: " + f.Fix, Topic: f.Reason + f.Object}
+		}
+	}
+	return Notice{}
 }
 
 // Explained returns the reason for a node's phase, with the fix if it has one.

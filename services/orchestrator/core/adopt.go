@@ -160,6 +160,7 @@ func (c *Core) adoptPhase(op *operation, change *events.NodeChanged) {
 		c.adoptResult(op)
 	}
 	op.LastChange = *change
+	c.noteHostOutput(change.HostOutput)
 }
 
 // adoptTransition calls the function with which a node's present phase would have sent it to the recorded one.

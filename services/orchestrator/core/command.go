@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,6 +79,7 @@ func (c *Core) send(cmd *command) (overdue string) {
 	case c.Due(cmd.Deadline):
 		if overdue = fmt.Sprintf("%s has not ended in %s", cmd.what(), time.Duration(c.Spec.WorkTimeout)); cmd.WaitingFor != "" {
 			overdue += ": it is waiting for " + cmd.WaitingFor
+			c.noteHostOutput(cmd.WaitingFor)
 		}
 	case cmd.ResendAt.IsZero(), silent && cmd.forAgent() && c.Due(cmd.ResendAt):
 		c.markSent(cmd)
@@ -109,4 +111,21 @@ func (cmd *command) failure() string {
 		text += fmt.Sprintf(" (%.300q)", lines[len(lines)-1])
 	}
 	return text
+}
+
+func (c *Core) noteHostOutput(text string) {
+	if text != "" && !slices.Contains(c.HostOutputs, text) {
+		c.HostOutputs = append(c.HostOutputs, text)
+	}
+}
+
+// hostOutputIn returns the end of a reason, from where it first quotes a host, or "".
+func (c *Core) hostOutputIn(reason string) string {
+	start := len(reason)
+	for _, text := range c.HostOutputs {
+		if at := strings.Index(reason, text); at >= 0 {
+			start = min(start, at)
+		}
+	}
+	return reason[start:]
 }

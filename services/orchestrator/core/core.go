@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/refit-k8s/refit/events"
@@ -60,6 +61,8 @@ type Core struct {
 	// Ending is the result to publish once no node is in progress and Refit's changes are undone.
 	Ending   *events.RolloutFinished
 	LastWait events.RolloutWaiting
+	// HostOutputs holds what hosts have said about failed commands, so that an event can point out where its reason quotes one.
+	HostOutputs []string
 
 	Patches  patches
 	Staging  staging
@@ -170,7 +173,9 @@ func (c *Core) consume(e events.Event) {
 		}
 	case *events.CommandResult:
 		if cmd := c.commandOf(e.Node, data.Command); cmd != nil {
-			cmd.setResult(data)
+			if cmd.setResult(data); cmd.Result == data && data.Status != events.CommandSucceeded && data.Reason+data.Output != "" {
+				c.noteHostOutput(strings.TrimPrefix(cmd.failure(), cmd.what()+": "))
+			}
 		}
 	case *events.Verdict:
 		if op != nil && op.VerdictRequest == e.Cause {
@@ -258,7 +263,7 @@ func (c *Core) anyActive() bool {
 // pause stops admissions. The outcome is set if a failure or a timeout is the cause.
 func (c *Core) pause(reason string, outcome events.Outcome) {
 	if c.Pause == nil && c.Ending == nil {
-		c.Pause = &events.RolloutPaused{Reason: reason, Outcome: outcome}
+		c.Pause = &events.RolloutPaused{Reason: reason, Outcome: outcome, HostOutput: c.hostOutputIn(reason)}
 		c.Emit("", c.Pause)
 	}
 }
@@ -278,6 +283,7 @@ func (c *Core) finish(outcome events.Outcome, reason string, findings ...events.
 
 func (c *Core) publishResult(result events.RolloutFinished) {
 	c.Finished = true
+	result.HostOutput = c.hostOutputIn(result.Reason)
 	result.Findings, _ = decision.Listed(result.Findings)
 	c.Emit("", &result)
 }

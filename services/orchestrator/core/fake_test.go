@@ -154,6 +154,7 @@ func (s *script) step(first decision.Input) {
 				previous = n.Phase
 			}
 			s.printEvent(e, previous)
+			s.checkHostOutput(e)
 			s.status.Apply(e)
 			if answer := s.answer(e); answer != nil {
 				queue = append(queue, s.eventInput(e.Node, e.ID, answer))

@@ -172,6 +172,7 @@ func (c *Core) publish(op *operation, t transition) {
 	}
 	change := events.NodeChanged{
 		Phase: op.Phase, Part: c.Current.Part, Version: c.Current.Version, Reason: t.reason, Operator: t.needsUser, Outcome: t.outcome,
+		HostOutput: c.hostOutputIn(t.reason),
 	}
 	if !t.needsUser {
 		change.Deadline = t.deadline
