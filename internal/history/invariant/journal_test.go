@@ -151,9 +151,9 @@ func TestCheckLogJudgesAnEditedLog(t *testing.T) {
 		{[]string{"kubelet seen"}, ReportsAreTrue, "claimed 1.34.3"},
 		{[]string{"+deleted"}, BudgetsHold, "deleted outright"},
 		{[]string{"+deleted", "+forced"}, BudgetsHold, ""},
-		{[]string{"marked"}, AtMostOnce, "mark did not name it"},
+		{[]string{"marked"}, AtMostOnce, "annotation did not name it"},
 		{[]string{"+new leader"}, AtMostOnce, "deposed"},
-		{[]string{"uncordoned"}, OwnChangesOnly, "left its mark"},
+		{[]string{"uncordoned"}, OwnChangesOnly, "left its ownership annotation"},
 	} {
 		t.Run(c.edits[len(c.edits)-1], func(t *testing.T) { expect(t, checkEdited(c.edits...), c.invariant, c.want) })
 	}
