@@ -12,10 +12,10 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// completionTime bounds what a shell waits for the cluster or the log.
-const completionTime = 3 * time.Second
+// completionTimeout bounds how long a shell waits for the cluster or the log.
+const completionTimeout = 3 * time.Second
 
-// addCompletions completes a flag or a NODE alike in every command that has it.
+// addCompletions completes a flag, a NODE or a ROLLOUT in the same way in every command. A completion that fails offers nothing.
 func (a *app) addCompletions(root *cobra.Command) {
 	words := func(all ...string) cobra.CompletionFunc {
 		return cobra.FixedCompletions(all, cobra.ShellCompDirectiveNoFileComp)
@@ -33,16 +33,17 @@ func (a *app) addCompletions(root *cobra.Command) {
 		}
 		if strings.Contains(cmd.Use, "NODE") {
 			cmd.ValidArgsFunction = a.completeNodes
+		} else if strings.Contains(cmd.Use, "ROLLOUT") {
+			cmd.ValidArgsFunction = a.completeRollouts
 		}
 	}
 }
 
-// completeNodes, like the next, offers nothing where it cannot tell: a shell has no place for an error.
 func (a *app) completeNodes(cmd *cobra.Command, typed []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTime)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	if client, err := a.client(); err == nil {
-		kubelets, _ := client.NewProber(nil).Kubelets(ctx)
+	if api, err := a.client.Kube(); err == nil {
+		kubelets, _ := api.NewProber(nil).Kubelets(ctx)
 		for _, name := range slices.Sorted(maps.Keys(kubelets)) {
 			if !slices.Contains(typed, name) {
 				names = append(names, cobra.CompletionWithDesc(name, cluster.Clip(kubelets[name])))
@@ -54,19 +55,20 @@ func (a *app) completeNodes(cmd *cobra.Command, typed []string, _ string) (names
 
 func (a *app) completeRollouts(cmd *cobra.Command, typed []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
 	const directive = cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTime)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	if cmd.SetContext(ctx); len(typed) > 0 || a.discover(cmd) != nil {
+	if len(typed) > 0 || a.findInstalled(ctx) != nil {
 		return nil, directive
 	}
-	s, err := a.open(ctx)
+	s, err := a.client.Open(ctx)
 	if err != nil {
 		return nil, directive
 	}
-	defer s.close()
+	defer s.Close()
 	all, _ := s.Rollouts(ctx)
 	for _, r := range slices.Backward(all) {
-		ids = append(ids, cobra.CompletionWithDesc(r.ID, cluster.Clip(r.Began.Local().Format(time.DateTime)+" "+string(r.Spec.Kind)+" "+r.Spec.Target)))
+		about := r.Began.Local().Format(time.DateTime) + " " + string(r.Spec.Kind) + " " + r.Spec.Target
+		ids = append(ids, cobra.CompletionWithDesc(r.ID, cluster.Clip(about)))
 	}
 	return ids, directive
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/kube"
+	"github.com/refit-k8s/refit/internal/client"
+	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/eviction"
 	"github.com/refit-k8s/refit/internal/plan"
@@ -18,114 +20,74 @@ import (
 )
 
 func (a *app) drain() *cobra.Command {
-	var s settings
-	var dryRun string
-	var chunkSize int64
-	var accepted []string
 	cmd := &cobra.Command{
-		Use: "drain NODE...", Short: "Empty nodes as fast as their budgets allow, and leave them cordoned",
-		Long:    "Empty nodes as fast as their budgets allow, say why when one waits, and leave them cordoned.\nIt takes the flags of kubectl drain, and needs only a kubeconfig.",
+		Use: "drain NODE...", Short: "Drain nodes as fast as PodDisruptionBudgets allow, and leave them cordoned",
+		Long: "Drain nodes as fast as PodDisruptionBudgets allow, say why when a drain waits, and leave the nodes cordoned.\n" +
+			"It takes the flags of kubectl drain, and needs only a kubeconfig.",
 		Example: "  refit drain w-1 --ignore-daemonsets\n  refit drain -l pool=old --ignore-daemonsets --max-unavailable 3 --surge",
-		RunE: func(cmd *cobra.Command, nodes []string) error {
-			spec, err := s.spec(cmd.Flags(), events.KindDrain, nodes)
-			if err != nil {
-				return err
-			}
-			order, err := rollout.Check(spec)
-			if err != nil {
-				return usage(err)
-			}
-			if !slices.Contains([]string{"none", "false", "client", "true", "server"}, dryRun) {
-				return usage(fmt.Errorf("--dry-run is %q: use none, client or server", dryRun))
-			}
-			client, err := a.client()
-			if err != nil {
-				return err
-			}
-			client.PageSize = max(chunkSize, 0)
-			switch dry, empty := dryRun != "none" && dryRun != "false", a.selectsNothing(cmd.Context(), spec); {
-			case dry && empty:
-				return show(a, newDryRunResult(), func(p *render.Page) { p.Line("%s", noneSelected(spec)) })
-			case dry:
-				return a.dryRun(cmd.Context(), client, order, dryRun == "server")
-			case empty:
-				return a.nothingToDo(spec, noneSelected(spec))
-			}
-			if err := a.refusePreemption(cmd.Context(), spec, accepted); err != nil {
-				return err
-			}
-			return a.runJob(cmd.Context(), spec, driver{client: client})
-		},
 	}
-	s.addPodFlags(cmd.Flags(), false)
-	cmd.Flags().StringSliceVar(&accepted, "accept", nil, "go ahead though this pod would be preempted in breach of its PodDisruptionBudget")
-	cmd.Flags().Int64Var(&chunkSize, "chunk-size", 500, "how many objects a list fetches at a time; 0 fetches all at once")
-	cmd.Flags().StringVar(&dryRun, "dry-run", "none", "client lists what would leave, and server also asks the API server about each pod")
+	in := newSpecInput(events.KindDrain, cmd.Flags())
+	cmd.Flags().Int64Var(&a.chunkSize, "chunk-size", 500, "how many objects a list fetches at a time; 0 fetches all at once")
+	dryRun := cmd.Flags().String("dry-run", "none", "client lists the pods to evict, and server also asks the API server about each")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
+	cmd.RunE = func(cmd *cobra.Command, nodes []string) error {
+		switch spec, err := in.resolve(cmd.Flags(), nodes); {
+		case err != nil:
+			return err
+		case *dryRun == "none" || *dryRun == "false":
+			return a.runRollout(cmd.Context(), client.Request{Spec: spec}, false, false)
+		case *dryRun == "client" || *dryRun == "true" || *dryRun == "server":
+			return a.dryRun(cmd.Context(), spec, *dryRun == "server")
+		}
+		return exit.Usage.Errorf("--dry-run is %q: use none, client or server", *dryRun)
+	}
 	return cmd
 }
 
-type dryRunResult struct {
-	Nodes    []string         `json:"nodes"`
-	Leaving  []string         `json:"leaving"`
-	Findings []events.Finding `json:"findings"`
-}
-
-func newDryRunResult() dryRunResult {
-	return dryRunResult{Nodes: []string{}, Leaving: []string{}, Findings: []events.Finding{}}
-}
-
-func (a *app) dryRun(ctx context.Context, client *kube.Client, order *rollout.Order, ask bool) error {
-	s, _, err := client.Load(ctx, everything...)
+func (a *app) dryRun(ctx context.Context, spec events.Spec, askServer bool) error {
+	order, err := rollout.Check(spec)
+	if err != nil {
+		return exit.Usage.Wrap(err)
+	}
+	api, err := a.client.Kube()
 	if err != nil {
 		return err
 	}
-	outline, err := order.Outline(s, time.Now())
+	s, _, err := api.Load(ctx, client.Everything...)
 	if err != nil {
-		return usage(err)
+		return err
 	}
-	result := newDryRunResult()
-	if result.Findings = append(result.Findings, outline.Refusals...); len(outline.Refusals) == 0 {
+	now, result := time.Now(), render.DryRun{Nodes: []string{}, Leaving: []string{}, Findings: []events.Finding{}}
+	if reason := client.NothingSelected(order, s); reason != "" {
+		return a.print(result, line("%s", reason))
+	}
+	outline, err := order.Outline(s, now)
+	preemptions, planErr := plan.Preemptions(s, spec)
+	if err := cmp.Or(err, planErr); err != nil {
+		return exit.Usage.Wrap(err)
+	}
+	result.Findings = append(result.Findings, outline.Refusals...)
+	if !slices.ContainsFunc(outline.Refusals, func(f events.Finding) bool { return !slices.Contains(spec.Accept, f.Object) }) {
 		result.Nodes = outline.Drained
 	}
 	for _, node := range result.Nodes {
-		result.Findings = append(result.Findings, eviction.Findings(order.Rules.Obstacles(s, node, time.Now(), nil))...)
+		result.Findings = append(result.Findings, eviction.Findings(order.Rules.Obstacles(s, node, now, nil))...)
 		for _, p := range s.PodsOn(node) {
-			if order.Rules.TreatmentOf(s, p, time.Now()).Action != eviction.Evict {
+			if order.Rules.TreatmentOf(s, p, now).Action != eviction.Evict {
 				continue
 			}
-			// A pod that its budget holds is explained already.
-			if result.Leaving = append(result.Leaving, p.Key()); !ask || !order.Rules.CheckPDBs(s, p).Allowed {
+			// A pod that its PDB holds back already has a finding.
+			if result.Leaving = append(result.Leaving, p.Key()); !askServer || !order.Rules.GateOf(s, p).Open {
 				continue
 			}
-			if err := client.TryRemoving(ctx, p, order.Rules.DisableEviction); err != nil {
+			if err := api.TryRemoving(ctx, p, order.Rules.DisableEviction); err != nil {
 				result.Findings = append(result.Findings, events.Finding{
-					Severity: events.Blocker, Reason: "EvictionRefused", Node: node, Object: p.Key(),
-					Message: fmt.Sprintf("The API server refuses to remove %s: %s", p.Key(), cluster.Clip(err.Error())), Fix: "Remove the cause that the message names.",
+					Severity: events.Blocker, Reason: "EvictionRefused", Node: node, Object: p.Key(), Fix: "Remove the cause that the message names.",
+					Message: fmt.Sprintf("The API server refuses to remove %s: %s", p.Key(), cluster.Clip(err.Error())),
 				})
 			}
 		}
 	}
-	preemptions, err := plan.Preemptions(s, order.Spec)
-	if err != nil {
-		return usage(err)
-	}
 	result.Findings = append(result.Findings, preemptions...)
-	if err := show(a, result, result.write); err != nil || !blocks(result.Findings) {
-		return err
-	}
-	return blocked(nil)
-}
-
-func (r dryRunResult) write(p *render.Page) {
-	if len(r.Nodes) == 0 {
-		p.Line("The drain would be refused, with nothing cordoned or evicted (dry run)")
-	}
-	for _, node := range r.Nodes {
-		p.Line("node/%s would be cordoned (dry run)", node)
-	}
-	for _, pod := range r.Leaving {
-		p.Line("pod %s would leave (dry run)", pod)
-	}
-	p.Findings(r.Findings)
+	return cmp.Or(a.print(result, result.Write), exit.OfFindings(result.Findings).Err())
 }

@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"cmp"
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/client"
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/plan"
 	"github.com/refit-k8s/refit/internal/render"
@@ -12,53 +16,54 @@ import (
 
 func (a *app) plan() *cobra.Command {
 	var from source
-	var s settings
-	var out string
 	cmd := &cobra.Command{
-		Use: "plan --to VERSION", Short: "Rehearse an upgrade, and change nothing", Args: cobra.NoArgs,
-		Long: "Rehearse an upgrade on a model of the cluster, and report all that would stop it. It needs only the right to read.\n" +
-			"The exit status is 3 if the plan has a blocker, and 5 if it rests on something that is not modelled.",
-		Example: "  refit plan --to 1.34.3 --max-unavailable 2\n  kubectl get nodes,pods,pdb,deploy,sts,ds,pvc,pv -A -o json | refit plan --to 1.34 -f -",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			spec, err := s.spec(cmd.Flags(), events.KindUpgrade, nil)
-			if err != nil {
-				return usage(err)
-			}
-			order, err := rollout.Check(spec)
-			if err != nil {
-				return usage(err)
-			}
-			state, err := a.load(cmd.Context(), from, everything...)
-			if err != nil {
-				return err
-			}
-			if len(from.files) == 0 && a.nats != "" {
-				if err := a.findVersions(cmd.Context(), order, state); err != nil {
-					return err
-				}
-			}
-			plan, err := plan.Simulate(state, spec, s.Assume)
-			if err != nil {
-				return usage(err)
-			}
-			spec.Cluster = state.Platform.ID
-			if err := show(a, plan, func(p *render.Page) { p.Plan(plan) }); err != nil {
-				return err
-			}
-			if err := (savedPlan{planFormat, spec, plan}).save(out); err != nil {
-				return err
-			}
-			switch {
-			case !plan.Feasible:
-				return blocked(nil)
-			case plan.Uncertain():
-				return exitWith(exit.Unknown)
-			}
-			return nil
-		},
+		Use: "plan --to VERSION", Short: "Simulate an upgrade, and change nothing", Args: cobra.NoArgs,
+		Long: "Simulate an upgrade on a model of the cluster, and report everything that would stop it. It needs only read access.\n" +
+			"The exit status is 3 if the plan has a blocker, and 5 if it depends on something that is not modelled.",
+		Example: "  refit plan --to 1.34.3 --max-unavailable 2\n" +
+			"  kubectl get nodes,pods,pdb,deploy,sts,ds,pvc,pv -A -o json | refit plan --to 1.34 -f -",
 	}
 	from.addFlags(cmd.Flags())
-	s.addUpgradeFlags(cmd.Flags())
-	cmd.Flags().StringVar(&out, "out", "", "save the plan, for upgrade --plan")
+	in := newSpecInput(events.KindUpgrade, cmd.Flags())
+	out := cmd.Flags().String("out", "", "save the plan, for upgrade --plan")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		spec, err := in.resolve(cmd.Flags(), nil)
+		if err != nil {
+			return err
+		}
+		made, err := a.makePlan(cmd.Context(), from, spec, in.Assume)
+		if err != nil {
+			return err
+		}
+		result := exit.OfFindings(made.Plan.Findings)
+		if result == exit.Done && made.Plan.Uncertain() {
+			result = exit.Unknown
+		}
+		return cmp.Or(a.print(made.Plan, func(p *render.Page) { p.Plan(made.Plan) }), made.save(*out), result.Err())
+	}
 	return cmd
+}
+
+func (a *app) makePlan(ctx context.Context, from source, spec events.Spec, assume plan.Times) (*planFile, error) {
+	order, err := rollout.Check(spec)
+	if err != nil {
+		return nil, exit.Usage.Wrap(err)
+	}
+	state, err := a.load(ctx, from, client.Everything...)
+	if err != nil {
+		return nil, err
+	}
+	if a.client.Installed != nil { // never with files
+		s, err := a.client.Attach(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer s.Close()
+		if err := s.FindVersions(ctx, order, state); err != nil {
+			return nil, err
+		}
+	}
+	made, err := plan.Rehearse(state, spec, assume)
+	spec.Cluster = state.Platform.ID
+	return &planFile{planFormat, spec, made}, exit.Usage.Wrap(err)
 }

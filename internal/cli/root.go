@@ -1,7 +1,8 @@
-// Package cli holds the commands of refit.
+// Package cli holds the commands of refit, one to a file. A command reads its flags, calls package client, and prints with package render.
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,75 +13,58 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/refit-k8s/refit/internal/buildinfo"
+	"github.com/refit-k8s/refit/internal/client"
 	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/client/tunnel"
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/process"
+	"github.com/refit-k8s/refit/internal/render/live"
 )
 
-// exitError gives an error its exit status. With no cause, all has been said already.
-type exitError struct {
-	status exit.Status
-	cause  error
-}
+// offline is the annotation of a command that uses no network.
+const offline = "offline"
 
-func (e exitError) Error() string { return fmt.Sprint(e.cause) }
-func (e exitError) Unwrap() error { return e.cause }
-
-func usage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return exitError{exit.Usage, err}
-}
-
-func blocked(err error) error { return exitError{exit.Blocked, err} }
-
-// exitWith ends a command that has said all there is to say.
-func exitWith(status exit.Status) error {
-	if status == exit.Done {
-		return nil
-	}
-	return exitError{status: status}
-}
-
-// app is the flags that every command shares.
+// app is what the commands share: the global flags, and the client that they configure.
 type app struct {
-	kube        *genericclioptions.ConfigFlags
-	nats        string
-	credentials string
-	route       route
-	stateDir    string
-	output      string
-	verbose     bool
-	noLock      bool
-	// client is made once, after the flags are read.
-	client func() (*kube.Client, error)
-	// interruption begins to catch signals at its first call. Until then they end the process.
-	interruption func() interruption
-	// ran says that the command line was accepted, so that an error is not one of usage.
-	ran bool
+	kubeFlags                 *genericclioptions.ConfigFlags
+	nats, credentials, output string
+	verbose                   bool
+	chunkSize                 int64
+
+	client   client.Client
+	progress live.Progress
+	// parsed is set once the command line is accepted. An error before then is a usage error.
+	parsed bool
 }
 
 // Run runs the command in os.Args, and returns its exit status.
 func Run() int {
-	a := &app{kube: genericclioptions.NewConfigFlags(true), interruption: sync.OnceValue(catchSignals)}
-	a.client = sync.OnceValues(a.newClient)
-	err := a.root().ExecuteContext(context.Background())
-	end := exitError{exit.Failed, err}
+	a := newApp()
+	err := a.root().Execute()
+	a.progress.Close()
+	end := exit.Error{Status: exit.Failed, Cause: err}
 	switch {
 	case err == nil:
 		return 0
 	case errors.As(err, &end):
-	case !a.ran:
-		end = exitError{exit.Usage, fmt.Errorf("%w (see refit --help)", err)}
+	case !a.parsed:
+		end = exit.Error{Status: exit.Usage, Cause: fmt.Errorf("%w (see refit --help)", err)}
 	}
-	if end.cause != nil {
-		say("refit: %v", end.cause)
+	if end.Cause != nil {
+		notify("refit: %v", end.Cause)
 	}
-	return int(end.status)
+	return int(end.Status)
+}
+
+func newApp() *app {
+	a := &app{kubeFlags: genericclioptions.NewConfigFlags(true)}
+	a.client = client.Client{Kube: sync.OnceValues(a.newKube), Notify: notify, Progress: a.progress.Show}
+	return a
 }
 
 func (a *app) root() *cobra.Command {
@@ -88,28 +72,31 @@ func (a *app) root() *cobra.Command {
 		Use: "refit", Short: "Upgrade and maintain Kubernetes nodes without hurting what runs on them",
 		Long: "Refit upgrades and maintains Kubernetes nodes without hurting what runs on them.\n\n" +
 			"Exit status: 0 done or safe, 1 failed, 2 bad usage or input, 3 blocked, 4 done in part, 5 cannot tell.",
-		SilenceErrors: true, SilenceUsage: true, PersistentPreRunE: a.begin, Version: buildinfo.Version(),
+		SilenceErrors: true, SilenceUsage: true, PersistentPreRunE: a.setUp, Version: buildinfo.Version(),
 	}
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl refit"}
 	}
 	flags := root.PersistentFlags()
-	a.kube.AddFlags(flags)
-	hideAllBut(flags, "kubeconfig", "context")
-	flags.StringVar(&a.nats, "nats", os.Getenv("REFIT_NATS"), "the NATS server of an installed Refit that the kubeconfig does not lead to; REFIT_NATS by default")
+	a.kubeFlags.AddFlags(flags)
+	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Name != "kubeconfig" && f.Name != "context" }) // kubectl's others still work
+	flags.StringVar(&a.nats, "nats", os.Getenv("REFIT_NATS"), "the NATS URL of a Refit that the kubeconfig does not find (default: $REFIT_NATS)")
 	flags.Lookup("nats").DefValue = "" // it may hold a password
-	flags.StringVar(&a.credentials, "credentials", os.Getenv("REFIT_CREDENTIALS"), "with --nats, an operator's or viewer's folder of credentials; REFIT_CREDENTIALS by default")
-	flags.StringVar(&a.stateDir, "state-dir", "", "where a run with nothing installed keeps its log (default: refit in your state folder)")
+	flags.StringVar(&a.credentials, "credentials", os.Getenv("REFIT_CREDENTIALS"),
+		"with --nats, a folder with the credentials of the operator or viewer role (default: $REFIT_CREDENTIALS)")
+	flags.StringVar(&a.client.StateDir, "state-dir", "", "where an embedded run keeps its log (default: refit in your state folder)")
 	flags.StringVarP(&a.output, "output", "o", "", "print the result as json or yaml")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also print the log of the embedded services and of the Kubernetes client")
-	flags.BoolVar(&a.noLock, "no-lock", false, "run embedded and without the cluster's lock, if you lack the right to its Lease")
-	root.AddCommand(a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force(), a.events(), a.export(), a.replay(), a.console())
-	root.AddCommand(a.steering()...)
+	flags.BoolVar(&a.client.NoLock, "no-lock", false, "run embedded and without the cluster's lock, if you lack the right to its Lease")
+	root.AddCommand(
+		a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force(),
+		a.pause(), a.resume(), a.abort(), a.retry(), a.skip(), a.events(), a.export(), a.replay(), a.console(),
+	)
 	a.addCompletions(root)
 	return root
 }
 
-func (a *app) begin(cmd *cobra.Command, _ []string) error {
+func (a *app) setUp(cmd *cobra.Command, _ []string) error {
 	if a.output = strings.ToLower(a.output); a.output != "" && a.output != "json" && a.output != "yaml" {
 		return fmt.Errorf("the output format is %q: use json or yaml", a.output)
 	}
@@ -121,6 +108,42 @@ func (a *app) begin(cmd *cobra.Command, _ []string) error {
 		level = zerolog.InfoLevel
 	}
 	cmd.SetContext(process.Logging(cmd.Context(), zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true}, level))
-	a.ran = true
-	return a.discover(cmd)
+	a.parsed = true
+	if _, is := cmd.Annotations[offline]; is || cmd.RunE == nil || cmd.Parent() != cmd.Root() || cmd.Flags().Changed("filename") {
+		return nil
+	}
+	return a.findInstalled(cmd.Context())
+}
+
+// findInstalled points the client at the Refit that --nats names, or else at the one in the kubeconfig's cluster, if there is one.
+func (a *app) findInstalled(ctx context.Context) (err error) {
+	if a.nats != "" {
+		a.client.Installed, err = tunnel.At(a.nats, a.credentials)
+		return exit.Usage.Wrap(err)
+	}
+	// A command that needs the kubeconfig reports its error itself.
+	if api, kubeErr := a.client.Kube(); kubeErr == nil && !a.client.NoLock {
+		a.client.Installed, err = tunnel.Find(ctx, api)
+	}
+	return err
+}
+
+func (a *app) newKube() (*kube.Client, error) {
+	raw, err := a.kubeFlags.ToRawKubeConfigLoader().RawConfig()
+	config, configErr := a.kubeFlags.ToRESTConfig()
+	// With no kubeconfig, client-go would fall back to localhost:8080, which may be any program's.
+	if err = cmp.Or(err, configErr); err == nil && len(raw.Clusters) == 0 && *a.kubeFlags.APIServer == "" && config.BearerTokenFile == "" {
+		err = clientcmd.ErrEmptyConfig
+	}
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, exit.Usage.Errorf("there is no kubeconfig: give --kubeconfig, or set KUBECONFIG")
+	}
+	if err != nil {
+		return nil, exit.Usage.Errorf("reading the kubeconfig: %w", err)
+	}
+	api, err := kube.New(config)
+	if err == nil {
+		api.PageSize = max(a.chunkSize, 0)
+	}
+	return api, err
 }

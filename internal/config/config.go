@@ -1,4 +1,4 @@
-// Package config reads the YAML files that people write for Refit.
+// Package config reads the YAML files that users write for Refit.
 package config
 
 import (
@@ -22,18 +22,16 @@ import (
 const MaxSize = 1 << 20
 
 // Load reads a YAML or JSON file over what into already holds. An unknown or repeated key is an error.
-func Load[T any](path string, into *T) error { return LoadUpTo(path, MaxSize, into) }
-
-// LoadUpTo is Load with another limit on the size.
-func LoadUpTo[T any](path string, limit int64, into *T) error {
+// So is a top-level key among the hidden ones, which are fields of T that a file may not set.
+func Load[T any](path string, into *T, hidden ...string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
-	text, err := input.Text(file, limit)
+	defer file.Close()
+	text, err := input.Text(file, MaxSize)
 	if err == nil {
-		err = decode(text, into)
+		err = decode(text, into, hidden)
 	}
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", path, err)
@@ -41,12 +39,15 @@ func LoadUpTo[T any](path string, limit int64, into *T) error {
 	return nil
 }
 
+const noSuchKey = "there is no key %q: check its spelling and its indentation"
+
+// These match the errors of encoding/json, whose types the YAML library does not pass on. A field's path begins with Go types' names.
 var (
-	unknownKey = regexp.MustCompile(`unknown field (".*")`)
-	wrongType  = regexp.MustCompile(`cannot unmarshal (\w+(?: \S+)?) into Go struct field \w*\.(\S+) of type (\S+)`)
+	unknownKey = regexp.MustCompile(`unknown field "(.*)"`)
+	wrongType  = regexp.MustCompile(`cannot unmarshal (\w+(?: \S+)?) into Go struct field \w*\.(?:[A-Z]\w*\.)*(\S+) of type (\S+)`)
 )
 
-func decode[T any](text []byte, into *T) error {
+func decode[T any](text []byte, into *T, hidden []string) error {
 	document, err := onlyDocument(text)
 	if err != nil {
 		return err
@@ -57,6 +58,11 @@ func decode[T any](text []byte, into *T) error {
 	if err := distinctKeys(document.Content[0]); err != nil {
 		return err
 	}
+	for pair := range slices.Chunk(document.Content[0].Content, 2) {
+		if slices.ContainsFunc(hidden, func(key string) bool { return strings.EqualFold(key, pair[0].Value) }) {
+			return fmt.Errorf(noSuchKey, pair[0].Value)
+		}
+	}
 	keepDecimals(document)
 	keepText(document.Content[0], reflect.TypeFor[T]())
 	if text, err = yamlnodes.Marshal(document); err != nil {
@@ -66,7 +72,7 @@ func decode[T any](text []byte, into *T) error {
 		return nil
 	}
 	if m := unknownKey.FindStringSubmatch(err.Error()); m != nil {
-		return fmt.Errorf("there is no key %s: check its spelling and its indentation", m[1])
+		return fmt.Errorf(noSuchKey, m[1])
 	}
 	if m := wrongType.FindStringSubmatch(err.Error()); m != nil {
 		return fmt.Errorf("%s is given as %s, and must be %s", m[2], m[1], plainType(m[3]))
@@ -91,7 +97,7 @@ func plainType(name string) string {
 	return strings.NewReplacer("[]", "a list of ", "events.", "").Replace(name)
 }
 
-// distinctKeys refuses a setting that is given in two spellings, of which the decoder would silently take one.
+// distinctKeys refuses a key that is repeated in another letter case, since the decoder would silently take one of the two.
 func distinctKeys(settings *yamlnodes.Node) error {
 	for _, child := range settings.Content {
 		if err := distinctKeys(child); err != nil {
@@ -122,7 +128,8 @@ func onlyDocument(text []byte) (*yamlnodes.Node, error) {
 		case errors.Is(err, io.EOF):
 			return found, nil
 		case err != nil:
-			return nil, fmt.Errorf("it is not valid YAML (%s): check its indentation, and remove any text around it", strings.TrimPrefix(err.Error(), "yaml: "))
+			cause := strings.TrimPrefix(err.Error(), "yaml: ")
+			return nil, fmt.Errorf("it is not valid YAML (%s): check its indentation, and remove any text around it", cause)
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 		case found != nil:
 			return nil, fmt.Errorf("a second document begins at line %d: join them into one", document.Line)

@@ -20,7 +20,8 @@ func Policy(nameOrPath string) (*events.Policy, error) {
 	}
 	// A limit that is left out must not be confused with one of zero, which would forbid every upgrade.
 	const unset = -1 << 30
-	p := events.Policy{Name: "custom", Base: skew.Upstream.Base, Kubelet: unset, KubeProxy: unset, ControllerManager: unset, Scheduler: unset, APIServer: unset}
+	p := events.Policy{Name: "custom", Base: skew.Upstream.Base}
+	p.Kubelet, p.KubeProxy, p.ControllerManager, p.Scheduler, p.APIServer = unset, unset, unset, unset, unset
 	if err := Load(nameOrPath, &p); errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("policy %q is not upstream, openshift, or a file that exists", nameOrPath)
 	} else if err != nil {

@@ -36,7 +36,7 @@ func (p *Page) Conditions(conditions []events.Condition) {
 	}
 }
 
-// Cluster adds the skew service's account.
+// Cluster adds the cluster's status, as the skew service reports it.
 func (p *Page) Cluster(s *events.ClusterStatus) {
 	const shown = 5
 	p.Line("Version %s (desired: %s, policy: %s)\n", s.Current, cmp.Or(s.Desired, "none"), s.Policy.Name)
@@ -54,8 +54,8 @@ func (p *Page) Cluster(s *events.ClusterStatus) {
 	p.Table(rows...)
 }
 
-// Rollout adds where a rollout stands. Of many nodes it shows those in hand, and the latest others.
-func (p *Page) Rollout(r *status.Rollout, room int) {
+// Rollout adds a rollout's status. With more than maxNodes nodes, it shows those in progress and the latest others.
+func (p *Page) Rollout(r *status.Rollout, maxNodes int) {
 	p.Line("Rollout %s: %s, %s", r.ID, strings.TrimSpace(string(r.Spec.Kind)+" "+r.Spec.Target), r.State)
 	switch {
 	case r.Result != nil:
@@ -75,7 +75,7 @@ func (p *Page) Rollout(r *status.Rollout, room int) {
 		p.Line("  Waiting: %s", r.Waiting.Message)
 	}
 	nodes := slices.Clone(r.Nodes)
-	for at := 0; at < len(nodes) && len(nodes) > room; {
+	for at := 0; at < len(nodes) && len(nodes) > maxNodes; {
 		if nodes[at].InProgress() {
 			at++
 		} else {
@@ -88,7 +88,7 @@ func (p *Page) Rollout(r *status.Rollout, room int) {
 	slices.SortFunc(nodes, func(a, b *status.Node) int { return cmp.Compare(a.Name, b.Name) })
 	p.Line("")
 	rows := [][]string{{"NODE", "STEP", "PHASE", "DETAIL"}}
-	for _, n := range nodes[:min(room, len(nodes))] {
+	for _, n := range nodes[:min(maxNodes, len(nodes))] {
 		rows = append(rows, []string{n.Name, stepName(n.Part, n.Version, "-"), string(n.Phase), detail(n)})
 	}
 	p.Table(rows...)
@@ -122,7 +122,7 @@ func detail(n *status.Node) string {
 	return fmt.Sprintf("%s, %d evicted", n.Reason, n.Evicted)
 }
 
-// Result adds what a script wants to know when a rollout stops: a line for each node, or for an upgrade one in all.
+// Result adds the outcome of a rollout that has stopped: a line for each node, or a single line for an upgrade.
 func (p *Page) Result(r *status.Rollout) {
 	if r.Spec.Kind == events.KindUpgrade {
 		p.Line("upgrade to %s %s", r.Spec.Target, r.State)

@@ -15,19 +15,12 @@ import (
 // Event adds one event as a line of progress, with its findings beneath.
 func (p *Page) Event(e events.Event) {
 	text, findings := Describe(e)
-	p.Line("%s  %s%s", e.Time.Local().Format(cmp.Or(p.Clock, time.TimeOnly)), prefix(e.Node), text)
+	p.Line("%s  %s%s", e.Time.Local().Format(cmp.Or(p.Clock, time.TimeOnly)), strings.TrimPrefix(e.Node+": ", ": "), text)
 	var below Page
 	below.Findings(findings)
 	for line := range strings.Lines(below.String()) {
 		p.Line("          %s", strings.TrimSuffix(line, "\n"))
 	}
-}
-
-func prefix(node string) string {
-	if node == "" {
-		return ""
-	}
-	return node + ": "
 }
 
 // Notable reports whether someone who follows a rollout wants a line for the event.
@@ -36,20 +29,21 @@ func Notable(e events.Event) bool {
 	case *events.NodeChanged:
 		return notableChange(data)
 	case *events.RolloutWaiting:
-		return data.Reason != "" && data.Reason != "NodesInHand" && data.Reason != "Steering" && data.Reason != "Paused" && data.Reason != "Operator"
+		return !slices.Contains([]string{"", "NodesInHand", "Steering", "Paused", "Operator"}, data.Reason)
 	case *events.StepStarted:
 		return data.Part != ""
 	case *events.DrainFinished:
 		return data.Outcome == events.TimedOut
 	case *events.DrainBlocked:
 		return len(data.Changed)+len(data.Cleared) > 0
-	case *events.RolloutStarted, *events.RolloutPaused, *events.RolloutResumed, *events.RolloutFinished, *events.PodRemoved, *events.SurgeChanged:
+	case *events.RolloutStarted, *events.RolloutPaused, *events.RolloutResumed, *events.RolloutFinished,
+		*events.PodRemoved, *events.SurgeChanged:
 		return true
 	}
 	return false
 }
 
-// notableChange passes over the phases that a node only goes through, unless it waits there.
+// notableChange leaves out the phases that a node only passes through, unless it waits there.
 func notableChange(n *events.NodeChanged) bool {
 	switch n.Phase {
 	case events.PhaseAdmitted:
@@ -62,15 +56,16 @@ func notableChange(n *events.NodeChanged) bool {
 	return true
 }
 
-// Describe tells an event in a line, and returns the findings that go beneath it.
+// Describe returns one line about an event, and the findings that go beneath it.
 func Describe(e events.Event) (string, []events.Finding) {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested:
 		return fmt.Sprintf("%s requested by %s", data.Spec.Kind, data.User), nil
 	case *events.RolloutStarted:
-		return fmt.Sprintf("%s started as rollout %s, with at most %d unavailable", strings.TrimSpace(string(data.Spec.Kind)+" "+data.Spec.Target), e.Rollout, data.MaxUnavailable), data.Findings
+		what := strings.TrimSpace(string(data.Spec.Kind) + " " + data.Spec.Target)
+		return fmt.Sprintf("%s started as rollout %s, with at most %d unavailable", what, e.Rollout, data.MaxUnavailable), data.Findings
 	case *events.StepStarted:
-		return fmt.Sprintf("step: %s on %d", stepName(data.Part, data.Version, "work"), len(data.Nodes)+data.MoreNodes) + " node(s)", nil
+		return fmt.Sprintf("step: %s on %d node(s)", stepName(data.Part, data.Version, "work"), len(data.Nodes)+data.MoreNodes), nil
 	case *events.RolloutWaiting:
 		return "waiting: " + cmp.Or(data.Message, "no longer"), nil
 	case *events.RolloutPaused:
@@ -99,20 +94,6 @@ func Describe(e events.Event) (string, []events.Finding) {
 		return fmt.Sprintf("%d pod(s) on page %d of %d, says its %s", len(data.Pods), data.Page+1, data.Pages, data.Reporter), nil
 	case *events.Pool:
 		return fmt.Sprintf("pool %s (%s): paused=%t, by %s", data.Name, data.Selector, data.Paused, data.User), nil
-	}
-	return describeWork(e)
-}
-
-func describeVersions(s events.ClusterStatus) string {
-	text := "the cluster is at " + s.Current
-	for _, c := range s.Conditions {
-		text += fmt.Sprintf(", %s=%s", c.Type, c.Status)
-	}
-	return text
-}
-
-func describeWork(e events.Event) (string, []events.Finding) {
-	switch data := e.Data.(type) {
 	case *events.DrainRequested:
 		return "drain requested", nil
 	case *events.DrainCancelled:
@@ -131,14 +112,22 @@ func describeWork(e events.Event) (string, []events.Finding) {
 	case *events.Command:
 		return strings.TrimSpace(fmt.Sprintf("sent %s %s", data.Kind, cmp.Or(data.Version, data.Action))), nil
 	case *events.CommandProgress:
-		return strings.TrimSpace("command in hand " + lastLine(data.Output)), nil
+		return strings.TrimSpace("command in progress " + lastLine(data.Output)), nil
 	case *events.CommandResult:
 		return strings.Join(strings.Fields(fmt.Sprintf("%s %s %s %s", data.Kind, data.Status, data.Reason, lastLine(data.Output))), " "), nil
 	}
 	return e.Type(), nil
 }
 
-// describeBlocked tells only what is new: blockers in full, and ordinary waits in a sentence each.
+func describeVersions(s events.ClusterStatus) string {
+	text := "the cluster is at " + s.Current
+	for _, c := range s.Conditions {
+		text += fmt.Sprintf(", %s=%s", c.Type, c.Status)
+	}
+	return text
+}
+
+// describeBlocked reports only what is new: blockers in full, and ordinary waits in a sentence each.
 func describeBlocked(b *events.DrainBlocked) (string, []events.Finding) {
 	var parts, waits []string
 	var blockers []events.Finding

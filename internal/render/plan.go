@@ -25,14 +25,13 @@ func (p *Page) Plan(plan *plan.Plan) {
 		p.waves(plan.Waves)
 		a := plan.Assumed
 		p.Line("\nAbout %s, if pods start in %s and stop in %s, a control plane takes %s and a kubelet %s.",
-			time.Duration(plan.Estimate), time.Duration(a.PodStart), time.Duration(a.PodStop), time.Duration(a.ControlPlane), time.Duration(a.Kubelet))
+			time.Duration(plan.Estimate), time.Duration(a.PodStart), time.Duration(a.PodStop),
+			time.Duration(a.ControlPlane), time.Duration(a.Kubelet))
 	}
 	if plan.SlowestPDB != "" {
-		p.Line("Budget %s limits the speed most: drains wait %s for it in all.", plan.SlowestPDB, time.Duration(plan.SlowestWait))
+		p.Line("PodDisruptionBudget %s limits the speed most: drains wait %s for it in all.", plan.SlowestPDB, time.Duration(plan.SlowestWait))
 	}
-	if len(plan.Downtime) > 0 {
-		p.Line("Downtime, with no pod Ready for a time: %s.", skew.List(plan.Downtime))
-	}
+	p.downtime(plan)
 	p.Line("")
 	p.fit(plan.Findings)
 	if len(plan.Findings) > 0 {
@@ -44,29 +43,40 @@ func (p *Page) Plan(plan *plan.Plan) {
 	case len(plan.Waves) == 0:
 		p.Line("Nothing to do: the selected nodes already run %s.", plan.Target)
 	case plan.Uncertain():
-		p.Line("Cannot tell: %d rehearsed placements met no blocker, but the NotModelled warnings name what they left out.", plan.Runs)
+		p.Line("Cannot tell: %d simulated placements met no blocker, but the NotModelled warnings name what they left out.", plan.Rehearsals)
 	default:
-		p.Line("Feasible, in %d rehearsed placements.", plan.Runs)
+		p.Line("Feasible, in %d simulated placements.", plan.Rehearsals)
 	}
 }
 
-// Forecast adds only what an operator should know of a plan before it runs, which may be nothing.
-func (p *Page) Forecast(plan *plan.Plan) {
+// Forecast adds what a user should see of a plan before the rollout starts. For an upgrade that is the whole plan.
+func (p *Page) Forecast(kind events.RolloutKind, plan *plan.Plan) {
+	if kind == events.KindUpgrade {
+		p.Plan(plan)
+	} else {
+		p.downtime(plan)
+		p.fit(plan.Findings)
+	}
+	if p.text.Len() > 0 {
+		p.Line("")
+	}
+}
+
+func (p *Page) downtime(plan *plan.Plan) {
 	if len(plan.Downtime) > 0 {
 		p.Line("Downtime, with no pod Ready for a time: %s.", skew.List(plan.Downtime))
 	}
-	p.fit(plan.Findings)
 }
 
-// fit spells out as many findings of each cause as leave the page on one screen, and at least one. Warnings give way first.
+// fit prints in full as many findings of each cause as fit on one screen, and at least one. Warnings are shortened first.
 func (p *Page) fit(findings []events.Finding) {
 	const width, height, verdict = 120, 50, 2
 	blockers := slices.DeleteFunc(slices.Clone(findings), func(f events.Finding) bool { return f.Severity != events.Blocker })
 	var part Page
-	for _, spelt := range [][2]int{{4, 4}, {4, 1}, {2, 1}, {1, 1}} {
+	for _, inFull := range [][2]int{{4, 4}, {4, 1}, {2, 1}, {1, 1}} {
 		part = Page{}
-		part.spell(blockers, spelt[0])
-		part.spell(findings[len(blockers):], spelt[1])
+		part.findings(blockers, inFull[0])
+		part.findings(findings[len(blockers):], inFull[1])
 		rows := verdict
 		for line := range strings.Lines(p.text.String() + part.text.String()) {
 			rows += 1 + (utf8.RuneCountInString(line)-2)/width

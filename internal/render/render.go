@@ -1,4 +1,4 @@
-// Package render writes Refit's results for people to read.
+// Package render writes Refit's results as text. It also defines the results that only the CLI prints.
 package render
 
 import (
@@ -16,6 +16,13 @@ type Page struct {
 	// Clock is the layout of an event's time. It defaults to the time of day.
 	Clock string
 	text  strings.Builder
+}
+
+// Text returns the page that a function writes.
+func Text(write func(*Page)) string {
+	var p Page
+	write(&p)
+	return p.String()
 }
 
 // Line adds a line.
@@ -36,7 +43,7 @@ func (p *Page) Table(rows ...[]string) {
 	}
 }
 
-// String returns the page. Nothing that a cluster or a file said can steer the terminal.
+// String returns the page. Control characters are removed, so that text from a cluster or a file cannot send escape codes to the terminal.
 func (p *Page) String() string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' {
@@ -46,25 +53,29 @@ func (p *Page) String() string {
 	}, p.text.String())
 }
 
-// Findings adds findings, grouped by cause. Of each cause it spells out the first few.
-func (p *Page) Findings(findings []events.Finding) { p.spell(findings, 4) }
+// Findings adds findings, grouped by cause. It prints the first few of each cause in full.
+func (p *Page) Findings(findings []events.Finding) { p.findings(findings, 4) }
 
-func (p *Page) spell(findings []events.Finding, spelt int) {
+func (p *Page) findings(findings []events.Finding, inFull int) {
 	for _, group := range byCause(findings) {
-		p.Line("%s %s%s", strings.ToUpper(group[0].Severity), group[0].Reason, times(len(group)))
-		var said []events.Finding
+		title := strings.ToUpper(group[0].Severity) + " " + group[0].Reason
+		if len(group) > 1 {
+			title += fmt.Sprintf(" (%d)", len(group))
+		}
+		p.Line("%s", title)
+		var shown []events.Finding
 		var rest []string
 		for _, f := range group {
 			switch {
-			case len(said) > 0 && said[len(said)-1].Message == f.Message:
-			case len(said) < spelt:
-				said = append(said, f)
+			case len(shown) > 0 && shown[len(shown)-1].Message == f.Message:
+			case len(shown) < inFull:
+				shown = append(shown, f)
 			default:
 				rest = append(rest, f.Object)
 			}
 		}
-		for at, f := range said {
-			if at < len(said)-1 && said[at+1].Fix == f.Fix {
+		for at, f := range shown {
+			if at < len(shown)-1 && shown[at+1].Fix == f.Fix {
 				f.Fix = ""
 			}
 			p.Cause(f.Message, f.Chain, f.Fix)
@@ -96,11 +107,4 @@ func byCause(findings []events.Finding) (groups [][]events.Finding) {
 		groups[index[key]] = append(groups[index[key]], f)
 	}
 	return groups
-}
-
-func times(n int) string {
-	if n == 1 {
-		return ""
-	}
-	return fmt.Sprintf(" (%d)", n)
 }

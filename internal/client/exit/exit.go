@@ -1,10 +1,10 @@
-// Package exit decides a command's exit status from where its rollout stands. It does no I/O,
-// so the simulation judges the same decisions that the CLI makes.
+// Package exit maps a rollout's status to a command's exit status. It does no I/O, so that the simulation can check it.
 //
-// Only [Done] is zero, and it means that the command's promise holds for every node that the command named.
+// Only [Done] is zero, and it means that the work is done on every node that the command named.
 package exit
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
@@ -19,7 +19,7 @@ const (
 	Done   Status = 0
 	Failed Status = 1
 	Usage  Status = 2
-	// Blocked means that the request was refused, timed out, or waits for an operator.
+	// Blocked means that the request was refused, timed out, or waits for a user.
 	Blocked Status = 3
 	// Partial means that some of the nodes that were asked for are not done, though nothing failed.
 	Partial Status = 4
@@ -27,14 +27,55 @@ const (
 	Unknown Status = 5
 )
 
-// Of returns the status of a command that started or followed a rollout, and stops following it now.
-// The rollout's first step lists the nodes of a drain or a maintenance, whether they were named or selected.
+// Error is an error with an exit status. With no Cause, the command has already printed the reason.
+type Error struct {
+	Status Status
+	Cause  error
+}
+
+func (e Error) Error() string { return fmt.Sprint(e.Cause) }
+func (e Error) Unwrap() error { return e.Cause }
+
+// Wrap gives an error this status. It returns nil for nil.
+func (s Status) Wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return Error{s, err}
+}
+
+// Errorf formats an error with this status.
+func (s Status) Errorf(format string, args ...any) error {
+	return Error{s, fmt.Errorf(format, args...)}
+}
+
+// Err returns an error with this status and no message, or nil for [Done].
+func (s Status) Err() error {
+	if s == Done {
+		return nil
+	}
+	return Error{Status: s}
+}
+
+// OfFindings returns [Blocked] if one of the findings is a blocker, and otherwise [Done].
+func OfFindings(findings []events.Finding) Status {
+	if slices.ContainsFunc(findings, func(f events.Finding) bool { return f.Severity == events.Blocker }) {
+		return Blocked
+	}
+	return Done
+}
+
+// Of returns the status of a command that stops following a rollout now.
 func Of(r *status.Rollout) Status {
 	switch {
+	case r.Result != nil && r.Result.Outcome == events.Partial && r.Result.OnlyUnselected:
+		return Done
+	case r.Result != nil && r.Result.Outcome == events.Succeeded && r.Spec.Kind != events.KindUpgrade && Unfinished(r) > 0:
+		return Partial
 	case r.Result != nil:
-		return ofResult(r)
+		return OfOutcome(r.Result.Outcome)
 	case r.Pause != nil && r.Pause.Outcome != "":
-		return ofOutcome(r.Pause.Outcome)
+		return OfOutcome(r.Pause.Outcome)
 	case !Idle(r):
 		return Unknown
 	case !r.AwaitsRelease():
@@ -64,7 +105,7 @@ func OfRelease(r *status.Rollout, node string) Status {
 	return Unknown
 }
 
-// Idle reports whether an open rollout can do nothing until an operator acts. A wait with a deadline, as for a window, ends by itself.
+// Idle reports whether an open rollout can do nothing until a user acts. A wait with a deadline, as for a window, ends by itself.
 func Idle(r *status.Rollout) bool {
 	return r.Result == nil && r.Waiting != nil && r.Waiting.Idle && r.Waiting.Deadline.IsZero()
 }
@@ -85,18 +126,8 @@ func Unfinished(r *status.Rollout) int {
 	return left
 }
 
-func ofResult(r *status.Rollout) Status {
-	switch outcome := r.Result.Outcome; {
-	case outcome == events.Partial && r.Result.OnlyUnselected:
-		return Done
-	case outcome == events.Succeeded && r.Spec.Kind != events.KindUpgrade && Unfinished(r) > 0:
-		return Partial
-	default:
-		return ofOutcome(outcome)
-	}
-}
-
-func ofOutcome(outcome events.Outcome) Status {
+// OfOutcome returns the status that stands for an outcome.
+func OfOutcome(outcome events.Outcome) Status {
 	switch outcome {
 	case events.Succeeded:
 		return Done

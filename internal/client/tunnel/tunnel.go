@@ -3,18 +3,14 @@ package tunnel
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/portforward"
@@ -25,8 +21,8 @@ import (
 )
 
 const (
-	patience = 15 * time.Second
-	natsPort = "4222"
+	timeout  = 15 * time.Second
+	loopback = "127.0.0.1"
 	// urlKey, in a role's Secret, names a NATS server that is not the chart's own.
 	urlKey = "url"
 )
@@ -36,16 +32,34 @@ type Installation struct {
 	URL     string
 	Role    auth.Role
 	Options []nats.Option
+	// Discovered is set if it was found through the kubeconfig, and not named by the user.
+	Discovered bool
 }
 
-// Find returns nil if no Refit is installed, or the client may read neither the operators' Secret nor the viewers'.
-// The namespace comes from the cluster's lock, which only those who may write to kube-system can set.
+// At returns the installation at a URL. Its credentials are in a folder, unless that is "".
+func At(url, folder string) (*Installation, error) {
+	if folder == "" {
+		return &Installation{URL: url}, nil
+	}
+	c, err := auth.Load(folder)
+	if err == nil {
+		err = c.Require(auth.Operator, auth.Viewer)
+	}
+	if err != nil {
+		return nil, err
+	}
+	options, err := c.Options()
+	return &Installation{URL: url, Role: c.Role(), Options: options}, err
+}
+
+// Find returns nil if no Refit is installed, or the client may read neither the Secret refit-operator nor refit-viewer.
+// The namespace comes from an annotation on the Lease kube-system/refit, which only those who may write to kube-system can set.
 func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 	namespace := client.InstalledIn(ctx)
 	if namespace == "" {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for _, role := range []auth.Role{auth.Operator, auth.Viewer} {
 		secret, err := client.CoreV1().Secrets(namespace).Get(ctx, "refit-"+string(role), metav1.GetOptions{})
@@ -55,13 +69,13 @@ func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the credentials of the Refit in namespace %s: %w", namespace, err)
 		}
-		found := &Installation{URL: string(secret.Data[urlKey]), Role: role}
+		found := &Installation{URL: string(secret.Data[urlKey]), Role: role, Discovered: true}
 		found.Options, err = (&auth.Credentials{Source: "Secret " + namespace + "/" + secret.Name, Files: secret.Data}).Options()
 		if found.URL == "" {
-			found.URL = "nats://refit-nats." + namespace + ":" + natsPort
+			found.URL = "nats://refit-nats." + namespace + ":4222"
 			d := &dialer{client: client, namespace: namespace, secret: secret.Name}
 			d.credentials.Store(&auth.Credentials{Files: secret.Data})
-			found.Options = append(found.Options, nats.SetCustomDialer(d), nats.SkipHostLookup(), nats.Timeout(patience))
+			found.Options = append(found.Options, nats.SetCustomDialer(d), nats.SkipHostLookup(), nats.Timeout(timeout))
 			found.Options = append(found.Options, auth.Latest(d.credentials.Load))
 		}
 		return found, err
@@ -69,17 +83,18 @@ func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 	return nil, nil
 }
 
-// dialer forwards a port of a NATS pod. Each dial chooses afresh, so a reconnect outlives the pod and the API server.
+// dialer forwards a port of a NATS pod. nats.go calls it for each reconnect, and each call picks a pod again,
+// so the connection survives a restart of the pod or of the API server.
 type dialer struct {
 	client    *kube.Client
 	namespace string
-	// secret is read again into credentials at each dial, so a reconnect also outlives their rotation.
+	// secret is read again into credentials at each dial, so that a reconnect also survives their rotation.
 	secret      string
 	credentials atomic.Pointer[auth.Credentials]
 }
 
 func (d *dialer) Dial(_, _ string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	if secret, err := d.client.CoreV1().Secrets(d.namespace).Get(ctx, d.secret, metav1.GetOptions{}); err == nil {
 		d.credentials.Store(&auth.Credentials{Files: secret.Data})
@@ -99,40 +114,42 @@ func (d *dialer) Dial(_, _ string) (net.Conn, error) {
 	return conn, nil
 }
 
+// forward does what kubectl port-forward does, and connects to the local port. Closing the connection ends the forwarding.
 func (d *dialer) forward(ctx context.Context, pod kube.NATSPod) (net.Conn, error) {
 	transport, upgrader, err := spdy.RoundTripperFor(d.client.Config)
 	if err != nil {
 		return nil, err
 	}
-	address := d.client.CoreV1().RESTClient().Post().Namespace(d.namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address.String(), nil)
+	url := d.client.CoreV1().RESTClient().Post().Namespace(d.namespace).Resource("pods").Name(pod.Name).SubResource("portforward").URL()
+	apiServer := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
+	forwarding, stop := context.WithCancelCause(context.Background())
+	defer context.AfterFunc(ctx, func() { stop(ctx.Err()) })() // the deadline applies only until this function returns
+	ready, ports := make(chan struct{}), []string{fmt.Sprint(":", pod.Port)}
+	forwarder, err := portforward.NewOnAddressesWithContext(forwarding, apiServer, []string{loopback}, ports, ready, nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	connection, _, err := spdy.Negotiate(upgrader, &http.Client{Transport: transport}, request, portforward.PortForwardProtocolV1Name)
+	go func() { stop(forwarder.ForwardPorts()) }()
+	select {
+	case <-forwarding.Done():
+		return nil, context.Cause(forwarding)
+	case <-ready:
+	}
+	bound, _ := forwarder.GetPorts() // it fails only before ready
+	conn, err := net.Dial("tcp", fmt.Sprint(loopback, ":", bound[0].Local))
 	if err != nil {
+		stop(err)
 		return nil, err
 	}
-	open := func(kind string) (io.ReadWriteCloser, error) {
-		header := http.Header{}
-		header.Set(corev1.StreamType, kind)
-		header.Set(corev1.PortHeader, strconv.Itoa(int(pod.Port)))
-		header.Set(corev1.PortForwardRequestIDHeader, "0")
-		return connection.CreateStream(header)
-	}
-	trouble, troubleErr := open(corev1.StreamTypeError)
-	data, err := open(corev1.StreamTypeData)
-	if err = errors.Join(troubleErr, err); err != nil {
-		return nil, errors.Join(err, connection.Close())
-	}
-	// A stream has no deadlines, and a pipe has. The end of any direction is the connection's.
-	near, far := net.Pipe()
-	pump := func(to io.Writer, from io.Reader) {
-		_, _ = io.Copy(to, from)
-		_, _ = far.Close(), connection.Close()
-	}
-	go pump(data, far)
-	go pump(far, data)
-	go pump(io.Discard, trouble)
-	return near, nil
+	return forwardedConn{conn, stop}, nil
+}
+
+type forwardedConn struct {
+	net.Conn
+	stop context.CancelCauseFunc
+}
+
+func (c forwardedConn) Close() error {
+	defer c.stop(nil)
+	return c.Conn.Close()
 }

@@ -1,4 +1,4 @@
-package cli
+package client
 
 import (
 	"context"
@@ -18,15 +18,15 @@ import (
 )
 
 const (
-	// lookupWindow is how many nodes read their repository at once.
-	lookupWindow = 128
-	// agentSilence is how long an agent that has reported may take to answer, and agentStart how long a new one may take to report.
-	agentSilence = time.Minute
-	agentStart   = 5 * time.Minute
+	// maxLookups is how many nodes read their package repository at once.
+	maxLookups = 128
+	// agentAnswerTimeout is how long an agent may take to answer, and agentStartTimeout how long a new one may take to report.
+	agentAnswerTimeout = time.Minute
+	agentStartTimeout  = 5 * time.Minute
 )
 
-// findVersions asks the agents which patches they can get of each minor that the order leaves open, and adds that to the state.
-func (a *app) findVersions(ctx context.Context, order *rollout.Order, state *cluster.State) error {
+// FindVersions asks the agents which patches they can install of each minor that an upgrade does not pin, and adds that to the state.
+func (s *Session) FindVersions(ctx context.Context, order *rollout.Order, state *cluster.State) error {
 	nodes := slices.DeleteFunc(upgradable(order, state), func(node string) bool {
 		d := state.DriverOf(node)
 		return d == nil || !d.FindsVersions
@@ -34,20 +34,11 @@ func (a *app) findVersions(ctx context.Context, order *rollout.Order, state *clu
 	if len(nodes) == 0 || len(order.Route(state).Open) == 0 {
 		return nil
 	}
-	if a.route.role == auth.Viewer {
-		say("A viewer may not ask the agents for patches, so this plan names only minors. refit upgrade finds the patches.")
+	if s.client.hasRole(auth.Viewer) {
+		s.client.Notify("A viewer may not ask the agents for patches, so this plan names only minors. refit upgrade finds the patches.")
 		return nil
 	}
-	s, err := a.running(ctx)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	return s.findVersions(ctx, order, state, nodes)
-}
-
-// findVersions takes one minor at a time, since each answer may change the route, or end it.
-func (s *session) findVersions(ctx context.Context, order *rollout.Order, state *cluster.State, nodes []string) error {
+	// Ask about one minor at a time, because each answer may change the route or end it.
 	for asked := map[int]bool{}; ctx.Err() == nil; {
 		route := order.Route(state)
 		open := slices.DeleteFunc(route.Open, func(minor int) bool { return asked[minor] })
@@ -56,14 +47,14 @@ func (s *session) findVersions(ctx context.Context, order *rollout.Order, state 
 		}
 		q := conn.Question{ID: events.NewID(), Minor: open[0]}
 		asked[q.Minor] = true
-		say("Looking for the patches of %s on %s.", version.OfMinor(q.Minor), skew.List(nodes))
+		s.client.Notify("Looking for the patches of %s on %s.", version.OfMinor(q.Minor), skew.List(nodes))
 		offers := make([]cluster.Offer, len(nodes))
 		var group errgroup.Group
-		group.SetLimit(lookupWindow)
+		group.SetLimit(maxLookups)
 		for at, node := range nodes {
-			group.Go(func() error { offers[at] = s.Offer(ctx, node, q, agentSilence); return nil })
+			group.Go(func() error { offers[at] = s.Offer(ctx, node, q, agentAnswerTimeout); return nil })
 		}
-		_ = group.Wait() // a failure is in its offer
+		_ = group.Wait() // a failure is recorded in the offer
 		for at, node := range nodes {
 			report := *state.ReportOf(node)
 			report.Offers = map[int]cluster.Offer{q.Minor: offers[at]}
@@ -80,26 +71,26 @@ func upgradable(order *rollout.Order, state *cluster.State) []string {
 	})
 }
 
-// awaitAgents waits for the agents whose pods are new and have yet to report.
-// helm install --wait returns before all of a DaemonSet's are ready.
-func (s *session) awaitAgents(ctx context.Context, order *rollout.Order, state *cluster.State) error {
+// awaitAgents waits for the agents whose pods exist but have yet to report.
+// It is needed because helm install --wait returns before all of a DaemonSet's pods are Ready.
+func (s *Session) awaitAgents(ctx context.Context, order *rollout.Order, state *cluster.State) error {
 	starting := slices.DeleteFunc(upgradable(order, state), func(node string) bool {
 		return !state.Nodes[node].Ready || !slices.ContainsFunc(state.PodsOn(node), func(p *cluster.Pod) bool {
 			return p.Labels[cluster.PartLabel] == "agent" && !cluster.Finished(p)
 		})
 	})
-	for deadline, said := time.Now().Add(agentStart), false; ; said = true {
+	for deadline, announced := time.Now().Add(agentStartTimeout), false; ; announced = true {
 		starting = slices.DeleteFunc(starting, func(node string) bool { return state.DriverOf(node) != nil })
 		if len(starting) == 0 || time.Now().After(deadline) {
-			return nil // an agent that is still missing is refused with the others
+			return nil // the caller refuses the upgrade if an agent is still missing
 		}
-		if !said {
-			say("Waiting up to %s for the agents on %s to start.", agentStart, skew.List(starting))
+		if !announced {
+			s.client.Notify("Waiting up to %s for the agents on %s to start.", agentStartTimeout, skew.List(starting))
 		}
 		if err := conn.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
-		if err := s.overlay(ctx, state); err != nil {
+		if err := s.AddStatus(ctx, state); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,119 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/client/exit"
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/version"
+	"github.com/refit-k8s/refit/internal/plan"
+	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
+)
+
+func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, order *rollout.Order, request Request) error {
+	state, conflict, err := c.loadWithConflict(ctx, p.spec)
+	switch {
+	case err != nil || conflict != nil:
+		return cmp.Or(err, conflict)
+	case c.Installed == nil:
+		return exit.Usage.Errorf("an upgrade needs agents on the nodes: install Refit, or name one with --nats, or simulate it with refit plan")
+	case p.spec.Cluster != "" && p.spec.Cluster != state.Platform.ID:
+		return exit.Usage.Errorf("the plan was made for another cluster: check --context")
+	}
+	outline, err := c.outlineUpgrade(ctx, order, state)
+	if err != nil {
+		return err
+	}
+	if p.Plan, err = plan.Rehearse(state, p.spec, request.Assume); err != nil {
+		return exit.Usage.Wrap(err)
+	}
+	if len(outline.Blockers) > 0 { // these are about versions, and cannot be accepted
+		p.refuse("nothing was changed: " + outline.Blockers[0].Message)
+		return nil
+	}
+	p.refuseUnaccepted()
+	switch extra, behind := unapprovedWork(request.Approved, p.Plan), order.HeldBack(state); {
+	case p.Result != nil:
+	case len(extra) > 0:
+		p.refuse("the cluster has changed, and now also needs " + skew.List(extra) + ": make a new plan")
+	case len(p.Plan.Waves) == 0 && len(behind) > 0:
+		p.end(events.Partial, "left behind, in a paused pool: %s", skew.List(behind))
+	case len(p.Plan.Waves) == 0:
+		p.end(events.Succeeded, "the selected nodes already run %s", p.spec.Target)
+	default:
+		// The rollout does the work that the plan shows, even if a driver offers a newer patch by the time it starts.
+		p.spec = pin(p.spec, p.Plan)
+		p.spec.Cluster, p.spec.Planned = state.Platform.ID, plannedWork(p.Plan)
+	}
+	return nil
+}
+
+// outlineUpgrade adds to the state what the agents can install, and fails if they cannot carry out the steps.
+// The orchestrator checks that too, but only after the user has read the plan and confirmed it.
+func (c *Client) outlineUpgrade(ctx context.Context, order *rollout.Order, state *cluster.State) (outline rollout.Outline, _ error) {
+	s, err := c.connectInstalled(ctx)
+	if err != nil {
+		return outline, err
+	}
+	defer s.Close()
+	if err := s.awaitAgents(ctx, order, state); err != nil {
+		return outline, err
+	}
+	if err := s.FindVersions(ctx, order, state); err != nil {
+		return outline, err
+	}
+	if outline, err = order.Outline(state, time.Now()); err != nil || len(outline.Blockers) > 0 {
+		return outline, exit.Usage.Wrap(err)
+	}
+	if silent := s.Silent(ctx, order.AgentsNeeded(state, outline)); len(silent) > 0 {
+		return outline, exit.Blocked.Wrap(rollout.NoAgent(silent))
+	}
+	return outline, exit.Blocked.Wrap(order.Runnable(state, outline))
+}
+
+// pin returns the spec with the exact versions that a plan shows.
+func pin(spec events.Spec, shown *plan.Plan) events.Spec {
+	spec.Target, spec.Via = shown.Target, slices.Clone(spec.Via)
+	for _, w := range shown.Waves {
+		if version.Read(w.Version).Exact() && !slices.Contains(spec.Via, w.Version) {
+			spec.Via = append(spec.Via, w.Version)
+		}
+	}
+	return spec
+}
+
+// plannedWork returns the work that a plan shows. The orchestrator pauses before any other.
+func plannedWork(shown *plan.Plan) []events.Planned {
+	steps := make([]events.Step, len(shown.Waves))
+	for at, w := range shown.Waves {
+		steps[at] = events.Step{Part: w.Part, Version: w.Version, Nodes: w.Nodes}
+	}
+	return rollout.Planned(steps)
+}
+
+// unapprovedWork describes the work in the current plan that the approved one, if there is one, does not have.
+func unapprovedWork(approved, current *plan.Plan) (extra []string) {
+	key := func(w plan.Wave, node string) string {
+		return fmt.Sprintln(node, w.Part, version.Read(w.Version).Minor())
+	}
+	known := map[string]bool{}
+	for _, w := range cmp.Or(approved, current).Waves {
+		for _, node := range w.Nodes {
+			known[key(w, node)] = true
+		}
+	}
+	for _, w := range current.Waves {
+		for _, node := range w.Nodes {
+			if !known[key(w, node)] {
+				extra = append(extra, fmt.Sprintf("%s %s on %s", w.Part, w.Version, node))
+			}
+		}
+	}
+	return extra
+}
