@@ -17,7 +17,7 @@ const (
 	CommandAction              CommandKind = "action"
 	// CommandLocal is run by the CLI that asked for the rollout, from its own arguments.
 	CommandLocal CommandKind = "local"
-	// CommandManual is done by the operator, and ends with `refit release`.
+	// CommandManual is done by the user, and ends with `refit release`.
 	CommandManual CommandKind = "manual"
 )
 
@@ -33,11 +33,11 @@ type Command struct {
 	Action  string      `json:"action,omitempty"`
 	// First is set for the first control-plane node of a hop.
 	First bool `json:"first,omitempty"`
-	// Drained says that the work needs the node cordoned and drained.
+	// Drained means that the work may run only while the node is cordoned and drained.
 	Drained bool `json:"drained,omitempty"`
 
-	// Log, Epoch and NodeUID fence the command: the log that it belongs to, the
-	// term of the leader that sent it, and the node that it was meant for.
+	// Log, Epoch and NodeUID let the agent refuse a stale command. They identify the log that it
+	// belongs to, the term of the leader that sent it, and the Node that it was meant for.
 	Log     string `json:"log"`
 	Epoch   uint64 `json:"epoch"`
 	NodeUID string `json:"nodeUID"`
@@ -68,7 +68,7 @@ const (
 	CommandFailed    CommandStatus = "failed"
 	// CommandRefused means that the work did not begin.
 	CommandRefused CommandStatus = "refused"
-	// CommandUnknown means that the work was interrupted. It is verified, and never run again blindly.
+	// CommandUnknown means that the work was interrupted. Its effect is verified before anything is run again.
 	CommandUnknown CommandStatus = "unknown"
 )
 

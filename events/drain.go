@@ -11,7 +11,7 @@ type DrainOptions struct {
 	// GracePeriod, in seconds, replaces each pod's own if set.
 	GracePeriod *int64 `json:"gracePeriod,omitempty"`
 	PodSelector string `json:"podSelector,omitempty"`
-	// SkipWaitForDelete passes over a pod that is overdue by more than this.
+	// SkipWaitForDelete ignores a terminating pod that is overdue by more than this.
 	SkipWaitForDelete Duration `json:"skipWaitForDelete,omitempty"`
 	// Timeout bounds each node's drain. Zero means no deadline.
 	Timeout Duration `json:"timeout,omitempty"`
@@ -20,11 +20,11 @@ type DrainOptions struct {
 	Rules Rules `json:"rules,omitzero"`
 }
 
-// Rules are a user's additions to what Refit knows about pods and budgets.
+// Rules are a user's additions to what Refit knows about pods and PodDisruptionBudgets.
 type Rules struct {
 	// Pods are tried in order, before the built-in rules. The first that matches applies.
 	Pods []PodRule `json:"pods,omitempty"`
-	// ManagedBudgets are budgets that an operator opens once it sees the cordon.
+	// ManagedBudgets are PodDisruptionBudgets that a Kubernetes operator relaxes once it sees the cordon.
 	ManagedBudgets []Match `json:"managedBudgets,omitempty"`
 }
 
@@ -44,7 +44,7 @@ type PodAction string
 // The pod actions.
 const (
 	PodEvict PodAction = "evict"
-	// PodGuard evicts a pod with no controller, unforced, because an operator will recreate it.
+	// PodGuard evicts a pod that has no controller without --force, because a Kubernetes operator recreates it.
 	PodGuard PodAction = "guard"
 	PodSkip  PodAction = "skip"
 	// PodWait waits for the pod to finish or leave by itself.
@@ -75,7 +75,7 @@ type DrainCancelled struct {
 	Reason string `json:"reason"`
 }
 
-// DrainBlocked lists all that holds up a drain. It is sent when the list changes, and empty when it clears.
+// DrainBlocked lists everything that blocks a drain. It is sent when the list changes, and empty when it clears.
 type DrainBlocked struct {
 	Drain    string    `json:"drain"`
 	Findings []Finding `json:"findings"`
@@ -88,7 +88,7 @@ type DrainBlocked struct {
 type PodRemoved struct {
 	Pod string `json:"pod"`
 	UID string `json:"uid"`
-	// Deleted is set if the pod did not go through the Eviction API, because the operator said so.
+	// Deleted is set if the pod did not go through the Eviction API, because the user asked for that.
 	Deleted bool   `json:"deleted,omitempty"`
 	Reason  string `json:"reason"`
 	// Remaining counts the pods that have yet to be asked to leave.

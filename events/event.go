@@ -127,7 +127,8 @@ func (e *Event) UnmarshalJSON(text []byte) error {
 	case env.SpecVersion != specVersion || env.ID == "" || env.Source == "" || len(env.Data) == 0 || string(env.Data) == "null":
 		return errors.New("not a CloudEvent 1.0 with an id, a source and data")
 	case env.SchemaVersion > SchemaVersion:
-		return fmt.Errorf("the event has schema version %d, and this release reads up to %d: %w", env.SchemaVersion, SchemaVersion, ErrNewerSchema)
+		const newer = "the event has schema version %d, and this release reads up to %d: %w"
+		return fmt.Errorf(newer, env.SchemaVersion, SchemaVersion, ErrNewerSchema)
 	case !known:
 		return fmt.Errorf("%w %q", ErrUnknownType, env.Type)
 	}

@@ -29,9 +29,9 @@ const (
 	// formatKey holds the version of the streams' and buckets' layout.
 	formatKey, format = "refit.dev/format", 1
 	logIDKey          = "refit.dev/log-id"
-	// maxMessage leaves room for the headers, which a stream counts too.
+	// maxMessage leaves space for the headers, which a stream counts too.
 	maxMessage = MaxSize + 4<<10
-	// maxResult has room for the UIDs of 1,500 pods.
+	// maxResult is enough for the UIDs of 1,500 pods.
 	maxResult = 64 << 10
 )
 
@@ -53,15 +53,15 @@ type SetupOptions struct {
 	Replicas int
 }
 
-// Setup creates the streams that are missing, and opens the log. They drop nothing by age: the orchestrator does. It leaves
-// existing streams as they are, so any number of processes may call it at any time.
+// Setup creates the streams that are missing, and opens the log. It leaves existing streams as they are, so any number
+// of processes may call it at any time. The log has no age limit, because the orchestrator removes old rollouts.
 // In a NATS cluster it can fail while another process's new stream has no leader yet: call it again.
 func Setup(ctx context.Context, nc *nats.Conn, opts SetupOptions) (*Log, error) {
 	js, err := jetstream.New(nc)
 	if err != nil {
 		return nil, err
 	}
-	// The log's own stream comes last: whoever finds it finds them all.
+	// StreamLog is created last, so a client that finds it can rely on the others.
 	for _, config := range []jetstream.StreamConfig{
 		{Name: StreamStatus, Subjects: []string{"refit.status.>", "refit.cluster.>"}, MaxMsgsPerSubject: 1, MaxMsgSize: maxMessage},
 		{Name: StreamResults, Subjects: []string{"refit.result.>"}, MaxMsgsPerSubject: 1000, MaxMsgSize: maxResult},
@@ -99,7 +99,7 @@ func Open(ctx context.Context, nc *nats.Conn) (*Log, error) {
 	return &Log{js: js, id: metadata[logIDKey]}, nil
 }
 
-// ID tells this log from any other, including one made after this one's data was lost.
+// ID distinguishes this log from any other, including one made after this one's data was lost.
 func (l *Log) ID() string { return l.id }
 
 // Publish stores an event, and returns when the server has acknowledged it.

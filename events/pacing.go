@@ -1,21 +1,21 @@
 package events
 
-// Pacing slows a rollout beyond what its limit and the budgets require.
+// Pacing slows a rollout beyond what MaxUnavailable and the PodDisruptionBudgets require.
 type Pacing struct {
 	// Limits bound the unavailable nodes among those that a selector picks.
 	Limits []Limit `json:"limits,omitempty"`
-	// OneZone keeps the nodes in hand within one zone.
+	// OneZone keeps the nodes in progress within one zone.
 	OneZone bool `json:"oneZone,omitempty"`
 	// Canary is how many workers go first in each step, one at a time.
 	Canary int `json:"canary,omitempty"`
-	// Soak is how long a node runs again before it counts as done. CanarySoak replaces it for canaries.
+	// Soak is how long a node must be back in service before it counts as done. CanarySoak replaces it for canaries.
 	Soak       Duration `json:"soak,omitempty"`
 	CanarySoak Duration `json:"canarySoak,omitempty"`
 	// MaxFailures is the number of failed nodes at which the rollout pauses. Zero means 1.
 	MaxFailures int `json:"maxFailures,omitempty"`
 	// Gates must all be open for a node to start.
 	Gates []Gate `json:"gates,omitempty"`
-	// Windows, if any, are when nodes may be in hand. A node starts only if NodeTime,
+	// Windows, if any, are when nodes may be in progress. A node starts only if NodeTime,
 	// or the longest that a node has taken so far, fits in what is left of one.
 	Windows  []Window `json:"windows,omitempty"`
 	NodeTime Duration `json:"nodeTime,omitempty"`
@@ -28,7 +28,7 @@ type Limit struct {
 	MaxUnavailable string `json:"maxUnavailable"`
 }
 
-// Gate is shut while a Prometheus query returns anything, or cannot be answered.
+// Gate is closed while a Prometheus query returns anything, or cannot be answered.
 type Gate struct {
 	// Prometheus is the server's base URL.
 	Prometheus string `json:"prometheus"`

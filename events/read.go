@@ -30,12 +30,12 @@ func (q Query) selection() stream.Selection {
 // Handler receives events. An error stops the reading, and is returned by the call that was reading.
 type Handler func(Event) error
 
-// Replay hands over the events that are stored now, and returns.
+// Replay passes to the handler the events that are stored now, and returns.
 func (l *Log) Replay(ctx context.Context, q Query, handle Handler) error {
 	return stream.Stored(ctx, l.js, q.selection(), l.decoding(handle))
 }
 
-// Follow hands over the stored events, calls caughtUp if it is not nil, and
+// Follow passes to the handler the stored events, calls caughtUp if it is not nil, and
 // goes on with new events until the context ends. It leaves nothing on the server.
 func (l *Log) Follow(ctx context.Context, q Query, handle Handler, caughtUp func()) error {
 	return stream.Follow(ctx, l.js, q.selection(), l.decoding(handle), caughtUp)

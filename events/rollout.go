@@ -10,7 +10,7 @@ const (
 	KindUpgrade  RolloutKind = "upgrade"
 	KindMaintain RolloutKind = "maintain"
 	KindDrain    RolloutKind = "drain"
-	// KindRelease verifies and returns nodes that an earlier rollout left with their work begun.
+	// KindRelease verifies and uncordons nodes on which an earlier rollout began work.
 	KindRelease RolloutKind = "release"
 )
 
@@ -20,12 +20,12 @@ type TimeoutPolicy string
 // The timeout policies.
 const (
 	TimeoutPause TimeoutPolicy = "pause"
-	// TimeoutSkip returns the node to service, and tries it once more after the others.
+	// TimeoutSkip uncordons the node, and tries it once more after the others.
 	TimeoutSkip  TimeoutPolicy = "skip"
 	TimeoutAbort TimeoutPolicy = "abort"
 )
 
-// Spec is what an operator asked for.
+// Spec describes a rollout. The CLI's flags and the rollout file both fill it in.
 type Spec struct {
 	Kind RolloutKind `json:"kind"`
 	// Cluster is the UID of the kube-system namespace. If set, another cluster's Refit refuses the request.
@@ -38,11 +38,12 @@ type Spec struct {
 	// MaxUnavailable is a number or a percentage of the cluster's nodes. Empty means 1.
 	MaxUnavailable string `json:"maxUnavailable,omitempty"`
 
+	// Target is the version that an upgrade reaches, and Via gives exact versions for the minors on the way.
 	Target string   `json:"target,omitempty"`
 	Via    []string `json:"via,omitempty"`
 	// Policy, if set, replaces the skew service's for this rollout.
 	Policy *Policy `json:"policy,omitempty"`
-	// Continuous lifts the pause between minors.
+	// Continuous removes the pause between minors.
 	Continuous bool `json:"continuous,omitempty"`
 	// Planned is the work that the user was shown. An upgrade pauses before any other work.
 	// If it is empty, the steps that the orchestrator forecasts at the start take its place.
@@ -56,7 +57,7 @@ type Spec struct {
 	IfRebootPending bool `json:"ifRebootPending,omitempty"`
 
 	Pacing Pacing `json:"pacing,omitzero"`
-	// Accept names the objects whose blockers the operator has chosen to meet in the run.
+	// Accept names the objects whose blockers do not keep the rollout from starting. It still waits when it reaches one.
 	Accept []string `json:"accept,omitempty"`
 
 	Drain     DrainOptions  `json:"drain"`
@@ -65,7 +66,7 @@ type Spec struct {
 	// cluster to show its effect. Zero means the default.
 	WorkTimeout   Duration `json:"workTimeout,omitempty"`
 	VerifyTimeout Duration `json:"verifyTimeout,omitempty"`
-	// NoLock says that other writers may be at work, so that what they have marked is left alone.
+	// NoLock means that the cluster's Lease is not held. Objects with another rollout's ownership annotation are then left alone.
 	NoLock bool `json:"noLock,omitempty"`
 }
 
@@ -104,7 +105,7 @@ type Step struct {
 type RolloutRequested struct {
 	Spec Spec   `json:"spec"`
 	User string `json:"user,omitempty"`
-	// Expires keeps a request that nobody took from starting later, unwatched.
+	// Expires is when the request lapses, so that it cannot start after its sender has stopped waiting.
 	Expires time.Time `json:"expires"`
 }
 
@@ -126,9 +127,9 @@ type StepStarted struct{ Step }
 type RolloutWaiting struct {
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
-	// Deadline is absent if the wait is for nodes in hand, which have their own, or for the operator.
+	// Deadline is absent if the wait is for nodes in progress, which have their own, or for the user.
 	Deadline time.Time `json:"deadline,omitzero"`
-	// Idle says that nothing will move until the operator acts.
+	// Idle says that nothing will move until a user acts.
 	Idle bool `json:"idle,omitempty"`
 }
 
@@ -190,10 +191,10 @@ const (
 	PhaseRecovering Phase = "recovering"
 	PhaseReturned   Phase = "returned"
 	PhaseFailed     Phase = "failed"
-	// PhaseLeaving undoes Refit's changes to a node that is skipped, put back or aborted.
+	// PhaseLeaving undoes Refit's changes to a node that is skipped, requeued or aborted.
 	PhaseLeaving Phase = "leaving"
 	PhaseSkipped Phase = "skipped"
-	// PhaseHandedOver leaves the node's cordon to the operator.
+	// PhaseHandedOver leaves the node cordoned, for the user to uncordon.
 	PhaseHandedOver Phase = "handed-over"
 )
 
@@ -203,10 +204,10 @@ type NodeChanged struct {
 	Part    Part   `json:"part,omitempty"`
 	Version string `json:"version,omitempty"`
 	Reason  string `json:"reason"`
-	// Deadline is when the wait ends in failure. Operator is set instead when only the operator can end it.
+	// Deadline is when the wait ends in failure. Operator is set instead when only a user can end it.
 	Deadline time.Time `json:"deadline,omitzero"`
 	Operator bool      `json:"operator,omitempty"`
-	// Fix gives the commands that a failed node can go on with.
+	// Fix gives the commands that let the rollout go on after the node has failed.
 	Fix string `json:"fix,omitempty"`
 	// Outcome is set when the node leaves its step. It is also Succeeded for a node that is skipped because it needs no work.
 	Outcome Outcome `json:"outcome,omitempty"`
@@ -214,7 +215,7 @@ type NodeChanged struct {
 	HostOutput string `json:"hostOutput,omitempty"`
 }
 
-// Verb is an operator's way to steer a rollout.
+// Verb is what an instruction asks for.
 type Verb string
 
 // The verbs. The last four are about the event's node.
@@ -228,17 +229,17 @@ const (
 	VerbForce   Verb = "force"
 )
 
-// Instruction steers the event's rollout.
+// Instruction controls the event's rollout.
 type Instruction struct {
 	Verb Verb   `json:"verb"`
 	User string `json:"user,omitempty"`
-	// Pod, PodUID and Cost go with force: the pod to delete, and the cost that the operator was shown.
+	// Pod, PodUID and Cost go with force: the pod to delete, and the cost that the user was shown.
 	Pod    string   `json:"pod,omitempty"`
 	PodUID string   `json:"podUID,omitempty"`
 	Cost   []string `json:"cost,omitempty"`
 	// NoGrace has force remove a terminating pod without waiting for its kubelet.
 	NoGrace bool `json:"noGrace,omitempty"`
-	// Expires keeps an instruction that nobody took from acting later, unwatched.
+	// Expires is when the instruction lapses, so that it cannot take effect after its sender has stopped waiting.
 	Expires time.Time `json:"expires"`
 }
 
@@ -254,7 +255,7 @@ const (
 	Warning = "warning"
 )
 
-// Finding is something that stops a rollout, or that its operator should know.
+// Finding is something that stops a rollout, or that the user should know.
 type Finding struct {
 	Severity string `json:"severity"`
 	Reason   string `json:"reason"`

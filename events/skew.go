@@ -2,12 +2,12 @@ package events
 
 import "time"
 
-// ClusterStatus is the skew service's latest account of the cluster's versions.
+// ClusterStatus is the skew service's latest report on the cluster's versions.
 type ClusterStatus struct {
 	// Revision grows with every change.
 	Revision uint64 `json:"revision,omitempty"`
 	Policy   Policy `json:"policy"`
-	// Current moves only when every component of every node has. It is "Unknown" if it cannot be observed.
+	// Current advances only when every component of every node has reached a version. It is "Unknown" if it cannot be observed.
 	Current    string              `json:"current"`
 	Desired    string              `json:"desired,omitempty"`
 	Conditions []Condition         `json:"conditions"`
@@ -17,7 +17,7 @@ type ClusterStatus struct {
 	History []Upgrade `json:"history,omitempty"`
 }
 
-// VersionsChanged is the log's lasting copy of a [ClusterStatus].
+// VersionsChanged is the log's permanent copy of a [ClusterStatus].
 type VersionsChanged struct{ ClusterStatus }
 
 // Policy is a set of skew limits, in minors. A limit of zero is taken from Base.

@@ -8,7 +8,7 @@ type Reporter string
 // The reporters.
 const (
 	ReporterAgent Reporter = "agent"
-	// ReporterStandIn is the agent's reporting code, run against the API for a node whose agent is absent or silent.
+	// ReporterStandIn is the skew service, which reports from the API server for a node whose agent is absent or silent.
 	ReporterStandIn Reporter = "stand-in"
 )
 
@@ -32,7 +32,7 @@ type KubeletStatus struct {
 	BootID    string `json:"bootID,omitempty"`
 	Ready     bool   `json:"ready"`
 	// Heartbeat is the kubelet's last renewal of its Lease, by the node's clock.
-	// It is reported only while Refit has the node in hand.
+	// It is reported only while a rollout has the node in progress.
 	Heartbeat  time.Time   `json:"heartbeat,omitzero"`
 	Components []Component `json:"components,omitempty"`
 	// Network are the node's kube-proxy and CNI pods.
@@ -41,7 +41,7 @@ type KubeletStatus struct {
 	Working string `json:"working,omitempty"`
 	// RebootPending says that the host asks for a reboot. Only an agent can tell.
 	RebootPending bool `json:"rebootPending,omitempty"`
-	// Driver is absent from a stand-in's report.
+	// Driver is absent from a report by [ReporterStandIn].
 	Driver *Driver `json:"driver,omitempty"`
 }
 
@@ -69,7 +69,7 @@ type NetworkPod struct {
 	Container string `json:"container,omitempty"`
 }
 
-// Driver is the shape of what an agent can do to its host.
+// Driver describes what an agent can do to its host.
 type Driver struct {
 	Name string `json:"name"`
 	// Commands are the kinds of host work that it is set up for, and Actions its named actions.
@@ -138,7 +138,7 @@ type Pod struct {
 	// DoNotDisrupt says that it has the annotation karpenter.sh/do-not-disrupt. DoNotDisruptUntil is when that lapses, if it does.
 	DoNotDisrupt      bool      `json:"doNotDisrupt,omitempty"`
 	DoNotDisruptUntil time.Time `json:"doNotDisruptUntil,omitzero"`
-	// Claims outlast the pod, and its replacement mounts them. EphemeralClaims go with it.
+	// Claims are PersistentVolumeClaims that outlast the pod, and that its replacement mounts. EphemeralClaims are deleted with it.
 	Claims          []string `json:"claims,omitempty"`
 	EphemeralClaims []string `json:"ephemeralClaims,omitempty"`
 	// Placement is the pod's resource requests and scheduling constraints, in a form that is Refit's own.

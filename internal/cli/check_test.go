@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/skew"
 )
@@ -27,8 +28,8 @@ func TestCheckPrintsABlockerExactlyWhenTheClusterIsNotUpgradeable(t *testing.T) 
 		s.Apply(cluster.Change{APIServers: &cluster.APIServers{Given: true, Instances: []events.APIServerInstance{{Version: "1.31.4"}}}})
 		called := []cluster.DeprecatedAPI{{Resource: "flowschemas", RemovedIn: removedIn}}
 		s.Apply(cluster.Change{Deprecations: &cluster.Deprecations{APIs: called}})
-		got := checkOf(s, skew.PolicyFor(s, nil))
-		if len(got.Findings) != 1 || blocks(got.Findings) != blocker || got.upgradeable() == blocker {
+		got, status := checkOf(s, skew.PolicyFor(s, nil))
+		if len(got.Findings) != 1 || exit.OfFindings(got.Findings) != status || (status == exit.Blocked) != blocker {
 			t.Errorf("with an API that %s removes: %+v, and %+v", removedIn, got.Conditions[0], got.Findings)
 		}
 	}

@@ -77,7 +77,7 @@ func (a *app) dryRun(ctx context.Context, spec events.Spec, askServer bool) erro
 				continue
 			}
 			// A pod that its PDB holds back already has a finding.
-			if result.Leaving = append(result.Leaving, p.Key()); !askServer || !order.Rules.GateOf(s, p).Open {
+			if result.Leaving = append(result.Leaving, p.Key()); !askServer || !order.Rules.CheckPDBs(s, p).Allowed {
 				continue
 			}
 			if err := api.TryRemoving(ctx, p, order.Rules.DisableEviction); err != nil {

@@ -63,7 +63,7 @@ func (a *app) makePlan(ctx context.Context, from source, spec events.Spec, assum
 			return nil, err
 		}
 	}
-	made, err := plan.Rehearse(state, spec, assume)
+	made, err := plan.Simulate(state, spec, assume)
 	spec.Cluster = state.Platform.ID
 	return &planFile{planFormat, spec, made}, exit.Usage.Wrap(err)
 }

@@ -17,8 +17,9 @@ func TestEverySavedPlanStillOpens(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		spec := saved.pinned()
-		if spec.Target != "1.34.3" || !slices.Contains(spec.Via, "1.33.4") || spec.MaxUnavailable != "2" || !spec.Drain.Surge || len(spec.Pacing.Windows) != 1 || len(saved.Plan.Waves) == 0 {
+		spec := saved.Spec
+		versions := saved.Plan.Target == "1.34.3" && slices.Contains(spec.Via, "1.33.4") && len(saved.Plan.Waves) > 0
+		if !versions || spec.MaxUnavailable != "2" || !spec.Drain.Surge || len(spec.Pacing.Windows) != 1 {
 			t.Errorf("%s now reads as %+v", path, spec)
 		}
 	}

@@ -48,7 +48,7 @@ func exits(ts *testscript.TestScript, negated bool, args []string) {
 	}
 }
 
-// grow extends a file to some MiB with a hole, which takes no room on disk: grow nodes.yaml 257.
+// grow extends a file to some MiB with a hole, which takes no space on disk: grow nodes.yaml 257.
 func grow(ts *testscript.TestScript, negated bool, args []string) {
 	if negated || len(args) != 2 {
 		ts.Fatalf("usage: grow FILE MIB")

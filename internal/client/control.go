@@ -63,7 +63,7 @@ func choose(open []*status.Rollout, id string, verb events.Verb, node string) (*
 	case r != nil:
 		return r, nil
 	case verb == events.VerbForce:
-		return nil, fmt.Errorf("no rollout has %s in progress: start its drain first", node)
+		return nil, fmt.Errorf("no rollout is working on %s: start its drain first", node)
 	case len(open) == 0:
 		return nil, errors.New("no rollout is open: see refit status")
 	}

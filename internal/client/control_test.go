@@ -1,4 +1,4 @@
-package cli
+package client
 
 import (
 	"strings"
@@ -25,8 +25,9 @@ func TestAnInstructionNeverGuessesBetweenRollouts(t *testing.T) {
 		{events.VerbPause, "", "", "newer"},
 		{events.VerbSkip, "w-2", "", "older"},
 		{events.VerbSkip, "w-1", "", "refit skip w-1 newer"},
+		{events.VerbForce, "w-2", "", "no rollout is working on w-2"},
 	} {
-		r, err := addressee(open, test.id, test.verb, test.node)
+		r, err := choose(open, test.id, test.verb, test.node)
 		refused := strings.Contains(test.want, " ")
 		if refused != (err != nil) || (refused && !strings.Contains(err.Error(), test.want)) || (!refused && r.ID != test.want) {
 			t.Errorf("%+v: got %+v, %v", test, r, err)

@@ -116,7 +116,7 @@ func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, order *rol
 		return conflict
 	}
 	p.spec.Cluster, p.spec.NoLock = state.Platform.ID, c.NoLock
-	if p.Plan, err = plan.Rehearse(state, p.spec, assume); err == nil {
+	if p.Plan, err = plan.Simulate(state, p.spec, assume); err == nil {
 		p.refuseUnaccepted()
 	}
 	return exit.Usage.Wrap(err)

@@ -30,15 +30,17 @@ func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, order *rollout
 	if err != nil {
 		return err
 	}
-	if p.Plan, err = plan.Rehearse(state, p.spec, request.Assume); err != nil {
+	return p.planUpgrade(order, state, outline, request)
+}
+
+func (p *Prepared) planUpgrade(order *rollout.Order, state *cluster.State, outline rollout.Outline, request Request) (err error) {
+	if p.Plan, err = plan.Simulate(state, p.spec, request.Assume); err != nil {
 		return exit.Usage.Wrap(err)
-	}
-	if len(outline.Blockers) > 0 { // these are about versions, and cannot be accepted
-		p.refuse("nothing was changed: " + outline.Blockers[0].Message)
-		return nil
 	}
 	p.refuseUnaccepted()
 	switch extra, behind := unapprovedWork(request.Approved, p.Plan), order.HeldBack(state); {
+	case len(outline.Blockers) > 0: // these are about versions, and cannot be accepted
+		p.refuse("nothing was changed: " + outline.Blockers[0].Message)
 	case p.Result != nil:
 	case len(extra) > 0:
 		p.refuse("the cluster has changed, and now also needs " + skew.List(extra) + ": make a new plan")

@@ -1,4 +1,4 @@
-package cli
+package client
 
 import (
 	"encoding/json"
@@ -12,23 +12,14 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/plan"
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
 // The agents are simulated. They report after the cluster was read, and each is still looking when it is first asked.
 func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	ctx := natstest.Context(t)
-	b, err := conn.Setup(ctx, natstest.Start(t).Connect(), conn.Options{})
-	must(err)
-	s, state := &session{Client: b}, cluster.New()
+	ctx, s := installed(t)
+	state := cluster.New()
 	state.Apply(cluster.Change{Workload: &cluster.Workload{Kind: "DaemonSet"}})
 	var asked sync.Map
 	for node, patches := range map[string][]int{"cp": {5, 4, 3}, "w": {4, 3}} {
@@ -41,8 +32,8 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 		status.Reporter, status.Driver = events.ReporterAgent, &events.Driver{Name: "kubeadm", FindsVersions: true}
 		e := events.New("agent", &status)
 		e.Node = node
-		must(b.Publish(ctx, e))
-		_, err := b.Conn.Subscribe(conn.PingSubject(node), func(m *nats.Msg) {
+		must(t, s.Publish(ctx, e))
+		_, err := s.Conn.Subscribe(conn.PingSubject(node), func(m *nats.Msg) {
 			var q conn.Question
 			var answer conn.Answer
 			_ = json.Unmarshal(m.Data, &q) // the minor 0 would fail the test
@@ -55,16 +46,16 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 			text, _ := json.Marshal(answer)
 			_ = m.Respond(text)
 		})
-		must(err)
+		must(t, err)
 	}
 	spec := events.Spec{Kind: events.KindUpgrade, Target: "1.34", Drain: events.DrainOptions{IgnoreDaemonSets: true}}
 	order, err := rollout.Check(spec)
-	must(err)
-	must(s.awaitAgents(ctx, order, state))
-	must(s.findVersions(ctx, order, state, upgradable(order, state)))
+	must(t, err)
+	must(t, s.awaitAgents(ctx, order, state))
+	must(t, s.FindVersions(ctx, order, state))
 	plan, err := plan.Simulate(state, spec, plan.Times{})
-	must(err)
-	spec = savedPlan{Spec: spec, Plan: plan}.pinned()
+	must(t, err)
+	spec = pin(spec, plan)
 	if !plan.Feasible || spec.Target != "1.34.4" || !slices.Equal(spec.Via, []string{"1.33.4", "1.34.4"}) {
 		t.Errorf("the rollout would go to %s via %v: %+v", spec.Target, spec.Via, plan.Findings)
 	}

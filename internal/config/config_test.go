@@ -94,7 +94,7 @@ func TestTextStaysAsItWasTyped(t *testing.T) {
 	type inner struct {
 		Mode string `json:"fileMode,omitempty"`
 	}
-	for _, text := range []string{"yes", "No", "on", "OFF", "y", "True", "0755", "0x1F", "1_000", "1e3", "+1", "12:30", "2026-01-02", strings.Repeat("0", 64)} {
+	for _, text := range strings.Fields("yes No on OFF y True 0755 0x1F 1_000 1e3 +1 12:30 2026-01-02 " + strings.Repeat("0", 64)) {
 		var got struct {
 			inner
 			List   []string

@@ -43,9 +43,9 @@ func (p *Page) Plan(plan *plan.Plan) {
 	case len(plan.Waves) == 0:
 		p.Line("Nothing to do: the selected nodes already run %s.", plan.Target)
 	case plan.Uncertain():
-		p.Line("Cannot tell: %d simulated placements met no blocker, but the NotModelled warnings name what they left out.", plan.Rehearsals)
+		p.Line("Cannot tell: %d simulated placements met no blocker, but the NotModelled warnings name what they left out.", plan.Runs)
 	default:
-		p.Line("Feasible, in %d simulated placements.", plan.Rehearsals)
+		p.Line("Feasible, in %d simulated placements.", plan.Runs)
 	}
 }
 

@@ -19,7 +19,8 @@ func planWith(each int, causes ...string) string {
 		for at := range each {
 			object := fmt.Sprintf("shop/%s-%d", reason, at)
 			planned.Findings = append(planned.Findings, events.Finding{
-				Severity: severity, Reason: reason, Object: object, Message: object + " is in the way.", Chain: []string{"a pod", "its budget"}, Fix: "mend " + object,
+				Severity: severity, Reason: reason, Object: object, Message: object + " is in the way.",
+				Chain: []string{"a pod", "its PDB"}, Fix: "fix " + object,
 			})
 		}
 	}
@@ -35,7 +36,7 @@ func TestPlanWithManyBlockersFitsOneScreenAndNamesEach(t *testing.T) {
 	}
 	want := []string{"300 nodes in 300 waves", "Not feasible."}
 	for _, reason := range []string{"A", "B", "C", "D"} {
-		want = append(want, "BLOCKER "+reason+" (6)", "Fix: mend shop/"+reason+"-0", "shop/"+reason+"-5")
+		want = append(want, "BLOCKER "+reason+" (6)", "Fix: fix shop/"+reason+"-0", "shop/"+reason+"-5")
 	}
 	for _, part := range want {
 		if !strings.Contains(text, part) {
@@ -48,7 +49,8 @@ func TestPlanShortensWarningsBeforeBlockers(t *testing.T) {
 	if text := planWith(4, "blocker A", "warning B"); strings.Count(text, "Fix:") != 8 {
 		t.Errorf("there is room for every fix in:\n%s", text)
 	}
-	if text := planWith(4, "blocker A", "warning B", "warning C"); !strings.Contains(text, "mend shop/A-3") || strings.Contains(text, "mend shop/B-1") {
+	text := planWith(4, "blocker A", "warning B", "warning C")
+	if !strings.Contains(text, "fix shop/A-3") || strings.Contains(text, "fix shop/B-1") {
 		t.Errorf("want every blocker's fix, and one for each cause of warnings, in:\n%s", text)
 	}
 }

@@ -98,14 +98,14 @@ func (w *Why) addInProgress(s *cluster.State, n *status.Node, options events.Dra
 	var held *cluster.Pod
 	for _, o := range rules.Obstacles(s, n.Name, time.Now(), nil) {
 		// Only the drain service knows whether a surge, an operator or a webhook has failed to move a pod, so its finding wins.
-		mayClear := slices.Contains(o.Chain, eviction.SurgeLink) || o.Reason == "BudgetManaged" || o.Reason == "EvictionWebhook"
+		mayClear := o.Surging || o.Reason == "BudgetManaged" || o.Reason == "EvictionWebhook"
 		if at := slices.IndexFunc(n.Findings, func(f events.Finding) bool { return f.Object == o.Object }); at >= 0 && mayClear {
 			if o.Finding = n.Findings[at]; o.Reason == "EvictionRefused" {
 				continue // it is listed below
 			}
 		}
 		if w.Findings = append(w.Findings, o.Finding); held == nil && o.Severity == events.Blocker {
-			held = o.Held
+			held = o.Pod
 		}
 	}
 	// These do not show in the cluster's state, only in the drain service's own requests.

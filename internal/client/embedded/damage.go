@@ -16,8 +16,8 @@ import (
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
-// Damage is what is wrong with a log whose files were cut short, as by a power cut. nats-server opens
-// what it can of each stream without an error, and the streams then no longer fit together.
+// Damage describes a log whose files were truncated, as by a power cut. nats-server opens
+// what it can of each stream without an error, so the streams may then contradict each other.
 type Damage struct {
 	Cause error
 	// SetAside is the folder that now holds the damaged streams.
@@ -50,9 +50,9 @@ func checkStreams(ctx context.Context, nc *nats.Conn, stored []string) error {
 	return err
 }
 
-// checkJournals returns a [*Damage] unless the services can go on from their journals.
-func checkJournals(ctx context.Context, b *conn.Client) error {
-	rollouts, err := b.Rollouts(ctx)
+// checkJournals returns a [*Damage] unless the services can resume from their journals.
+func checkJournals(ctx context.Context, log *conn.Client) error {
+	rollouts, err := log.Rollouts(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func checkJournals(ctx context.Context, b *conn.Client) error {
 		logged[r.ID] = true
 	}
 	for _, service := range export.Services {
-		closed, err := journal.List(ctx, b.JS, service)
+		closed, err := journal.List(ctx, log.JS, service)
 		if err != nil {
 			return unreadable(ctx, err)
 		}
@@ -77,7 +77,7 @@ func checkJournals(ctx context.Context, b *conn.Client) error {
 			if !logged[id] {
 				return damaged("the log has lost rollout %s", id)
 			}
-			if err := checkOpenJournal(ctx, b, service, id); err != nil {
+			if err := checkOpenJournal(ctx, log, service, id); err != nil {
 				return err
 			}
 		}
@@ -85,13 +85,13 @@ func checkJournals(ctx context.Context, b *conn.Client) error {
 	return nil
 }
 
-func checkOpenJournal(ctx context.Context, b *conn.Client, service, id string) error {
+func checkOpenJournal(ctx context.Context, log *conn.Client, service, id string) error {
 	var last journal.Entry
-	if err := journal.Of(b.JS, service, id).Read(ctx, func(e journal.Entry) error { last = e; return nil }); err != nil {
+	if err := journal.Of(log.JS, service, id).Read(ctx, func(e journal.Entry) error { last = e; return nil }); err != nil {
 		return unreadable(ctx, err)
 	}
 	for _, stream := range []string{events.StreamLog, events.StreamResults} {
-		end, err := b.LastSequence(ctx, stream)
+		end, err := log.LastSequence(ctx, stream)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func checkOpenJournal(ctx context.Context, b *conn.Client, service, id string) e
 	return nil
 }
 
-// unreadable takes a failure to read a journal for damage, unless it has another cause.
+// unreadable treats a failure to read a journal as damage, unless it has another cause.
 func unreadable(ctx context.Context, err error) error {
 	if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, journal.ErrNewer) {
 		return err

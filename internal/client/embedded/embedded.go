@@ -1,7 +1,7 @@
-// Package embedded runs nats-server, and for a rollout the three services, inside the CLI.
+// Package embedded runs nats-server, and for a rollout the three services, inside this process.
 //
-// The server opens no port. One process at a time has a state folder; others on the same
-// machine reach its server through a Unix socket in a folder that only its user can enter.
+// The server opens no port. One process at a time holds a state folder. Others on the same
+// machine reach its server through a Unix socket, in a folder that only the same user can enter.
 package embedded
 
 import (
@@ -32,15 +32,15 @@ import (
 )
 
 const (
-	// socketNote is the file that holds the socket's path. The socket itself lives elsewhere, as such paths must be short.
-	socketNote = "socket"
-	// holderNote is the file that describes the run that has the folder.
-	holderNote = "holder"
+	// socketFile holds the socket's path. The socket itself lives elsewhere, as such paths must be short.
+	socketFile = "socket"
+	// holderFile describes the run that holds the folder.
+	holderFile = "holder"
 	// storeName is the folder in which nats-server keeps the streams.
 	storeName = "jetstream"
 )
 
-// ErrBusy means that another process has the state folder.
+// ErrBusy means that another process holds the state folder.
 var ErrBusy = errors.New("another refit is using the state folder")
 
 // Server is an embedded NATS server, and a connection to it.
@@ -81,9 +81,9 @@ func (s *Server) start(ctx context.Context) error {
 	} else if !locked {
 		return ErrBusy
 	}
-	note := filepath.Join(s.dir, holderNote)
-	_ = os.Remove(note) // that of a run that was killed
-	s.OnClose(func() { _, _ = os.Remove(note), lock.Unlock() })
+	file := filepath.Join(s.dir, holderFile)
+	_ = os.Remove(file) // a killed run leaves it behind
+	s.OnClose(func() { _, _ = os.Remove(file), lock.Unlock() })
 	locked := len(s.closers)
 	var damage *Damage
 	if err := s.open(ctx); !errors.As(err, &damage) {
@@ -99,7 +99,8 @@ func (s *Server) start(ctx context.Context) error {
 
 func (s *Server) open(ctx context.Context) (err error) {
 	stored := storedStreams(s.dir)
-	if s.server, err = server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: s.dir, NoLog: true, NoSigs: true}); err != nil {
+	s.server, err = server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: s.dir, NoLog: true, NoSigs: true})
+	if err != nil {
 		return err
 	}
 	s.server.Start()
@@ -120,22 +121,22 @@ func (s *Server) open(ctx context.Context) (err error) {
 
 // Claim describes this run to the commands that find the folder busy.
 func (s *Server) Claim(holder string) {
-	_ = os.WriteFile(filepath.Join(s.dir, holderNote), []byte(holder), 0o600) // without it, they only know less
+	_ = os.WriteFile(filepath.Join(s.dir, holderFile), []byte(holder), 0o600) // without it, their message is only less specific
 }
 
-// Holder returns what the run that has a state folder has claimed, or "".
+// Holder returns the description of the run that holds a state folder, or "".
 func Holder(dir string) string {
-	holder, _ := os.ReadFile(filepath.Join(dir, holderNote))
+	holder, _ := os.ReadFile(filepath.Join(dir, holderFile))
 	return string(holder)
 }
 
-// AllowEvictions lets the services remove pods, which at first they may not.
+// AllowEvictions lets the services remove pods. Until it is called they may not.
 func (s *Server) AllowEvictions() { s.evicting.Store(true) }
 
-// OnClose has Close call a function: after it has stopped what is started later, and before it gives up the folder.
+// OnClose adds a function for Close to call. Close calls them in reverse order, and unlocks the folder last.
 func (s *Server) OnClose(closer func()) { s.closers = append(s.closers, closer) }
 
-// Close stops everything, last started first.
+// Close stops the services and the server, and unlocks the folder.
 func (s *Server) Close() { s.closeDownTo(0) }
 
 func (s *Server) closeDownTo(keep int) {
@@ -148,7 +149,7 @@ func (s *Server) closeDownTo(keep int) {
 
 // Serve starts the services, and lets other commands attach. The services change the cluster only while mayWrite says so.
 func (s *Server) Serve(ctx context.Context, client *kube.Client, mayWrite func() bool) error {
-	// What the last run left is stale, and its leaders are dead: this process has the folder.
+	// The last run's node statuses are stale. Its leaders are dead, since this process holds the folder.
 	err := s.Forget(ctx, "")
 	for _, name := range export.Services {
 		err = errors.Join(err, s.Vacate(ctx, name))
@@ -169,12 +170,12 @@ func (s *Server) Serve(ctx context.Context, client *kube.Client, mayWrite func()
 }
 
 func (s *Server) listen() error {
-	note := filepath.Join(s.dir, socketNote)
+	file := filepath.Join(s.dir, socketFile)
 	private, err := os.MkdirTemp("", "refit-")
 	if err != nil {
 		return err
 	}
-	s.OnClose(func() { _, _ = os.Remove(note), os.RemoveAll(private) })
+	s.OnClose(func() { _, _ = os.Remove(file), os.RemoveAll(private) })
 	listener, err := net.Listen("unix", filepath.Join(private, "nats"))
 	if err != nil {
 		return err
@@ -194,17 +195,17 @@ func (s *Server) listen() error {
 			go func(outside net.Conn) { s.splice(outside); attached.Add(-1) }(outside)
 		}
 	}()
-	return os.WriteFile(note, []byte(listener.Addr().String()), 0o600)
+	return os.WriteFile(file, []byte(listener.Addr().String()), 0o600)
 }
 
 func (s *Server) splice(outside net.Conn) {
-	defer func() { _ = outside.Close() }()
+	defer outside.Close()
 	inside, err := s.server.InProcessConn()
 	if err != nil {
 		return
 	}
 	go func() {
-		_, _ = io.Copy(inside, outside) // either side's end is the connection's
+		_, _ = io.Copy(inside, outside) // when either side ends, both are closed
 		_ = inside.Close()
 	}()
 	_, _ = io.Copy(outside, inside)
@@ -216,9 +217,9 @@ func (path socket) InProcessConn() (net.Conn, error) {
 	return net.DialTimeout("unix", string(path), time.Second)
 }
 
-// Attach connects to the run that has a state folder now. It returns nil if there is none.
+// Attach connects to the run that holds a state folder. It returns nil if there is none.
 func Attach(dir string) *nats.Conn {
-	path, err := os.ReadFile(filepath.Join(dir, socketNote))
+	path, err := os.ReadFile(filepath.Join(dir, socketFile))
 	if err != nil {
 		return nil
 	}

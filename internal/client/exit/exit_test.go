@@ -31,7 +31,7 @@ func (l log) ends(outcome events.Outcome) log {
 	return l.then("", &events.RolloutFinished{Outcome: outcome})
 }
 
-func (l log) view() *status.Rollout {
+func (l log) status() *status.Rollout {
 	r := status.New("1")
 	for _, e := range l {
 		r.Apply(e)
@@ -71,12 +71,22 @@ func TestOnlyARolloutThatDidEveryNodeExitsWithZero(t *testing.T) {
 		"upgraded":                  {upgrade.ends(events.Succeeded), Done},
 		"a paused pool is behind":   {upgrade.ends(events.Partial), Partial},
 		"an excluded one is behind": {upgrade.then("", &events.RolloutFinished{Outcome: events.Partial, OnlyUnselected: true}), Done},
-		"paused by an operator":     {upgrade.then("", &events.RolloutPaused{}).idle(), Blocked},
+		"paused by a user":          {upgrade.then("", &events.RolloutPaused{}).idle(), Blocked},
 		"paused by a failure":       {upgrade.then("", &events.RolloutPaused{Outcome: events.Failed}).idle(), Failed},
 		"waiting for a window":      {upgrade.then("", &events.RolloutWaiting{Idle: true, Deadline: time.Unix(1, 0)}), Unknown},
 	} {
-		if got := Of(test.log.view()); got != test.want {
+		if got := Of(test.log.status()); got != test.want {
 			t.Errorf("%s: got %d, want %d", name, got, test.want)
+		}
+	}
+}
+
+func TestOnlyPausedNodesLeftIsDoneInPart(t *testing.T) {
+	inPausedPool := &events.NodeChanged{Phase: events.PhaseSkipped, Outcome: events.Partial}
+	for _, l := range []log{upgrade, started(events.Spec{Kind: events.KindMaintain})} {
+		r := l.in("w-1", events.PhaseReturned).then("w-2", inPausedPool).ends(events.Partial).status()
+		if got := Of(r); got != 4 {
+			t.Errorf("%s: got %d, want 4", r.Spec.Kind, got)
 		}
 	}
 }
@@ -86,12 +96,12 @@ func TestAReleaseAnswersForItsOwnNode(t *testing.T) {
 		events.PhaseReturned: Done, events.PhaseRecovering: Done, events.PhaseVerifying: Unknown,
 		events.PhaseFailed: Failed, events.PhaseHandedOver: Failed, events.PhaseSkipped: Failed,
 	} {
-		if got := OfRelease(manual.in("w-1", phase).in("w-2", events.PhaseCordoned).view(), "w-1"); got != want {
+		if got := OfRelease(manual.in("w-1", phase).in("w-2", events.PhaseCordoned).status(), "w-1"); got != want {
 			t.Errorf("%s: got %d, want %d", phase, got, want)
 		}
 	}
 	old := manual.then("w-1", &events.NodeChanged{Phase: events.PhaseRecovering, Outcome: events.Partial})
-	if got := OfRelease(old.view(), "w-1"); got != Partial {
+	if got := OfRelease(old.status(), "w-1"); got != Partial {
 		t.Errorf("at its old version: got %d, want %d", got, Partial)
 	}
 }

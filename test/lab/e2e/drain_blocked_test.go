@@ -136,7 +136,7 @@ func TestForceShowsTheCostAsksAndDeletesOnePodOnRecord(t *testing.T) {
 	healthy, _ := d.withUnreadySibling()
 	d.Refit("force", "w-1", "--pod", d.key(healthy), "--yes").Exits(2, "no rollout is running")
 	run := d.drain("w-1").Says("w-1: cordoned")
-	d.Refit("force", "w-2", "--pod", d.key(healthy), "--yes").Exits(2, "no rollout has w-2 in hand")
+	d.Refit("force", "w-2", "--pod", d.key(healthy), "--yes").Exits(2, "no rollout is working on w-2")
 	d.Refit("force", "w-1", "--pod", healthy, "--yes").Exits(2, "NAMESPACE/NAME")
 	answering := func(answer string) *labtest.Run {
 		cmd := d.Command("force", "w-1", "--pod", d.key(healthy))

@@ -54,7 +54,7 @@ func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheAnnotations(t *testing
 		}
 		return nil
 	})
-	c.Refit("status").Exits(0, "No rollout has run", "w-1 has work that is not verified", "refit release w-1", "w-2 is cordoned or marked", "Deployment shop/till has an extra replica")
+	c.Refit("status").Exits(0, "No rollout has run", "w-1 has work that is not verified", "refit release w-1", "w-2 is cordoned or annotated", "Deployment shop/till has an extra replica")
 	if !c.Node("w-1").Spec.Unschedulable || !c.Node("w-2").Spec.Unschedulable || c.Node("w-3").Spec.Unschedulable {
 		t.Error("a cordon changed after the loss")
 	}

@@ -1,0 +1,84 @@
+package tunnel
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
+
+	"github.com/refit-k8s/refit/internal/kube"
+	"github.com/refit-k8s/refit/internal/nats/conn"
+	"github.com/refit-k8s/refit/internal/nats/natstest"
+)
+
+const natsPods = `{"kind": "PodList", "apiVersion": "v1",
+	"items": [{"metadata": {"name": "nats-0"}, "spec": {"containers": [{}]}, "status": {"phase": "Running"}}]}`
+
+// apiServer lists one NATS pod, and forwards its port to an address. It sends each forwarding connection on a channel.
+func apiServer(t *testing.T, address string, opened chan<- httpstream.Connection) *kube.Client {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /api/v1/namespaces/refit/pods", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, natsPods)
+	})
+	mux.HandleFunc("POST /api/v1/namespaces/refit/pods/nats-0/portforward", func(w http.ResponseWriter, r *http.Request) {
+		if _, err := httpstream.Handshake(r, w, []string{portforward.PortForwardProtocolV1Name}); err != nil {
+			return
+		}
+		opened <- spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, answered <-chan struct{}) error {
+			if stream.Headers().Get(corev1.StreamType) != corev1.StreamTypeData {
+				return nil
+			}
+			pod, err := net.Dial("tcp", address)
+			if err == nil {
+				go func() { <-answered; _, _ = io.Copy(stream, pod) }()
+				go func() { _, _ = io.Copy(pod, stream); pod.Close() }()
+			}
+			return err
+		})
+	})
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	client, err := kube.New(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return client
+}
+
+func TestALostPortForwardIsOpenedAgainAndEndsWithTheConnection(t *testing.T) {
+	ctx, opened := natstest.Context(t), make(chan httpstream.Connection, 8)
+	server, _ := url.Parse(natstest.Start(t).URL())
+	d := &dialer{client: apiServer(t, server.Host, opened), namespace: "refit", secret: "absent"}
+	reconnected := make(chan bool, 8)
+	nc, err := conn.Dial(server.String(), "test", nats.SetCustomDialer(d), nats.Timeout(timeout),
+		nats.ReconnectHandler(func(*nats.Conn) { reconnected <- true }))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer nc.Close()
+	await := func(what string, done <-chan bool) {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+	(<-opened).Close()
+	await("the reconnect", reconnected)
+	if err := nc.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	nc.Close()
+	await("the forwarding to end", (<-opened).CloseChan())
+}
