@@ -81,9 +81,9 @@ func (c *Client) Prepare(ctx context.Context, request Request) (*Prepared, error
 	return p, c.prepareMaintenance(ctx, p, order, request.Assume)
 }
 
-// loadWithConflict reads the cluster, and returns as conflict the refusal that the orchestrator would give for its open rollouts.
+// loadWithConflict reads the cluster, and returns as conflict the orchestrator's refusal for the platform or an open rollout.
 // A plan must not be made while there is one, because it would take another rollout's cordons for abandoned ones.
-func (c *Client) loadWithConflict(ctx context.Context, spec events.Spec) (state *cluster.State, conflict, err error) {
+func (c *Client) loadWithConflict(ctx context.Context, order *rollout.Order) (state *cluster.State, conflict, err error) {
 	open, err := c.OpenRollouts(ctx)
 	if err == nil {
 		state, err = c.Load(ctx, Everything...)
@@ -91,11 +91,11 @@ func (c *Client) loadWithConflict(ctx context.Context, spec events.Spec) (state 
 	if err != nil {
 		return nil, nil, err
 	}
-	peers := map[string]*cluster.Peer{}
+	var peers []*cluster.Peer
 	for _, r := range open {
-		peers[r.ID] = &cluster.Peer{ID: r.ID, Kind: r.Spec.Kind, Idle: r.Waiting != nil && r.Waiting.Idle}
+		peers = append(peers, &cluster.Peer{ID: r.ID, Kind: r.Spec.Kind, Idle: r.Waiting != nil && r.Waiting.Idle})
 	}
-	return state, exit.Blocked.Wrap(rollout.Conflict(spec, state.Platform, peers)), nil
+	return state, exit.Blocked.Wrap(order.Conflict(state.Platform, peers)), nil
 }
 
 func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, order *rollout.Order, assume plan.Times) error {
@@ -103,7 +103,7 @@ func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, order *rol
 	if c.Installed == nil && slices.ContainsFunc(tasks, func(t events.Task) bool { return t.Kind.ForAgent() }) {
 		return exit.Usage.Errorf("an action or a reboot needs an agent on the node: name an installed Refit with --nats")
 	}
-	state, conflict, err := c.loadWithConflict(ctx, p.spec)
+	state, conflict, err := c.loadWithConflict(ctx, order)
 	if err != nil || p.endIfEmpty(order, state) {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, order *rollout.Order, request Request) error {
-	state, conflict, err := c.loadWithConflict(ctx, p.spec)
+	state, conflict, err := c.loadWithConflict(ctx, order)
 	switch {
 	case err != nil || conflict != nil:
 		return cmp.Or(err, conflict)
