@@ -14,14 +14,16 @@ const cloudEvent = `{"specversion":"1.0","id":"e-2","source":"orchestrator","typ
 
 func TestAnEventIsAStructuredCloudEvent(t *testing.T) {
 	want := Event{
-		ID: "e-2", Source: "orchestrator", Time: time.Date(2026, 3, 1, 6, 0, 0, 0, time.UTC), Node: "w-1.example.com", Rollout: "r-1", Cause: "e-1",
+		ID: "e-2", Source: "orchestrator", Time: time.Date(2026, 3, 1, 6, 0, 0, 0, time.UTC),
+		Node: "w-1.example.com", Rollout: "r-1", Cause: "e-1",
 		Data: &NodeChanged{Phase: PhaseDrained, Reason: "the node is empty"},
 	}
 	if text, err := json.Marshal(want); err != nil || string(text) != cloudEvent {
 		t.Errorf("wrote %s, %v", text, err)
 	}
 	withNewFields := strings.NewReplacer(`"id"`, `"traceparent":"t","id"`, `"phase"`, `"mood":[1],"phase"`).Replace(cloudEvent)
-	if got, err := Decode("refit.log.r-1.w-1_example_com.node.changed", []byte(withNewFields)); err != nil || !reflect.DeepEqual(got, want) {
+	got, err := Decode("refit.log.r-1.w-1_example_com.node.changed", []byte(withNewFields))
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("read %+v, %v", got, err)
 	}
 }

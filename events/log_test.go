@@ -143,7 +143,8 @@ func TestAnEventPublishedTwiceIsStoredOnce(t *testing.T) {
 func TestOnlyTheLatestStatusIsKept(t *testing.T) {
 	f := withLog(t)
 	f.publish(about("w-1", &events.KubeletStatus{Version: "v1.33.4"}), about("w-1", &events.KubeletStatus{Version: "v1.34.3"}))
-	if got := f.replay(events.Query{Stream: events.StreamStatus}); len(got) != 1 || got[0].Data.(*events.KubeletStatus).Version != "v1.34.3" {
+	latest := f.replay(events.Query{Stream: events.StreamStatus})
+	if len(latest) != 1 || latest[0].Data.(*events.KubeletStatus).Version != "v1.34.3" {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -155,7 +156,8 @@ func TestAFilterNamesExactlyOneNode(t *testing.T) {
 		f.publish(about(name, &events.NodeChanged{}))
 	}
 	for _, name := range names {
-		if got := f.replay(events.Query{Subjects: []string{"refit.log.*." + events.NodeToken(name) + ".>"}}); len(got) != 1 || got[0].Node != name {
+		got := f.replay(events.Query{Subjects: []string{"refit.log.*." + events.NodeToken(name) + ".>"}})
+		if len(got) != 1 || got[0].Node != name {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -23,7 +23,8 @@ type Query struct {
 
 func (q Query) selection() stream.Selection {
 	return stream.Selection{
-		Stream: cmp.Or(q.Stream, StreamLog), Subjects: q.Subjects, Sequence: q.Sequence, Since: q.Since, Overwritten: q.Stream == StreamStatus,
+		Stream: cmp.Or(q.Stream, StreamLog), Subjects: q.Subjects, Sequence: q.Sequence, Since: q.Since,
+		Overwritten: q.Stream == StreamStatus,
 	}
 }
 

@@ -41,7 +41,8 @@ func schema(t *testing.T) *jsonschema.Schema {
 		when, then := jsonschema.NewProperties(), jsonschema.NewProperties()
 		when.Set("type", &jsonschema.Schema{Const: name})
 		then.Set("data", &jsonschema.Schema{Ref: data.Ref})
-		whole.AllOf = append(whole.AllOf, &jsonschema.Schema{If: &jsonschema.Schema{Properties: when}, Then: &jsonschema.Schema{Properties: then}})
+		rule := &jsonschema.Schema{If: &jsonschema.Schema{Properties: when}, Then: &jsonschema.Schema{Properties: then}}
+		whole.AllOf = append(whole.AllOf, rule)
 	}
 	// Go writes an empty list or map as null, where it does not leave it out.
 	for _, definition := range whole.Definitions {

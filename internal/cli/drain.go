@@ -82,7 +82,8 @@ func (a *app) dryRun(ctx context.Context, spec events.Spec, askServer bool) erro
 			}
 			if err := api.TryRemoving(ctx, p, order.Rules.DisableEviction); err != nil {
 				result.Findings = append(result.Findings, events.Finding{
-					Severity: events.Blocker, Reason: "EvictionRefused", Node: node, Object: p.Key(), Fix: "Remove the cause that the message names.",
+					Severity: events.Blocker, Reason: "EvictionRefused", Node: node, Object: p.Key(),
+					Fix:     "Remove the cause that the message names.",
 					Message: fmt.Sprintf("The API server refuses to remove %s: %s", p.Key(), cluster.Clip(err.Error())),
 				})
 			}

@@ -20,8 +20,8 @@ type forceResult struct {
 
 func (a *app) force() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "force NODE --pod NAMESPACE/NAME", Short: "Delete a pod that blocks a drain, despite its PodDisruptionBudget", Args: cobra.ExactArgs(1),
-		Long: "Delete a pod that blocks a drain, despite its PodDisruptionBudget. It shows the cost, asks, and records the deletion in the log.",
+		Use: "force NODE --pod NAMESPACE/NAME", Short: "Delete a pod despite its PodDisruptionBudget", Args: cobra.ExactArgs(1),
+		Long: "Delete a pod that blocks a drain, despite its PodDisruptionBudget. It shows the cost, asks, and logs the deletion.",
 	}
 	pod := cmd.Flags().String("pod", "", "the pod, as NAMESPACE/NAME")
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation")

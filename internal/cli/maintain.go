@@ -26,7 +26,7 @@ func (a *app) maintain() *cobra.Command {
 	in := newSpecInput(events.KindMaintain, flags)
 	hostActions := flags.StringArray("action", nil, "an action that the node's agent runs on the drained host")
 	reboot := flags.Bool("reboot", false, "have the agent reboot the host, after any other work")
-	flags.BoolVar(&in.IfRebootPending, "pending", false, "with --reboot, only the nodes that report a pending reboot; of all, if none is named")
+	flags.BoolVar(&in.IfRebootPending, "pending", false, "with --reboot, only nodes with a pending reboot; of all, if none is named")
 	manual := flags.Bool("manual", false, "leave each drained node to you, until refit release")
 	before := flags.String("before-drain-local", "", "a program that runs on this machine between the cordon and the drain")
 	after := flags.String("after-return-local", "", "a program that runs on this machine after the uncordon")

@@ -62,7 +62,8 @@ func TestEveryCommandInTheManualIsAccepted(t *testing.T) {
 		for _, line := range regexp.MustCompile(`(?m)^(?:\$ )?refit ([^#|>\n]+)`).FindAllSubmatch(text, -1) {
 			cmd, args, err := newApp().root().Find(strings.Fields(string(line[1])))
 			if shown++; err == nil {
-				err = cmp.Or(cmd.ParseFlags(args), cmd.ValidateArgs(cmd.Flags().Args()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+				err = cmp.Or(cmd.ParseFlags(args), cmd.ValidateArgs(cmd.Flags().Args()),
+					cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 			}
 			if err != nil {
 				t.Errorf("%s shows %s: %v", path, line[0], err)

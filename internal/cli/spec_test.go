@@ -26,7 +26,8 @@ func documentedFile(t *testing.T) []byte {
 
 func TestEachFieldOfTheSpecIsEitherDocumentedOrNotInTheFile(t *testing.T) {
 	example := documentedFile(t)
-	for _, field := range slices.Concat(reflect.VisibleFields(reflect.TypeFor[events.Spec]()), reflect.VisibleFields(reflect.TypeFor[events.Pacing]())) {
+	spec, pacing := reflect.TypeFor[events.Spec](), reflect.TypeFor[events.Pacing]()
+	for _, field := range slices.Concat(reflect.VisibleFields(spec), reflect.VisibleFields(pacing)) {
 		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if documented := regexp.MustCompile("(?m)^" + key + ":").Match(example); documented == slices.Contains(notInFile, key) {
 			t.Errorf("the key %s must be in either docs/rollouts.md or notInFile", key)

@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) status() *cobra.Command {
-	cmd := &cobra.Command{Use: "status [ROLLOUT]", Short: "Show the state of the cluster and the latest rollout", Args: cobra.MaximumNArgs(1)}
+	cmd := &cobra.Command{Use: "status [ROLLOUT]", Short: "Show the versions and the latest rollout", Args: cobra.MaximumNArgs(1)}
 	follow := cmd.Flags().Bool("follow", false, "follow the rollout, and exit as upgrade would")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()

@@ -64,13 +64,15 @@ func withCluster(t *testing.T) *Client {
 		NodeInfo:   corev1.NodeSystemInfo{KubeletVersion: "v1.34.3"},
 		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 	}})
-	objects.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "bare", UID: "bare"}, Spec: corev1.PodSpec{NodeName: "w-1"}})
+	bare := metav1.ObjectMeta{Namespace: "shop", Name: "bare", UID: "bare"}
+	objects.Put(&corev1.Pod{ObjectMeta: bare, Spec: corev1.PodSpec{NodeName: "w-1"}})
 	target, err := url.Parse(objects.URL)
 	must(t, err)
 	answers := map[string]string{
 		"version": `{"gitVersion": "v1.34.3"}`, "apis": `{"kind": "APIGroupList", "apiVersion": "v1"}`,
-		"poddisruptionbudgets":     `{"kind": "PodDisruptionBudgetList", "apiVersion": "policy/v1"}`,
-		"selfsubjectaccessreviews": `{"kind": "SelfSubjectAccessReview", "apiVersion": "authorization.k8s.io/v1", "status": {"allowed": true}}`,
+		"poddisruptionbudgets": `{"kind": "PodDisruptionBudgetList", "apiVersion": "policy/v1"}`,
+		"selfsubjectaccessreviews": `{"kind": "SelfSubjectAccessReview", "apiVersion": "authorization.k8s.io/v1",
+			"status": {"allowed": true}}`,
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch resource := path.Base(r.URL.Path); {

@@ -79,12 +79,12 @@ func choose(open []*status.Rollout, id string, verb events.Verb, node string) (*
 	if len(likely) == 1 {
 		return likely[0], nil
 	}
-	var choices strings.Builder
+	command, choices := strings.TrimSpace(string(verb)+" "+node), ""
 	for _, r := range likely {
 		what := strings.Fields(fmt.Sprint(r.Spec.Kind, " ", r.Spec.Target, " ", r.Spec.Selector, " ", skew.List(r.Spec.Nodes)))
-		fmt.Fprintf(&choices, "\n  refit %s %s   # %s, %s", strings.TrimSpace(string(verb)+" "+node), r.ID, strings.Join(what, " "), r.State)
+		choices += fmt.Sprintf("\n  refit %s %s   # %s, %s", command, r.ID, strings.Join(what, " "), r.State)
 	}
-	return nil, fmt.Errorf("%d rollouts are open, so name one:%s", len(likely), &choices)
+	return nil, fmt.Errorf("%d rollouts are open, so name one:%s", len(likely), choices)
 }
 
 // workingOn returns the rollout that has a node in progress, or nil.
@@ -166,7 +166,8 @@ func (c *Client) SetPool(ctx context.Context, pool *events.Pool) error {
 	if api, err := c.Kube(); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		if found, err := api.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: pool.Selector}); err == nil && len(found.Items) == 0 {
+		found, err := api.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: pool.Selector})
+		if err == nil && len(found.Items) == 0 {
 			c.Notify("No node has the labels %s now: check them against kubectl get nodes --show-labels.", pool.Selector)
 		}
 	}

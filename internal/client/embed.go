@@ -124,9 +124,8 @@ func (c *Client) takeFolder(ctx context.Context, kind events.RolloutKind) (*Sess
 // takeLock acquires the cluster's Lease, and renews it until the session closes. Losing it ends the session's lifetime.
 func (s *Session) takeLock(ctx context.Context, api *kube.Client, kind events.RolloutKind, holder string) (held func() bool, _ error) {
 	lock := &kube.Lock{Client: api, Log: s.ID(), Holder: holder, WaitsFor: func(other string) bool { return queuesBehind(kind, other) }}
-	lock.Found = func(other string) {
-		s.client.Notify("Waiting for the cluster's lock, which is held by %s. If that has died, the lock is free in %s.", other, kube.LockDuration)
-	}
+	const waiting = "Waiting for the cluster's lock, which is held by %s. If that has died, the lock is free in %s."
+	lock.Found = func(other string) { s.client.Notify(waiting, other, kube.LockDuration) }
 	if err := lock.Take(ctx); errors.As(err, new(*kube.HeldError)) {
 		return nil, exit.Blocked.Wrap(err)
 	} else if err != nil {

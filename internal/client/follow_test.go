@@ -59,7 +59,8 @@ func TestAnInterruptionAbortsOnlyARolloutThatDependsOnThisProcess(t *testing.T) 
 		caller, interrupt := context.WithCancel(ctx)
 		s.client.Progress = func(_ *status.Rollout, e events.Event) {
 			if i, is := e.Data.(*events.Instruction); is && i.Verb == events.VerbAbort {
-				must(t, decide(ctx, run, e.ID, &events.InstructionAnswered{Accepted: true}, &events.RolloutFinished{Outcome: events.Aborted}))
+				answer, end := &events.InstructionAnswered{Accepted: true}, &events.RolloutFinished{Outcome: events.Aborted}
+				must(t, decide(ctx, run, e.ID, answer, end))
 			}
 			interrupt()
 		}

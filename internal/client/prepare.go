@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -197,7 +198,7 @@ func mayPreempt(state *cluster.State, rules *eviction.Rules, nodes []string) boo
 
 // NothingSelected returns a message if a spec's selector matches no node, and otherwise "". As with kubectl drain, that is a success.
 func NothingSelected(order *rollout.Order, state *cluster.State) string {
-	if order.Spec.Selector == "" || slices.ContainsFunc(state.NodeNames(), func(node string) bool { return order.Selects(state.Nodes[node]) }) {
+	if order.Spec.Selector == "" || slices.ContainsFunc(slices.Collect(maps.Values(state.Nodes)), order.Selects) {
 		return ""
 	}
 	return fmt.Sprintf("no node is selected by %q, so there is nothing to do", order.Spec.Selector)

@@ -54,7 +54,7 @@ func TestHowAnUpgradeEndsBeforeItStarts(t *testing.T) {
 }
 
 func TestADrainIsSimulatedOnlyIfAPodThatLeavesOutranksAnother(t *testing.T) {
-	order, err := rollout.Check(events.Spec{Kind: events.KindDrain, Nodes: []string{"w-1"}, Drain: events.DrainOptions{IgnoreDaemonSets: true}})
+	order, err := rollout.Check(events.Spec{Kind: events.KindDrain, Nodes: []string{"w-1"}})
 	must(t, err)
 	for name, test := range map[string]struct {
 		extra cluster.Pod
@@ -94,13 +94,18 @@ func TestPendingRebootsNarrowTheSelection(t *testing.T) {
 		"agentless":      {status: exit.Blocked},
 		"absent":         {status: exit.Usage},
 	} {
-		reboot := []events.Task{{Kind: events.CommandReboot}}
-		order, err := rollout.Check(events.Spec{Kind: events.KindMaintain, Nodes: strings.Fields(named), Work: reboot, IfRebootPending: true})
+		spec := events.Spec{Kind: events.KindMaintain, Nodes: strings.Fields(named), Work: []events.Task{{Kind: events.CommandReboot}}}
+		spec.IfRebootPending = true
+		order, err := rollout.Check(spec)
 		must(t, err)
 		p := &Prepared{spec: order.Spec}
 		if err = newClient(t).keepPendingReboots(p, order, s); statusOf(err) != want.status {
 			t.Errorf("%q: %v", named, err)
-		} else if err == nil && (!slices.Equal(p.spec.Nodes, want.nodes) || p.Incomplete != want.incomplete || (p.Result == nil) == (want.nodes == nil)) {
+		}
+		if err != nil {
+			continue
+		}
+		if !slices.Equal(p.spec.Nodes, want.nodes) || p.Incomplete != want.incomplete || (p.Result == nil) == (want.nodes == nil) {
 			t.Errorf("%q: got %+v", named, p)
 		}
 	}

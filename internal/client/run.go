@@ -20,6 +20,7 @@ import (
 const (
 	// answerTimeout is how long a service has to answer a request or an instruction.
 	answerTimeout = 30 * time.Second
+	requestTTL    = 2 * time.Minute
 	// voucherTimeout is short, because a user must be able to pause or abort a rollout while the API server is down.
 	voucherTimeout = 4 * time.Second
 )
@@ -72,7 +73,7 @@ func unlessInterrupted(ctx context.Context, err error) error {
 }
 
 func (s *Session) request(ctx context.Context, spec events.Spec) (*Run, error) {
-	e := events.New(source, &events.RolloutRequested{Spec: spec, User: s.client.user(ctx), Expires: time.Now().Add(4 * answerTimeout).UTC()})
+	e := events.New(source, &events.RolloutRequested{Spec: spec, User: s.client.user(ctx), Expires: time.Now().Add(requestTTL).UTC()})
 	e.Rollout = events.NewID()
 	return &Run{Session: s, ID: e.Rollout, ownDrain: spec.Kind == events.KindDrain}, s.publishAsUser(ctx, e)
 }

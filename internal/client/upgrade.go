@@ -22,7 +22,7 @@ func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, order *rollout
 	case err != nil || conflict != nil:
 		return cmp.Or(err, conflict)
 	case c.Installed == nil:
-		return exit.Usage.Errorf("an upgrade needs agents on the nodes: install Refit, or name one with --nats, or simulate it with refit plan")
+		return exit.Usage.Errorf("an upgrade needs agents on the nodes: install Refit, or name one with --nats, or try refit plan")
 	case p.spec.Cluster != "" && p.spec.Cluster != state.Platform.ID:
 		return exit.Usage.Errorf("the plan was made for another cluster: check --context")
 	}

@@ -24,7 +24,8 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 	var asked sync.Map
 	for node, patches := range map[string][]int{"cp": {5, 4, 3}, "w": {4, 3}} {
 		n := &cluster.Node{Name: node, UID: node, Ready: true, Kubelet: "v1.32.3", ControlPlane: node == "cp"}
-		pod := &cluster.Pod{Name: node, UID: node, Node: node, OwnerKind: "DaemonSet", Labels: map[string]string{cluster.PartLabel: "agent"}}
+		labels := map[string]string{cluster.PartLabel: "agent"}
+		pod := &cluster.Pod{Name: node, UID: node, Node: node, OwnerKind: "DaemonSet", Labels: labels}
 		state.Apply(cluster.Change{Node: n})
 		state.Apply(cluster.Change{Pod: pod})
 		state.Apply(cluster.Change{Report: &cluster.Report{Node: node, KubeletStatus: n.Status(nil)}})

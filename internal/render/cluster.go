@@ -49,7 +49,8 @@ func (p *Page) Cluster(s *events.ClusterStatus) {
 	p.Line("")
 	rows := [][]string{{"UPGRADE TO", "FROM", "STATE", "ROLLOUT", "STARTED"}}
 	for _, u := range s.History[:min(shown, len(s.History))] {
-		rows = append(rows, []string{u.Version, u.From, u.State, cmp.Or(string(u.Outcome), "open"), u.Started.Local().Format(time.DateTime)})
+		started := u.Started.Local().Format(time.DateTime)
+		rows = append(rows, []string{u.Version, u.From, u.State, cmp.Or(string(u.Outcome), "open"), started})
 	}
 	p.Table(rows...)
 }

@@ -114,7 +114,7 @@ func Describe(e events.Event) (string, []events.Finding) {
 	case *events.CommandProgress:
 		return strings.TrimSpace("command in progress " + lastLine(data.Output)), nil
 	case *events.CommandResult:
-		return strings.Join(strings.Fields(fmt.Sprintf("%s %s %s %s", data.Kind, data.Status, data.Reason, lastLine(data.Output))), " "), nil
+		return strings.Join(strings.Fields(fmt.Sprintln(data.Kind, data.Status, data.Reason, lastLine(data.Output))), " "), nil
 	}
 	return e.Type(), nil
 }

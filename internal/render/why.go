@@ -75,8 +75,9 @@ func (w *Why) addRollout(r *status.Rollout) {
 		w.wait("The %s waits (%s): %s", r.Spec.Kind, r.Waiting.Reason, r.Waiting.Message)
 	}
 	// A node that was rolled back is no longer in progress, so only the pause shows that it failed.
+	failed := r.Pause != nil && r.Pause.Outcome == events.Failed
 	for _, n := range r.Nodes {
-		if r.Pause != nil && r.Pause.Outcome == events.Failed && n.Phase == events.PhaseSkipped && strings.HasPrefix(r.Pause.Reason, n.Name+": ") {
+		if failed && n.Phase == events.PhaseSkipped && strings.HasPrefix(r.Pause.Reason, n.Name+": ") {
 			w.next("Fix the cause, and run refit retry %s. To go on without it, run refit resume.", n.Name)
 		}
 	}
@@ -87,8 +88,9 @@ func (w *Why) addInProgress(s *cluster.State, n *status.Node, options events.Dra
 	w.wait("%s is %s: %s", n.Name, n.Phase, n.Reason)
 	if n.Phase == events.PhaseFailed {
 		w.Findings = append(w.Findings, events.Finding{
-			Severity: events.Blocker, Reason: "NodeFailed", Node: n.Name, Object: n.Name, Message: n.Name + " has failed, and waits for you.",
-			Fix: cmp.Or(n.Fix, fmt.Sprintf("Read refit events --node %s and fix the cause, then run refit retry %[1]s.", n.Name)),
+			Severity: events.Blocker, Reason: "NodeFailed", Node: n.Name, Object: n.Name,
+			Message: n.Name + " has failed, and waits for you.",
+			Fix:     cmp.Or(n.Fix, fmt.Sprintf("Read refit events --node %s and fix the cause, then run refit retry %[1]s.", n.Name)),
 		})
 	}
 	rules, err := eviction.Compile(options)
@@ -142,7 +144,8 @@ func (w *Why) addOther(s *cluster.State, n *cluster.Node, options events.DrainOp
 		w.wait("%s stays cordoned until the work on it is verified: refit release %[1]s", n.Name)
 		for _, p := range s.PodsOn(n.Name) {
 			if (p.OwnerKind == "DaemonSet" || p.Mirror) && !p.Ready && !cluster.Finished(p) {
-				w.next("Pod %s is not Ready (%s): see kubectl -n %s describe pod %s", p.Key(), cmp.Or(p.Trouble, p.Phase), p.Namespace, p.Name)
+				w.next("Pod %s is not Ready (%s): see kubectl -n %s describe pod %s",
+					p.Key(), cmp.Or(p.Trouble, p.Phase), p.Namespace, p.Name)
 			}
 		}
 	case !n.Managed.Cordoned && len(findings) == 0:
