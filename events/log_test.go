@@ -143,8 +143,8 @@ func TestAnEventPublishedTwiceIsStoredOnce(t *testing.T) {
 func TestOnlyTheLatestStatusIsKept(t *testing.T) {
 	f := withLog(t)
 	f.publish(about("w-1", &events.KubeletStatus{Version: "v1.33.4"}), about("w-1", &events.KubeletStatus{Version: "v1.34.3"}))
-	latest := f.replay(events.Query{Stream: events.StreamStatus})
-	if len(latest) != 1 || latest[0].Data.(*events.KubeletStatus).Version != "v1.34.3" {
+	got := f.replay(events.Query{Stream: events.StreamStatus})
+	if len(got) != 1 || got[0].Data.(*events.KubeletStatus).Version != "v1.34.3" {
 		t.Errorf("got %+v", got)
 	}
 }

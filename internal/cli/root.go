@@ -80,7 +80,7 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	a.kubeFlags.AddFlags(flags)
 	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Name != "kubeconfig" && f.Name != "context" }) // kubectl's others still work
-	flags.StringVar(&a.nats, "nats", os.Getenv("REFIT_NATS"), "the NATS URL of an installed Refit, if it is not found (default: $REFIT_NATS)")
+	flags.StringVar(&a.nats, "nats", os.Getenv("REFIT_NATS"), "the NATS URL of an installed Refit (default: $REFIT_NATS)")
 	flags.Lookup("nats").DefValue = "" // it may hold a password
 	flags.StringVar(&a.credentials, "credentials", os.Getenv("REFIT_CREDENTIALS"),
 		"with --nats, a folder with the credentials of the operator or viewer role (default: $REFIT_CREDENTIALS)")

@@ -113,7 +113,7 @@ func Leftovers(owned []cluster.Change) (left []string) {
 		if w := c.Workload; w != nil {
 			add("Deployment %s has an extra replica from rollout %s. The next one removes it.", w.Namespace+"/"+w.Name, w.Scale.SurgedBy)
 		} else if owner := c.Node.Managed.Owner; owner.Work {
-			add("%s has work that is not verified, from rollout %s. It is left alone until refit release %[1]s.", c.Node.Name, owner.Rollout)
+			add("%s has work that is not verified, from rollout %s. It waits for refit release %[1]s.", c.Node.Name, owner.Rollout)
 		} else {
 			add("%s is cordoned or annotated by rollout %s, with no work begun. The next rollout undoes that.", c.Node.Name, owner.Rollout)
 		}

@@ -13,14 +13,12 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// OpenShiftUpgrades is why an upgrade is refused on OpenShift.
-const OpenShiftUpgrades = "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade"
-
 // upgradeKind takes the control plane through each minor, and the kubelets after it as the skew policy requires.
 var upgradeKind = kind{
 	drains: true, works: true, uncordons: true,
 	planner: upgradePlanner{}, replans: true, exclusive: true,
-	validate: (*Order).checkUpgrade, openShift: OpenShiftUpgrades,
+	validate:   (*Order).checkUpgrade,
+	openShift:  "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade",
 	succeeded:  func(o *Order) string { return "every component of every node runs what " + o.Spec.Target + " expects" },
 	rolledBack: events.Failed,
 }

@@ -118,13 +118,14 @@ func (o *Order) checkKind() error {
 	case min(spec.WorkTimeout, spec.VerifyTimeout, spec.Drain.Timeout, spec.Pacing.Soak, spec.Pacing.CanarySoak, spec.Pacing.NodeTime) < 0:
 		return errors.New("a timeout or a soak is negative: give a duration such as 30m")
 	case spec.IfRebootPending && !slices.Contains(spec.Work, events.Task{Kind: events.CommandReboot}):
-		return errors.New("ifRebootPending picks the nodes that need a reboot: add a reboot to the work")
+		return errors.New("--pending picks the nodes that need a reboot: add --reboot")
 	}
 	return o.kind.validate(o)
 }
 
+// requireSelection keeps an empty spec from selecting every node. Asking for the pending reboots is itself a selection.
 func requireSelection(o *Order) error {
-	if len(o.Spec.Nodes) == 0 && o.Spec.Selector == "" {
+	if len(o.Spec.Nodes) == 0 && o.Spec.Selector == "" && !o.Spec.IfRebootPending {
 		return errors.New("no node is named: give one or more, or a selector with -l")
 	}
 	return nil

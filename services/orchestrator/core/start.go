@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -110,8 +111,8 @@ func (c *Core) start() {
 		c.finish(events.Invalid, err.Error())
 		return
 	}
-	if reason := c.refuseAtOnce(o); reason != "" {
-		c.finish(events.Refused, reason)
+	if err := c.refuseAtOnce(o); err != nil {
+		c.finish(events.Refused, err.Error())
 		return
 	}
 	c.SeenInTime = true
@@ -147,30 +148,32 @@ func (c *Core) accept(o *Order, route skew.Route) {
 	c.resyncIdleNodes()
 }
 
-// refuseAtOnce returns a reason to refuse the request that does not depend on the nodes, or "".
-func (c *Core) refuseAtOnce(o *Order) string {
-	switch platform := c.State.Platform; {
+// refuseAtOnce returns a reason to refuse the request that does not depend on the nodes, or nil.
+func (c *Core) refuseAtOnce(o *Order) error {
+	switch {
 	case c.Now.After(c.Request.Expires) && !c.SeenInTime:
-		return "the request expired before an orchestrator saw it: ask again"
-	case o.Spec.Cluster != "" && o.Spec.Cluster != platform.ID:
-		return "this Refit runs another cluster than the kubeconfig names: check --nats and --context"
-	case platform.OpenShift && o.kind.openShift != "":
-		return o.kind.openShift
+		return errors.New("the request expired before an orchestrator saw it: ask again")
+	case o.Spec.Cluster != "" && o.Spec.Cluster != c.State.Platform.ID:
+		return errors.New("this Refit runs another cluster than the kubeconfig names: check --nats and --context")
 	}
-	for _, p := range c.peers() {
+	return o.Conflict(c.State.Platform, c.peers())
+}
+
+// Conflict returns an error if the platform, or one of the open rollouts, keeps this one from starting.
+func (o *Order) Conflict(platform *cluster.Platform, open []*cluster.Peer) error {
+	if platform.OpenShift && o.kind.openShift != "" {
+		return errors.New(o.kind.openShift)
+	}
+	for _, p := range open {
 		if o.kind.drains && !o.queuesBehind(p) && (!p.Idle || (o.kind.exclusive && p.Kind == o.Spec.Kind)) {
-			return InProgress(p.Kind, p.ID)
+			const advice = "see refit status, and let it finish or end it with refit abort"
+			return fmt.Errorf("another rollout is in progress (%s %s): %s", p.Kind, p.ID, advice)
 		}
 	}
-	return ""
+	return nil
 }
 
 func (o *Order) queuesBehind(p *cluster.Peer) bool { return o.kind.queues && p.Kind == o.Spec.Kind }
-
-// InProgress is why a second rollout is refused.
-func InProgress(kind events.RolloutKind, id string) string {
-	return fmt.Sprintf("another rollout is in progress (%s %s): see refit status, and let it finish or end it with refit abort", kind, id)
-}
 
 // refuseOutline finishes the rollout if its steps cannot be run.
 func (c *Core) refuseOutline(o *Order, out Outline) {
