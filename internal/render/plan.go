@@ -29,7 +29,7 @@ func (p *Page) Plan(plan *plan.Plan) {
 			time.Duration(a.ControlPlane), time.Duration(a.Kubelet))
 	}
 	if plan.SlowestPDB != "" {
-		p.Line("PodDisruptionBudget %s limits the speed most: drains wait %s for it.", plan.SlowestPDB, time.Duration(plan.SlowestWait))
+		p.Line("PodDisruptionBudget %s slows the drains most, by %s in total.", plan.SlowestPDB, time.Duration(plan.SlowestWait))
 	}
 	p.downtime(plan)
 	p.Line("")
