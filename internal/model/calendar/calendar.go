@@ -1,4 +1,4 @@
-// Package calendar says when maintenance windows are open.
+// Package calendar says when maintenance windows are open, and parses the times that users type.
 package calendar
 
 import (
@@ -38,7 +38,8 @@ func parse(w events.Window) (parsed window, err error) {
 	// "Local" and "" would mean whatever zone the orchestrator happens to run in.
 	zone := strings.TrimSpace(w.TimeZone)
 	if parsed.zone, err = time.LoadLocation(zone); err != nil || zone == "" || parsed.zone == time.Local {
-		return window{}, fmt.Errorf("timeZone %q is not known: use an IANA name, in its own letter case, such as UTC or Europe/Paris", w.TimeZone)
+		return window{}, fmt.Errorf("timeZone %q is not known: use an IANA name, in its own letter case, such as UTC or Europe/Paris",
+			w.TimeZone)
 	}
 	if strings.TrimSpace(w.Start) == "24:00" {
 		return window{}, errors.New(`a window cannot start at "24:00": write "00:00", and the day after`)

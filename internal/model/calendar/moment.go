@@ -15,7 +15,7 @@ func After(text string, from time.Time) (Span, error) {
 		return Span{from.Add(d), from.Add(d + time.Millisecond)}, nil
 	}
 	span, dated, err := parseMoment(text, from)
-	// One that is only just before is meant to be, and is no time of the next day.
+	// A time of day less than an hour before from means just that, and not the same time on the next day.
 	if !dated && from.Sub(span.End) > time.Hour {
 		span = Span{span.Start.AddDate(0, 0, 1), span.End.AddDate(0, 0, 1)}
 	}
@@ -37,7 +37,8 @@ func Before(text string, now time.Time) (Span, error) {
 // parseMoment reads a time in the local zone, unless it names another. With no date, it is on the given one's.
 func parseMoment(text string, day time.Time) (span Span, dated bool, err error) {
 	typed := strings.Replace(strings.ToUpper(strings.Join(strings.Fields(text), " ")), " UTC", "Z", 1)
-	if dated = strings.Contains(typed[:min(len(typed), len(time.DateOnly))], "-") && !strings.Contains(typed[:min(len(typed), 5)], ":"); !dated {
+	dated = strings.Contains(typed[:min(len(typed), len(time.DateOnly))], "-") && !strings.Contains(typed[:min(len(typed), 5)], ":")
+	if !dated {
 		typed = day.Local().Format(time.DateOnly) + " " + typed
 	}
 	for layout, grain := range map[string]time.Duration{"T15:04:05": time.Second, "T15:04": time.Minute, "": 24 * time.Hour} {

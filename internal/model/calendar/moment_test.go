@@ -24,7 +24,8 @@ func TestATypedTimeIsReadBesideAnother(t *testing.T) {
 	} {
 		after, err := After(text, near)
 		before, otherErr := Before(text, near)
-		if err != nil || otherErr != nil || !after.Start.Equal(want.after) || !before.Start.Equal(want.before) || after.End.Sub(after.Start) != want.length {
+		if err != nil || otherErr != nil || !after.Start.Equal(want.after) || !before.Start.Equal(want.before) ||
+			after.End.Sub(after.Start) != want.length {
 			t.Errorf("%q: after is %v (%v), and before %v (%v); want %+v", text, after, err, before, otherErr, want)
 		}
 	}

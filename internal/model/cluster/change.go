@@ -177,12 +177,12 @@ func samePod(a, b *Pod) bool {
 }
 
 func put[T any](table map[string]*T, key string, object *T, gone bool) bool {
-	old, had := table[key]
+	old := table[key]
 	if gone {
 		delete(table, key)
-		return had
+		return old != nil
 	}
-	if had && reflect.DeepEqual(old, object) {
+	if reflect.DeepEqual(old, object) {
 		return false
 	}
 	table[key] = object

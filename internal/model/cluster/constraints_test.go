@@ -18,7 +18,7 @@ func trimmed(t *testing.T, manifest string) *Pod {
 	return TrimPod(&p)
 }
 
-func TestShapeTakesInInitContainersSidecarsAndOverhead(t *testing.T) {
+func TestConstraintsTakeInInitContainersSidecarsAndOverhead(t *testing.T) {
 	got := New().ConstraintsOf(trimmed(t, `
 spec:
   overhead: {cpu: 10m, memory: 1}
@@ -29,7 +29,10 @@ spec:
     - {name: app, resources: {requests: {cpu: 500m, memory: 4000, example.com/gpu: 1}}, ports: [{containerPort: 80}]}
   topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]
 `))
-	want := &Constraints{Requests: Resources{"cpu": 2110, "memory": 4021, "example.com/gpu": 1}, Ports: []corev1.ContainerPort{{HostPort: 15001}}, Prefers: true}
+	want := &Constraints{
+		Requests: Resources{"cpu": 2110, "memory": 4021, "example.com/gpu": 1}, Ports: []corev1.ContainerPort{{HostPort: 15001}},
+		Prefers: true,
+	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -34,8 +34,14 @@ func somePod(t *rapid.T, s *State) Change {
 
 func someBudget(t *rapid.T, revision int) Change {
 	selector := oneOf(t, "selector", nil, &metav1.LabelSelector{MatchLabels: someLabels.Draw(t, "labels")},
-		&metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: oneOf[metav1.LabelSelectorOperator](t, "operator", "Exists", "Nonsense")}}})
-	b := &PDB{Namespace: oneOf(t, "namespace", "x", "y"), Name: oneOf(t, "name", "a", "b", "c"), Revision: uint64(revision), Selector: selector}
+		&metav1.LabelSelector{
+			MatchExpressions: []metav1.LabelSelectorRequirement{
+				{Key: "app", Operator: oneOf[metav1.LabelSelectorOperator](t, "operator", "Exists", "Nonsense")},
+			},
+		})
+	b := &PDB{
+		Namespace: oneOf(t, "namespace", "x", "y"), Name: oneOf(t, "name", "a", "b", "c"), Revision: uint64(revision), Selector: selector,
+	}
 	return Change{PDB: b, Gone: oneOf(t, "gone", false, false, true)}
 }
 

@@ -27,9 +27,12 @@ func TestWhichPodsCarryANodesNetwork(t *testing.T) {
 	} {
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{
-				Namespace: test.namespace, Labels: test.labels, OwnerReferences: []metav1.OwnerReference{{Kind: test.owner, Controller: new(true)}},
+				Namespace: test.namespace, Labels: test.labels,
+				OwnerReferences: []metav1.OwnerReference{{Kind: test.owner, Controller: new(true)}},
 			},
-			Spec: corev1.PodSpec{NodeName: "w-1", HostNetwork: test.hostNetwork, Priority: &test.priority, Containers: []corev1.Container{{}}},
+			Spec: corev1.PodSpec{
+				NodeName: "w-1", HostNetwork: test.hostNetwork, Priority: &test.priority, Containers: []corev1.Container{{}},
+			},
 		}
 		if test.owner == "Node" {
 			pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}

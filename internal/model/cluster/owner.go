@@ -65,36 +65,27 @@ func (s *State) joinOwner(entry *podEntry) {
 		s.owners[owner] = entry.owner
 	}
 	entry.owner.pods++
-	entry.owner.add(entry.pod)
+	entry.owner.count(entry.pod, 1)
 }
 
 func (x *index) leaveOwner(entry *podEntry) {
 	if entry.owner == nil {
 		return
 	}
-	entry.owner.remove(entry.pod)
+	entry.owner.count(entry.pod, -1)
 	if entry.owner.pods--; entry.owner.pods == 0 {
 		delete(x.owners, OwnerNamed(entry.pod))
 	}
 }
 
-// counts accepts a nil entry, which a pod with no controller has.
-func (f *ownerEntry) counts(p *Pod) bool { return f != nil && !Terminating(p) && !Finished(p) }
-
-func (f *ownerEntry) add(p *Pod) {
-	if !f.counts(p) {
+// count adds a pod to the live ones, or with -1 removes it. It accepts a nil entry, which a pod with no controller has.
+func (f *ownerEntry) count(p *Pod, delta int) {
+	if f == nil || Terminating(p) || Finished(p) {
 		return
 	}
-	if f.Live++; !p.Ready {
+	if f.Live += delta; !p.Ready && delta > 0 {
 		f.Unready = insertPod(f.Unready, p)
-	}
-}
-
-func (f *ownerEntry) remove(p *Pod) {
-	if !f.counts(p) {
-		return
-	}
-	if f.Live--; !p.Ready {
+	} else if !p.Ready {
 		f.Unready = deletePod(f.Unready, p)
 	}
 }

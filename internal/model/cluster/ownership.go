@@ -123,7 +123,8 @@ func (m Managed) WriteTo(n *corev1.Node) {
 	}
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UpcomingTaint })
 	if m.TaintedBy != "" {
-		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: UpcomingTaint, Value: m.TaintedBy, Effect: corev1.TaintEffectPreferNoSchedule})
+		n.Spec.Taints = append(n.Spec.Taints,
+			corev1.Taint{Key: UpcomingTaint, Value: m.TaintedBy, Effect: corev1.TaintEffectPreferNoSchedule})
 	}
 }
 

@@ -64,7 +64,7 @@ func (s *State) Replicas(pods []*Pod) int {
 // WithCounts returns a copy of the PDB with the status that the disruption controller derives from two counts of pods.
 func (b *PDB) WithCounts(healthy, expected int) *PDB {
 	counted := *b
-	counted.Healthy, counted.Expected, counted.Desired, counted.Allowed = healthy, expected, b.DesiredOf(expected), 0
+	counted.Healthy, counted.Expected, counted.Desired = healthy, expected, b.DesiredOf(expected)
 	if b.SyncError == "" && expected > 0 {
 		counted.Allowed = max(0, healthy-counted.Desired)
 	}
@@ -74,7 +74,7 @@ func (b *PDB) WithCounts(healthy, expected int) *PDB {
 // Recount returns a copy of the PDB with the status that the disruption controller would give it for the pods in the state.
 func (s *State) Recount(b *PDB) *PDB {
 	synced, pods, healthy := *b, s.PodsUnder(b), 0
-	synced.Stale, synced.SyncError = false, ""
+	synced.Stale, synced.SyncError, synced.Allowed = false, "", 0
 	for _, p := range pods {
 		if Healthy(p) {
 			healthy++

@@ -50,7 +50,11 @@ func New(changes ...Change) *State {
 		Admissions: map[string]*Admission{}, FailedJobs: map[string]*Job{},
 		APIServers: &APIServers{}, Status: &events.ClusterStatus{}, Platform: &Platform{},
 		Deprecations: &Deprecations{Unchecked: "that needs a live cluster"},
-		index:        newIndex(pods),
+	}
+	s.index = index{
+		unavailable: map[string]bool{}, entries: make(map[string]*podEntry, pods), owners: map[Owner]*ownerEntry{},
+		onNode: map[string][]*Pod{}, namespaces: map[string]*namespace{}, selections: map[string]*selection{},
+		constraints: map[string]*Constraints{},
 	}
 	for _, c := range changes {
 		s.Apply(c)

@@ -145,7 +145,9 @@ func trimPDB(o *policyv1.PodDisruptionBudget) *PDB {
 }
 
 func trimWorkload(kind string, o metav1.Object, scale Scale) *Workload {
-	return &Workload{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), Revision: revisionOf(o), Scale: scale}
+	return &Workload{
+		Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), Revision: revisionOf(o), Scale: scale,
+	}
 }
 
 // trimJob also reads FailureTarget, which is as final as Failed and is set before the Job's pods have gone.

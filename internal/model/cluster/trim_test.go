@@ -26,7 +26,9 @@ func TestOnlyWebhooksThatAreCalledForEvictionsAreKept(t *testing.T) {
 		{"apps", "*", []string{"*/*"}, false, false},
 	} {
 		rules := []registrationv1.RuleWithOperations{{
-			Operations: []registrationv1.OperationType{c.operation}, Rule: registrationv1.Rule{APIGroups: []string{c.group}, Resources: c.resources},
+			Operations: []registrationv1.OperationType{c.operation}, Rule: registrationv1.Rule{
+				APIGroups: []string{c.group}, Resources: c.resources,
+			},
 		}}
 		s := New(Trim(&registrationv1.MutatingWebhookConfiguration{Webhooks: []registrationv1.MutatingWebhook{{Rules: rules}}}))
 		if a := s.Admissions[MutatingWebhooks+"/"]; (a != nil) != c.kept || (c.kept && a.Webhooks[0].General != c.general) {

@@ -9,11 +9,6 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// Protected reports whether a pod's karpenter.sh/do-not-disrupt annotation holds at a time.
-func Protected(p *cluster.Pod, now time.Time) bool {
-	return p.DoNotDisrupt && !cluster.Finished(p) && (p.DoNotDisruptUntil.IsZero() || now.Before(p.DoNotDisruptUntil))
-}
-
 // neverFinishes is true of the pods of controllers that allow no restart policy but Always.
 func neverFinishes(p *cluster.Pod) bool {
 	return slices.Contains([]string{"Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"}, p.OwnerKind)

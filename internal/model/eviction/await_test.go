@@ -40,19 +40,25 @@ func TestNoFindingAdvisesWaitingForWhatCannotCome(t *testing.T) {
 			[]string{"blocker BudgetNeverAllows", "neither minAvailable nor maxUnavailable", `"maxUnavailable":1`},
 		},
 		"a PDB that counts a finished pod": {
-			state: replicas(under(one, pod("a"), pod("b", on("w-2"), finished)), 1, ""), want: []string{"blocker BudgetNeverAllows", "--surge"},
+			state: replicas(under(one, pod("a"), pod("b", on("w-2"), finished)), 1, ""),
+			want:  []string{"blocker BudgetNeverAllows", "--surge"},
 		},
 		"a PDB that counts a pod already replaced": {
-			state: replicas(under(one, pod("a"), pod("b", on("w-2"), dueIn(-time.Hour))), 1, ""), want: []string{"blocker BudgetNeverAllows"},
+			state: replicas(under(one, pod("a"), pod("b", on("w-2"), dueIn(-time.Hour))), 1, ""),
+			want:  []string{"blocker BudgetNeverAllows"},
 		},
 		"a replacement that is refused": {
-			state: replicas(under(one, pod("a")), 2, "exceeded quota: small"), want: []string{"blocker", "transient=false", "exceeded quota: small"},
+			state: replicas(under(one, pod("a")), 2, "exceeded quota: small"), want: []string{
+				"blocker", "transient=false", "exceeded quota: small",
+			},
 		},
 		"a replica that cannot start": {state: under(one, pod("a"), pod("b", on("w-2"), crashing)), want: []string{"describe pod b"}},
-		"a database with no standby":  {state: under(database, pod("a", instance)), want: []string{"blocker BudgetNeverAllows", "enablePDB"}},
-		"a guard whose twin is gone":  {under(one, pod("a", bare)), rule(events.PodGuard), []string{"uncordon the nodes"}},
-		"an awaited Deployment":       {stateWith(pod("a")), rule(events.PodWait), []string{"never finishes", "delete pod a"}},
-		"a protected Deployment":      {state: stateWith(pod("a", protected)), want: []string{"blocker DoNotDisrupt", "do-not-disrupt-"}},
+		"a database with no standby": {
+			state: under(database, pod("a", instance)), want: []string{"blocker BudgetNeverAllows", "enablePDB"},
+		},
+		"a guard whose twin is gone": {under(one, pod("a", bare)), rule(events.PodGuard), []string{"uncordon the nodes"}},
+		"an awaited Deployment":      {stateWith(pod("a")), rule(events.PodWait), []string{"never finishes", "delete pod a"}},
+		"a protected Deployment":     {state: stateWith(pod("a", protected)), want: []string{"blocker DoNotDisrupt", "do-not-disrupt-"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantObstacle(t, c.state, c.options, c.want...)

@@ -37,11 +37,11 @@ type Treatment struct {
 
 // TreatmentOf applies the rules to a pod. Apart from them, it follows kubectl's filters, in kubectl's order.
 func (r *Rules) TreatmentOf(s *cluster.State, p *cluster.Pod, now time.Time) Treatment {
-	rule, finished := r.ruleFor(p), cluster.Finished(p)
+	rule, finished, skipAt := r.ruleFor(p), cluster.Finished(p), r.SkipWaitAt(p)
 	daemon := p.OwnerKind == "DaemonSet" && !finished
 	orphan := daemon && s.Sees("DaemonSet") && s.OwnerOf(p) == nil
 	switch {
-	case !r.selector.Matches(labels.Set(p.Labels)), rule.action == events.PodSkip, r.waitSkipped(p, now):
+	case !r.selector.Matches(labels.Set(p.Labels)), rule.action == events.PodSkip, !skipAt.IsZero() && !now.Before(skipAt):
 		return Treatment{Action: Stay}
 	case cluster.IsRefit(p) && !finished && s.Immovable(p):
 		return Treatment{Action: Stay}
@@ -63,7 +63,7 @@ func (r *Rules) TreatmentOf(s *cluster.State, p *cluster.Pod, now time.Time) Tre
 	case p.OwnerKind == "" && !finished && !r.Force && rule.action != events.PodGuard:
 		return refuse(p, "UnmanagedPod", "has no controller, so nothing would recreate it.",
 			"Move it yourself, accept its loss with --force, or, if an operator recreates it, give it a guard rule with --rules.")
-	case Protected(p, now) && !rule.stated:
+	case p.DoNotDisrupt && !finished && !rule.stated && (p.DoNotDisruptUntil.IsZero() || now.Before(p.DoNotDisruptUntil)):
 		return Treatment{Action: Await, Order: rule.order}
 	}
 	return Treatment{Action: Evict, Order: rule.order}
@@ -79,11 +79,6 @@ func (r *Rules) SkipWaitAt(p *cluster.Pod) time.Time {
 		return time.Time{}
 	}
 	return p.Deleted.Add(time.Duration(r.SkipWaitForDelete))
-}
-
-func (r *Rules) waitSkipped(p *cluster.Pod, now time.Time) bool {
-	at := r.SkipWaitAt(p)
-	return !at.IsZero() && !now.Before(at)
 }
 
 // Refusals returns all that kubectl would refuse on a node, every cause for every pod.

@@ -1,11 +1,12 @@
 // Package scheduler models where kube-scheduler would put a pod.
 //
 // The model is pure: an answer follows from the state, the tentative changes and
-// the caller's random source, and from nothing else. A [Room] is not safe for concurrent use.
+// the caller's random source, and from nothing else. A [Capacity] is not safe for concurrent use.
 //
-// A Room reads a node's pods only when it first needs them. Every count that it
-// keeps is a count over the nodes read so far, so whoever relies on a count first
-// has the nodes read that contribute to it.
+// [Capacity.Find] is the entry point. find.go runs the filters, score.go the scoring, and preempt.go preemption.
+//
+// To stay fast on a large cluster, a Capacity reads a node's pods only when it first needs them. Its counts cover
+// only the nodes read so far, so code that relies on a count must first read the nodes that contribute to it.
 package scheduler
 
 import (
@@ -21,15 +22,15 @@ import (
 type Capacity struct {
 	state *cluster.State
 	built bool
-	stale []string // nodes that have changed since the last look
+	stale []string // nodes that have changed since the last catchUp
 	steps []step
 
 	names   []string
 	nodes   []node
 	byName  map[string]*node
 	all     nodeSet
-	avoided nodeSet
-	// underused nodes are open, are not shunned, and have fewer pods than meanPods.
+	avoided nodeSet // those with a PreferNoSchedule taint
+	// underused nodes are schedulable, are not avoided, and have fewer pods than meanPods.
 	underused nodeSet
 	meanPods  int
 
@@ -41,7 +42,7 @@ type Capacity struct {
 	tallies     tallies
 	affinities  affinityIndex
 
-	// Each search uses these again.
+	// Each search reuses these, to save allocations.
 	query   query
 	scratch [2]nodeSet
 }
@@ -62,23 +63,23 @@ const (
 )
 
 // New returns a view of a state. It does no work until it is used.
-// Whoever changes a pod or node of the state from then on must call [Room.Invalidate].
+// Whoever changes a pod or node of the state from then on must call [Capacity.Invalidate].
 func New(s *cluster.State) *Capacity { return &Capacity{state: s} }
 
 // Cordon tentatively cordons a node.
 func (r *Capacity) Cordon(node string) {
 	r.catchUp()
-	if n := r.node(node); n != nil && !n.trialCordon {
+	if n := r.byName[node]; n != nil && !n.trialCordon {
 		r.setTrialCordon(n, true)
 		r.steps = append(r.steps, step{kind: cordonedNode, node: n})
 	}
 }
 
 // Remove tentatively takes away a pod of the state, or one of a [Result]'s victims.
-// It does nothing if the pod takes no room.
+// It does nothing if the pod uses no capacity.
 func (r *Capacity) Remove(p *cluster.Pod) {
 	r.catchUp()
-	n := r.node(p.Node)
+	n := r.byName[p.Node]
 	if n == nil {
 		return
 	}
@@ -96,7 +97,7 @@ func (r *Capacity) Remove(p *cluster.Pod) {
 // Add tentatively puts a running pod like p on a node, whether or not it fits.
 func (r *Capacity) Add(p *cluster.Pod, node string) {
 	r.catchUp()
-	n := r.node(node)
+	n := r.byName[node]
 	if n == nil {
 		return
 	}
@@ -108,7 +109,7 @@ func (r *Capacity) Add(p *cluster.Pod, node string) {
 	r.steps = append(r.steps, step{kind: addedPod, node: n, pod: len(n.pods) - 1})
 }
 
-// Checkpoint returns a point to which [Room.Rollback] can return. Zero is the state itself.
+// Checkpoint returns a point to which [Capacity.Rollback] can return. Zero is the state itself.
 func (r *Capacity) Checkpoint() int { return len(r.steps) }
 
 // Rollback undoes the tentative changes made since a checkpoint.
@@ -129,7 +130,7 @@ func (r *Capacity) Rollback(checkpoint int) {
 	}
 }
 
-// Invalidate tells the room of a change, just before or just after the state applies it.
+// Invalidate reports a change, just before or just after the state applies it.
 // No tentative change may be outstanding. Changes to other kinds than pods and nodes need no notice.
 func (r *Capacity) Invalidate(c cluster.Change) {
 	switch {
@@ -147,7 +148,7 @@ func (r *Capacity) markStale(name string) {
 	}
 }
 
-// catchUp brings the room level with the state.
+// catchUp applies the changes that Invalidate has reported.
 func (r *Capacity) catchUp() {
 	for _, name := range r.stale {
 		if !r.refresh(name) {
@@ -162,9 +163,9 @@ func (r *Capacity) catchUp() {
 }
 
 // refresh follows the changes to one node. It reports false if the node came, went or was
-// relabelled: that is rare, and touches so much that the room starts afresh.
+// relabelled: that is rare, and touches so much that everything is built again.
 func (r *Capacity) refresh(name string) bool {
-	n, now := r.node(name), r.state.Nodes[name]
+	n, now := r.byName[name], r.state.Nodes[name]
 	if n == nil || now == nil {
 		return n == nil && now == nil
 	}
@@ -181,8 +182,12 @@ func (r *Capacity) build() {
 		state: r.state, built: true, names: names, byName: make(map[string]*node, len(names)),
 		nodes: make([]node, len(names)), all: newNodeSet(len(names)), avoided: newNodeSet(len(names)),
 		underused: newNodeSet(len(names)), meanPods: len(r.state.Pods) / max(len(names), 1),
-		resources: newResourceNames(), constraints: map[*cluster.Constraints]*constraints{}, rules: map[rulesKey]*rules{},
-		pools: newPools(), layouts: newLayouts(), tallies: newTallies(), affinities: newAffinityIndex(),
+		resources:   resourceNames{cpu: "cpu", memory: "memory", podCount: "pods"},
+		constraints: map[*cluster.Constraints]*constraints{}, rules: map[rulesKey]*rules{},
+		pools:      pools{map[string]nodeSet{}, map[*corev1.NodeSelector]nodeSet{}, map[string]map[string][]int{}},
+		layouts:    layouts{byKey: map[string]*layout{}},
+		tallies:    tallies{byKey: map[string]*tally{}, index: newSelectorIndex[*tally]()},
+		affinities: affinityIndex{byKey: map[cluster.AffinitySet]*affinitySource{}, index: newSelectorIndex[*affinityTerm]()},
 	}
 	for i, name := range names {
 		n := &r.nodes[i]
@@ -192,5 +197,3 @@ func (r *Capacity) build() {
 		r.updateUnderused(n, len(r.state.PodsOn(name)))
 	}
 }
-
-func (r *Capacity) node(name string) *node { return r.byName[name] }

@@ -34,13 +34,14 @@ func someChange(t *rapid.T, s *cluster.State, id int) cluster.Change {
 		return cluster.Change{Pod: rapid.SampledFrom(pods).Draw(t, "pod"), Gone: true}
 	case kind == 2 && len(pods) > 0:
 		p := *rapid.SampledFrom(pods).Draw(t, "pod")
-		p.Phase, p.Deleted = rapid.SampledFrom([]string{"Running", "Failed"}).Draw(t, "phase"), rapid.SampledFrom([]time.Time{{}, time.Unix(1, 0)}).Draw(t, "deleted")
+		p.Phase, p.Deleted = rapid.SampledFrom([]string{"Running", "Failed"}).Draw(t, "phase"),
+			rapid.SampledFrom([]time.Time{{}, time.Unix(1, 0)}).Draw(t, "deleted")
 		return cluster.Change{Pod: &p}
 	}
 	return somePod(t, id)
 }
 
-// tentatively makes some changes to a room, and the same ones for good to a copy of its state.
+// tentatively makes some changes to a Capacity, and the same ones for good to a copy of its state.
 func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
 	twin := cluster.New(s.ChangesFrom(cluster.New())...)
 	for i := range rapid.IntRange(0, 3).Draw(t, "steps") {
@@ -64,7 +65,7 @@ func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
 	return twin
 }
 
-func TestLongLivedRoomAgreesWithFreshOne(t *testing.T) {
+func TestLongLivedCapacityAgreesWithFreshOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := cluster.New(a1, a2, b1, testNode("c1"))
 		room := New(s)
@@ -106,13 +107,14 @@ func largeCluster(nodes int) *cluster.State {
 			shape.NodeSelector = map[string]string{zone: "b"}
 		}
 		shape.Requests = cluster.Resources{"cpu": 50, "memory": int64(1+i/10%7) << 26}
-		s.Apply(testPod(fmt.Sprint(name, "-", i), s.NodeNames()[i*7%nodes], shape, func(p *cluster.Pod) { p.Namespace = fmt.Sprint("ns", i/100%20) }))
+		s.Apply(testPod(fmt.Sprint(name, "-", i), s.NodeNames()[i*7%nodes], shape,
+			func(p *cluster.Pod) { p.Namespace = fmt.Sprint("ns", i/100%20) }))
 	}
 	return s
 }
 
-// BenchmarkShortLivedRoom is what a live rollout pays to weigh one node in a large cluster.
-func BenchmarkShortLivedRoom(b *testing.B) {
+// BenchmarkShortLivedCapacity is what a live rollout pays to weigh one node in a large cluster.
+func BenchmarkShortLivedCapacity(b *testing.B) {
 	s := largeCluster(5000)
 	for b.Loop() {
 		room, name := New(s), s.NodeNames()[0]

@@ -6,7 +6,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// constraints is a [cluster.Shape] with its requests numbered.
+// constraints is a [cluster.Constraints] with its requests numbered.
 type constraints struct {
 	*cluster.Constraints
 	requests []request
@@ -22,7 +22,7 @@ func (r *Capacity) constraintsOf(p *cluster.Pod) *constraints {
 	return s
 }
 
-// rules are a shape's constraints, prepared once for all the replicas that share them.
+// rules are constraints in the form that the filters use, prepared once for all the replicas that share them.
 type rules struct {
 	pools        []nodeSet
 	affinity     affinity
@@ -36,7 +36,7 @@ var noRules rules
 type rulesKey struct {
 	constraints *constraints
 	namespace   string
-	// labels are the pod's values for the shape's matchLabelKeys.
+	// labels are the pod's values for the matchLabelKeys of its spread constraints.
 	labels string
 }
 
@@ -45,16 +45,14 @@ func (r *Capacity) rulesOf(p *cluster.Pod, s *constraints) *rules {
 		return &noRules
 	}
 	key := rulesKey{constraints: s, namespace: p.Namespace, labels: matchedLabels(p, s)}
-	prepared := r.rules[key]
-	if prepared == nil {
+	if r.rules[key] == nil {
 		pools := r.poolsOf(s)
-		prepared = &rules{
+		r.rules[key] = &rules{
 			pools: pools, affinity: r.affinityOf(p.Namespace, s), antiAffinity: r.antiAffinityOf(p.Namespace, s),
 			spread: r.spreadOf(p, s, pools), unmodelled: unmodelledOf(s),
 		}
-		r.rules[key] = prepared
 	}
-	return prepared
+	return r.rules[key]
 }
 
 func matchedLabels(p *cluster.Pod, s *constraints) string {

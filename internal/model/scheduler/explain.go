@@ -27,7 +27,7 @@ const (
 	existingAntiAffinity
 )
 
-// wording follows the scheduler's, which operators know and search for.
+// wording follows the scheduler's, which users know and search for.
 var wording = [...]string{
 	cordoned:             "node(s) were unschedulable",
 	notReady:             "node(s) were not ready",
@@ -47,7 +47,7 @@ func (q *query) explain() (why string, full bool) {
 	if len(counts) == 0 {
 		return "no nodes available to schedule pods", false
 	}
-	texts := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+	texts := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 	for i, text := range texts {
 		texts[i] = fmt.Sprintf("%d %s", counts[text], text)
 	}

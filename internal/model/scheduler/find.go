@@ -13,7 +13,7 @@ type Choice struct {
 	Rand *rand.Rand
 	// WorstCase picks the node that is worst for the pods that come later, instead of the scheduler's favourite.
 	WorstCase bool
-	// Noisy blurs the scores, by as much as those that the model does not compute could change them. It needs Rand.
+	// Noisy adds noise to the scores, to stand for the scoring plugins that are not modelled. It needs Rand.
 	Noisy bool
 }
 
@@ -21,13 +21,13 @@ type Choice struct {
 type Result struct {
 	// Node is empty if the pod fits nowhere.
 	Node string
-	// Victims are the pods of lower priority that preemption would remove from Node, whatever their budgets say.
+	// Victims are the pods of lower priority that preemption would remove from Node, whatever their PDBs allow.
 	Victims []*cluster.Pod
 	// Why says, in the scheduler's words, why the pod fits nowhere.
 	Why string
 	// Full says that the pod fits nowhere, and that some node is ruled out for lack of resources.
 	Full bool
-	// Unmodelled names what else has a say for this pod.
+	// Unmodelled names what else affects this pod's scheduling.
 	Unmodelled []string
 }
 
@@ -40,7 +40,7 @@ type query struct {
 	volumes               []nodeSet
 	attractors, repellers []*domainCounts
 
-	// These two follow from the counts, and are renewed by settle.
+	// These two follow from the counts of pods, so recount must be called when those change.
 	firstOfGroup bool
 	ceilings     []int
 }
@@ -67,8 +67,8 @@ func (r *Capacity) queryFor(p *cluster.Pod) (q *query, unmodelled []string) {
 	*q = query{capacity: r, pod: p, constraints: r.constraintsOf(p), ceilings: q.ceilings}
 	q.rules = r.rulesOf(p, q.constraints)
 	q.volumes, unmodelled = r.volumesOf(p)
-	var unsure bool
-	if q.attractors, q.repellers, unsure = r.affinitiesTo(p); unsure {
+	var uncertain bool
+	if q.attractors, q.repellers, uncertain = r.affinitiesTo(p); uncertain {
 		unmodelled = append(unmodelled, "a namespaceSelector in another pod's anti-affinity")
 	}
 	q.recount()

@@ -16,7 +16,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// scenario looks for room for the pod "web-new". It wants a node, or else the end of a reason.
+// scenario looks for a node for the pod "web-new". It wants a node, or else the end of a reason.
 type scenario struct {
 	name    string
 	state   changes
@@ -64,12 +64,16 @@ func TestResources(t *testing.T) {
 		{name: "exact fit", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, shape: cpus(1000), node: "a1"},
 		{name: "one too many", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, shape: cpus(1001), why: "1 Insufficient cpu"},
 		{name: "every shortage is named, the commonest first", state: changes{a1, testNode("a2", has("cpu", 9000))},
-			shape: cluster.Constraints{Requests: cluster.Resources{"cpu": 5000, "memory": 17 << 30}}, why: "2 Insufficient memory, 1 Insufficient cpu"},
-		{name: "finished pods take no room", state: changes{a1, testPod("job-1", "a1", cpus(4000), func(p *cluster.Pod) { p.Phase = "Succeeded" })}, shape: cpus(4000), node: "a1"},
+			shape: cluster.Constraints{Requests: cluster.Resources{"cpu": 5000, "memory": 17 << 30}},
+			why:   "2 Insufficient memory, 1 Insufficient cpu"},
+		{name: "finished pods take no room", state: changes{a1,
+			testPod("job-1", "a1", cpus(4000), func(p *cluster.Pod) { p.Phase = "Succeeded" })}, shape: cpus(4000), node: "a1"},
 		{name: "pod count", state: changes{testNode("a1", has("pods", 1)), testPod("db-1", "a1", plain)}, why: "1 Too many pods"},
 		{name: "extended resource", state: changes{a1, testNode("a2", has("example.com/gpu", 1))}, shape: gpu, node: "a2"},
-		{name: "no allocatable is no limit", state: changes{testNode("a1", func(n *cluster.Node) { n.Allocatable = nil })}, shape: gpu, node: "a1"},
-		{name: "a request for nothing fits an overcommitted node", state: changes{a1, testPod("db-1", "a1", cpus(5000))}, shape: cpus(0), node: "a1"},
+		{name: "no allocatable is no limit", state: changes{testNode("a1", func(n *cluster.Node) { n.Allocatable = nil })}, shape: gpu,
+			node: "a1"},
+		{name: "a request for nothing fits an overcommitted node", state: changes{a1, testPod("db-1", "a1", cpus(5000))}, shape: cpus(0),
+			node: "a1"},
 	})
 }
 
@@ -78,13 +82,16 @@ func TestTaintsAndNodeAffinity(t *testing.T) {
 	run(t, []scenario{
 		{name: "cordon", state: changes{testNode("a1", cordon)}, why: "1 node(s) were unschedulable"},
 		{name: "tolerated cordon", state: changes{testNode("a1", cordon)}, shape: anything, node: "a1"},
-		{name: "not ready", state: changes{testNode("a1", func(n *cluster.Node) { n.Ready = false })}, shape: anything, why: "1 node(s) were not ready"},
+		{name: "not ready", state: changes{testNode("a1", func(n *cluster.Node) { n.Ready = false })}, shape: anything,
+			why: "1 node(s) were not ready"},
 		{name: "taint", state: changes{testNode("a1", taint("NoExecute"))}, why: "1 node(s) had untolerated taint {team: db}"},
-		{name: "tolerated taint", state: changes{testNode("a1", taint("NoSchedule"))}, shape: cluster.Constraints{Tolerations: []corev1.Toleration{{Key: "team", Value: "db"}}}, node: "a1"},
+		{name: "tolerated taint", state: changes{testNode("a1", taint("NoSchedule"))},
+			shape: cluster.Constraints{Tolerations: []corev1.Toleration{{Key: "team", Value: "db"}}}, node: "a1"},
 		{name: "nodeSelector", state: changes{a1, b1}, shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}}, node: "b1"},
 		{name: "NotIn", state: changes{a1, b1}, shape: cluster.Constraints{NodeAffinity: nodesWhere(zone, "NotIn", "a")}, node: "b1"},
-		{name: "both must hold", state: changes{a1, b1}, shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}, NodeAffinity: nodesWhere(host, "In", "a1")},
-			why: "2 node(s) didn't match Pod's node affinity/selector"},
+		{name: "both must hold", state: changes{a1, b1},
+			shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}, NodeAffinity: nodesWhere(host, "In", "a1")},
+			why:   "2 node(s) didn't match Pod's node affinity/selector"},
 	})
 }
 
@@ -103,7 +110,8 @@ func TestPortsAndVolumes(t *testing.T) {
 		{name: "follows its volume", state: changes{a1, b1, claim, volume}, option: mounts, node: "b1"},
 		{name: "volume on the cordoned node", state: changes{a1, testNode("b1", cordon), claim, volume}, option: mounts,
 			why: "1 node(s) had volume node affinity conflict, 1 node(s) were unschedulable"},
-		{name: "room that its volume cannot reach is not missed", state: changes{a1, testPod("db-1", "a1", cpus(4000)), testNode("b1", cordon), claim, volume},
+		{name: "room that its volume cannot reach is not missed",
+			state: changes{a1, testPod("db-1", "a1", cpus(4000)), testNode("b1", cordon), claim, volume},
 			shape: cpus(1), option: mounts, why: "1 node(s) had volume node affinity conflict, 1 node(s) were unschedulable"},
 		{name: "missing claim", state: changes{a1}, option: mounts, node: "a1", unmodelled: "claim shop/data, which was not seen"},
 		{name: "missing volume", state: changes{a1, claim}, option: mounts, node: "a1", unmodelled: "volume pv, which was not seen"},
@@ -112,24 +120,31 @@ func TestPortsAndVolumes(t *testing.T) {
 
 func TestPodAffinity(t *testing.T) {
 	avoid := func(namespaces []string, selector *metav1.LabelSelector) cluster.Constraints {
-		return cluster.Constraints{AntiAffinity: terms{{LabelSelector: app("web"), TopologyKey: zone, Namespaces: namespaces, NamespaceSelector: selector}}}
+		return cluster.Constraints{
+			AntiAffinity: terms{{LabelSelector: app("web"), TopologyKey: zone, Namespaces: namespaces, NamespaceSelector: selector}},
+		}
 	}
 	abroad := changes{a1, testPod("web-1", "a1", plain, elsewhere)}
 	const avoids, lonely = "1 node(s) didn't match pod anti-affinity rules", "1 node(s) didn't match pod affinity rules"
 	run(t, []scenario{
-		{name: "joins the zone", state: changes{a1, b1, testPod("db-1", "b1", cpus(3000))}, shape: cluster.Constraints{Affinity: term("db", zone)}, node: "b1"},
+		{name: "joins the zone", state: changes{a1, b1, testPod("db-1", "b1", cpus(3000))},
+			shape: cluster.Constraints{Affinity: term("db", zone)}, node: "b1"},
 		{name: "no companion", state: changes{a1}, shape: cluster.Constraints{Affinity: term("db", zone)}, why: lonely},
-		{name: "first of its group", state: changes{testNode("a1", zoneless), b1}, shape: cluster.Constraints{Affinity: term("web", zone)}, node: "b1"},
+		{name: "first of its group", state: changes{testNode("a1", zoneless), b1}, shape: cluster.Constraints{Affinity: term("web", zone)},
+			node: "b1"},
 		{name: "one pod must match all terms", state: changes{a1, testPod("db-1", "a1", plain), testPod("mq-1", "a1", plain)},
 			shape: cluster.Constraints{Affinity: append(term("db", zone), term("mq", zone)...)}, why: lonely},
 		{name: "avoids the zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, shape: avoid(nil, nil), node: "b1"},
-		{name: "a node without the key is in no zone", state: changes{testNode("a1", zoneless), testPod("web-1", "a1", plain)}, shape: avoid(nil, nil), node: "a1"},
+		{name: "a node without the key is in no zone", state: changes{testNode("a1", zoneless), testPod("web-1", "a1", plain)},
+			shape: avoid(nil, nil), node: "a1"},
 		{name: "own namespace by default", state: abroad, shape: avoid(nil, nil), node: "a1"},
 		{name: "named namespace", state: abroad, shape: avoid([]string{"other"}, nil), why: avoids},
 		{name: "every namespace", state: abroad, shape: avoid(nil, &metav1.LabelSelector{}), why: avoids},
-		{name: "namespace labels", state: abroad, shape: avoid(nil, app("x")), node: "a1", unmodelled: "a namespaceSelector in its pod affinity or anti-affinity"},
-		{name: "kept away by a resident of a closed node", state: changes{testNode("a1", cordon), a2, testPod("db-1", "a1", avoid(nil, nil))},
-			why: "1 node(s) didn't satisfy existing pods anti-affinity rules, 1 node(s) were unschedulable"},
+		{name: "namespace labels", state: abroad, shape: avoid(nil, app("x")), node: "a1",
+			unmodelled: "a namespaceSelector in its pod affinity or anti-affinity"},
+		{name: "kept away by a resident of a closed node",
+			state: changes{testNode("a1", cordon), a2, testPod("db-1", "a1", avoid(nil, nil))},
+			why:   "1 node(s) didn't satisfy existing pods anti-affinity rules, 1 node(s) were unschedulable"},
 		{name: "a resident's namespace labels", state: changes{a1, testPod("db-1", "a1", avoid(nil, app("x")), elsewhere)},
 			node: "a1", unmodelled: "a namespaceSelector in another pod's anti-affinity"},
 	})
@@ -149,15 +164,18 @@ func TestSpread(t *testing.T) {
 		{name: "goes to the emptier zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, shape: spreading("web"), node: "b1"},
 		{name: "a cordoned zone counts", state: closedZone(), shape: spreading("web"), why: uneven + ", 1 node(s) were unschedulable"},
 		{name: "unless taints are honoured", state: closedZone(), shape: spreading("web", honourTaints), node: "a1"},
-		{name: "terminating pods do not count", state: closedZone(func(p *cluster.Pod) { p.Deleted = time.Unix(1, 0) }), shape: spreading("web"), node: "a1"},
+		{name: "terminating pods do not count", state: closedZone(func(p *cluster.Pod) { p.Deleted = time.Unix(1, 0) }),
+			shape: spreading("web"), node: "a1"},
 		{name: "nor other namespaces", state: closedZone(elsewhere), shape: spreading("web"), node: "a1"},
-		{name: "nor other revisions", state: closedZone(), shape: spreading("web", func(c *constraint) { c.MatchLabelKeys = []string{"hash"} }),
+		{name: "nor other revisions", state: closedZone(),
+			shape:  spreading("web", func(c *constraint) { c.MatchLabelKeys = []string{"hash"} }),
 			option: func(p *cluster.Pod) { p.Labels["hash"] = "2" }, node: "a1"},
 		{name: "nor zones that it does not select", state: closedZone(), shape: inZoneA(spreading("web")), node: "a1"},
 		{name: "unless affinity is ignored", state: closedZone(),
 			shape: inZoneA(spreading("web", func(c *constraint) { c.NodeAffinityPolicy = new(corev1.NodeInclusionPolicyIgnore) })),
 			why:   "1 node(s) didn't match Pod's node affinity/selector, " + uneven},
-		{name: "too few domains", state: changes{a1, testPod("web-1", "a1", plain)}, shape: spreading("web", func(c *constraint) { c.MinDomains = new(int32(2)) }), why: uneven},
+		{name: "too few domains", state: changes{a1, testPod("web-1", "a1", plain)},
+			shape: spreading("web", func(c *constraint) { c.MinDomains = new(int32(2)) }), why: uneven},
 		{name: "no label", state: changes{testNode("a1", zoneless)}, shape: spreading("web"), why: uneven + " (missing required label)"},
 	})
 }
@@ -171,10 +189,14 @@ func TestPreemption(t *testing.T) {
 		{name: "takes only the lowest", state: full, shape: cpus(2000), option: priority(9), node: "a1", victims: "low-1"},
 		{name: "never an equal", state: full, shape: cpus(3000), option: priority(5), why: "1 Insufficient cpu"},
 		{name: "policy Never", state: full, shape: polite, option: priority(9), why: "1 Insufficient cpu"},
-		{name: "prefers to spare a budget", state: append(changes{spent}, full...), shape: cpus(2000), option: priority(9), node: "a1", victims: "mid-1"},
-		{name: "but does not obey it", state: append(changes{spent}, full...), shape: cpus(4000), option: priority(9), node: "a1", victims: "low-1 mid-1"},
-		{name: "the cheaper node", state: append(changes{b1, testPod("job-1", "b1", cpus(4000))}, full...), shape: cpus(2000), option: priority(9), node: "b1", victims: "job-1"},
-		{name: "for anti-affinity", state: full, shape: cluster.Constraints{AntiAffinity: term("mid", host)}, option: priority(9), node: "a1", victims: "mid-1"},
+		{name: "prefers to spare a budget", state: append(changes{spent}, full...), shape: cpus(2000), option: priority(9), node: "a1",
+			victims: "mid-1"},
+		{name: "but does not obey it", state: append(changes{spent}, full...), shape: cpus(4000), option: priority(9), node: "a1",
+			victims: "low-1 mid-1"},
+		{name: "the cheaper node", state: append(changes{b1, testPod("job-1", "b1", cpus(4000))}, full...), shape: cpus(2000),
+			option: priority(9), node: "b1", victims: "job-1"},
+		{name: "for anti-affinity", state: full, shape: cluster.Constraints{AntiAffinity: term("mid", host)}, option: priority(9),
+			node: "a1", victims: "mid-1"},
 	})
 }
 
@@ -197,13 +219,16 @@ func TestChoice(t *testing.T) {
 	run(t, []scenario{
 		{name: "least allocated", state: changes{a1, b1, testPod("db-1", "a1", cpus(1000))}, node: "b1"},
 		{name: "away from siblings", state: changes{a1, b1, testPod("web-1", "a1", plain), busy}, node: "b1"},
-		{name: "towards a pod that requires its company", state: changes{a1, b1, busy, testPod("cache-1", "b1", cluster.Constraints{Affinity: term("web", host)})}, node: "b1"},
+		{name: "towards a pod that requires its company",
+			state: changes{a1, b1, busy, testPod("cache-1", "b1", cluster.Constraints{Affinity: term("web", host)})}, node: "b1"},
 		{name: "away from a steer", state: changes{testNode("a1", steer), b1, busy}, node: "b1"},
 		{name: "away from a soft taint", state: changes{testNode("a1", taint("PreferNoSchedule")), b1, busy}, node: "b1"},
-		{name: "unlucky takes the largest hole", state: changes{testNode("a1", steer), b1, busy}, shape: cpus(1000), unlucky: true, node: "a1"},
+		{name: "unlucky takes the largest hole", state: changes{testNode("a1", steer), b1, busy}, shape: cpus(1000), unlucky: true,
+			node: "a1"},
 		{name: "the one unsteered node of many", state: large, shape: cpus(1000), node: "z1"},
 		{name: "the one emptied node of many", state: busyCluster(), node: "a500"},
-		{name: "the one node of many that fits", state: append(changes{testNode("m1", steer, has("cpu", 9000))}, large...), shape: cpus(5000), node: "m1"},
+		{name: "the one node of many that fits", state: append(changes{testNode("m1", steer, has("cpu", 9000))}, large...),
+			shape: cpus(5000), node: "m1"},
 	})
 }
 
@@ -223,12 +248,14 @@ func TestSeedsBreakTies(t *testing.T) {
 	}
 }
 
-func TestWaywardChoiceStraysFurtherForAPodWithPreferences(t *testing.T) {
-	room := New(cluster.New(a1, testNode("a2", steer), b1, testPod("db-1", "b1", cpus(1000)), testNode("c1"), testPod("db-2", "c1", cpus(4000))))
+func TestNoisyChoiceStraysFurtherForAPodWithPreferences(t *testing.T) {
+	room := New(cluster.New(a1, testNode("a2", steer), b1, testPod("db-1", "b1", cpus(1000)), testNode("c1"),
+		testPod("db-2", "c1", cpus(4000))))
 	for prefers, want := range map[bool][]string{false: {"a1", "b1"}, true: {"a1", "b1", "c1"}} {
 		chosen := map[string]bool{}
 		for seed := range uint64(100) {
-			chosen[room.Find(testPod("web-1", "", cluster.Constraints{Prefers: prefers}).Pod, Choice{Rand: rand.New(rand.NewPCG(seed, 0)), Noisy: true}).Node] = true
+			chosen[room.Find(testPod("web-1", "", cluster.Constraints{Prefers: prefers}).Pod,
+				Choice{Rand: rand.New(rand.NewPCG(seed, 0)), Noisy: true}).Node] = true
 		}
 		if got := slices.Sorted(maps.Keys(chosen)); !slices.Equal(got, want) {
 			t.Errorf("with preferences %t, 100 seeds chose %v, want %v", prefers, got, want)

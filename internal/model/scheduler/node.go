@@ -12,7 +12,7 @@ type node struct {
 	index  int
 
 	ready, cordoned, upcoming, tainted bool
-	trialCordon                        bool // tentatively
+	trialCordon                        bool // see Capacity.Cordon
 	read                               bool
 
 	usage usage
@@ -26,7 +26,7 @@ type nodePod struct {
 	constraints *constraints
 	replicaSet  uint32
 	present     bool
-	// untallied says that no tally matched it when it was last counted, and none has since.
+	// untallied says that no tally matches the pod, so that counting can skip the lookup.
 	untallied bool
 }
 
@@ -60,7 +60,7 @@ func (r *Capacity) read(n *node) {
 	}
 }
 
-// reread counts the difference between a node's residents and its pods in the state.
+// reread counts the difference between node.pods and the node's pods in the state.
 // A pod is never altered in place, so an equal pointer means an equal pod.
 func (r *Capacity) reread(n *node) {
 	if !n.read {
@@ -90,11 +90,11 @@ func (r *Capacity) updateUnderused(n *node, pods int) {
 	r.underused.put(n.index, pods < r.meanPods && !n.cordoned && !r.avoided.has(n.index))
 }
 
-// updatePod gives a resident its pod's next version, if that takes the same room, and reports whether it did.
+// updatePod swaps in a newer version of a pod, if that uses the same capacity, and reports whether it did.
 func (r *Capacity) updatePod(n *node, o *nodePod, p *cluster.Pod) bool {
 	old := o.pod
-	if old.UID != p.UID || old.Placement != p.Placement || cluster.OwnerNamed(old) != cluster.OwnerNamed(p) || !cluster.SameLabels(old.Labels, p.Labels) ||
-		cluster.Finished(old) || cluster.Finished(p) {
+	if old.UID != p.UID || old.Placement != p.Placement || cluster.OwnerNamed(old) != cluster.OwnerNamed(p) ||
+		!cluster.SameLabels(old.Labels, p.Labels) || cluster.Finished(old) || cluster.Finished(p) {
 		return false
 	}
 	if o.pod = p; !o.untallied && cluster.Terminating(old) != cluster.Terminating(p) {
@@ -121,17 +121,11 @@ func (r *Capacity) drop(n *node, from, to int) {
 	n.pods = slices.Delete(n.pods, from, to)
 }
 
-func (r *Capacity) enter(n *node, o *nodePod) {
-	o.present = true
-	r.count(n, o, 1)
-}
-
-func (r *Capacity) leave(n *node, o *nodePod) {
-	o.present = false
-	r.count(n, o, -1)
-}
+func (r *Capacity) enter(n *node, o *nodePod) { r.count(n, o, 1) }
+func (r *Capacity) leave(n *node, o *nodePod) { r.count(n, o, -1) }
 
 func (r *Capacity) count(n *node, o *nodePod, delta int) {
+	o.present = delta > 0
 	n.usage.add(o.constraints.requests, delta)
 	o.untallied = o.untallied || !r.tallies.count(n, o.pod, delta)
 	if len(o.constraints.Affinity)+len(o.constraints.AntiAffinity) > 0 {

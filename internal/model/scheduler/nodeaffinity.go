@@ -17,42 +17,28 @@ type pools struct {
 	labelled map[string]map[string][]int
 }
 
-func newPools() pools {
-	return pools{byText: map[string]nodeSet{}, byVolume: map[*corev1.NodeSelector]nodeSet{}, labelled: map[string]map[string][]int{}}
-}
-
-// poolsOf returns the sets that a node must be in to satisfy a shape's nodeSelector and node affinity.
-func (r *Capacity) poolsOf(s *constraints) []nodeSet {
-	var sets []nodeSet
-	for _, selector := range nodeSelectorsOf(s) {
-		sets = append(sets, r.pool(selector))
-	}
-	return sets
-}
-
-func nodeSelectorsOf(s *constraints) []*corev1.NodeSelector {
-	var selectors []*corev1.NodeSelector
+// poolsOf returns the sets that a node must be in to satisfy a pod's nodeSelector and node affinity.
+func (r *Capacity) poolsOf(s *constraints) (sets []nodeSet) {
 	if len(s.NodeSelector) > 0 {
 		var term corev1.NodeSelectorTerm
 		for _, key := range slices.Sorted(maps.Keys(s.NodeSelector)) {
 			term.MatchExpressions = append(term.MatchExpressions,
 				corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{s.NodeSelector[key]}})
 		}
-		selectors = append(selectors, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}})
+		sets = append(sets, r.pool(&corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}))
 	}
 	if s.NodeAffinity != nil {
-		selectors = append(selectors, s.NodeAffinity)
+		sets = append(sets, r.pool(s.NodeAffinity))
 	}
-	return selectors
+	return sets
 }
 
 func (r *Capacity) pool(selector *corev1.NodeSelector) nodeSet {
 	key := wireForm(selector)
-	set, ok := r.pools.byText[key]
-	if ok {
+	if set, known := r.pools.byText[key]; known {
 		return set
 	}
-	set = newNodeSet(len(r.nodes))
+	set := newNodeSet(len(r.nodes))
 	matcher, probe := nodeaffinity.NewLazyErrorNodeSelector(selector), &corev1.Node{}
 	for _, term := range selector.NodeSelectorTerms {
 		for _, i := range r.candidatesFor(term) {
@@ -67,7 +53,8 @@ func (r *Capacity) pool(selector *corev1.NodeSelector) nodeSet {
 
 // candidatesFor narrows a term down by one of its labels, so that a volume on one node costs one match.
 func (r *Capacity) candidatesFor(term corev1.NodeSelectorTerm) []int {
-	at := slices.IndexFunc(term.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool { return e.Operator == corev1.NodeSelectorOpIn })
+	isIn := func(e corev1.NodeSelectorRequirement) bool { return e.Operator == corev1.NodeSelectorOpIn }
+	at := slices.IndexFunc(term.MatchExpressions, isIn)
 	if at < 0 {
 		return slices.Collect(r.all.from(0))
 	}
@@ -94,12 +81,7 @@ func (r *Capacity) nodesByLabel(key string) map[string][]int {
 }
 
 func inAll(sets []nodeSet, n *node) bool {
-	for _, set := range sets {
-		if !set.has(n.index) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(sets, func(set nodeSet) bool { return !set.has(n.index) })
 }
 
 // wireForm returns a key that equal API values share. Protobuf is canonical here, and needs no reflection.

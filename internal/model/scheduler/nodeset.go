@@ -5,7 +5,7 @@ import (
 	"math/bits"
 )
 
-// nodeSet has one bit for each of a room's nodes.
+// nodeSet has one bit for each of a Capacity's nodes.
 type nodeSet []uint64
 
 func newNodeSet(nodes int) nodeSet { return make(nodeSet, (nodes+63)/64) }

@@ -12,7 +12,7 @@ import (
 type preemption struct {
 	node    *node
 	victims []*cluster.Pod
-	// pdbViolations counts the victims that their budgets would not have let go.
+	// pdbViolations counts the victims whose PDBs would not allow their eviction.
 	pdbViolations int
 	highest, sum  int64
 }
@@ -46,7 +46,7 @@ func (q *query) preempt(c Choice) (*node, []*cluster.Pod) {
 }
 
 // preemptOn does as the scheduler does: it takes away every pod of lower priority, and then
-// spares each that it can, first those under a spent budget and otherwise the most important.
+// spares each that it can, first those whose PDB is exhausted and otherwise the most important.
 func (q *query) preemptOn(n *node, c Choice) *preemption {
 	if why := q.check(n); !why.yieldsToPreemption() {
 		return nil
@@ -63,10 +63,10 @@ func (q *query) preemptOn(n *node, c Choice) *preemption {
 		return nil
 	}
 	p := &preemption{node: n, highest: math.MinInt32}
-	guarded, free := q.splitByPDB(lower)
-	for i, o := range slices.Concat(guarded, free) {
+	violating, others := q.splitByPDB(lower)
+	for i, o := range slices.Concat(violating, others) {
 		if !q.reprieve(n, o) {
-			p.add(o.pod, i < len(guarded))
+			p.add(o.pod, i < len(violating))
 		}
 	}
 	return p
@@ -76,7 +76,7 @@ func (why reason) yieldsToPreemption() bool {
 	return why == portsTaken || why == tooSmall || why == spreadTooUneven || why == antiAffinityUnmet || why == existingAntiAffinity
 }
 
-// below returns the residents of lower priority, the highest first. A static pod would not go.
+// below returns the pods of lower priority, the highest first. A static pod would not go.
 // Among equals the scheduler goes by age, which the model leaves to chance.
 func (n *node) below(priority int32, c Choice) []*nodePod {
 	var lower []*nodePod
@@ -92,24 +92,24 @@ func (n *node) below(priority int32, c Choice) []*nodePod {
 	return lower
 }
 
-func (q *query) splitByPDB(residents []*nodePod) (guarded, free []*nodePod) {
-	spent := map[*cluster.PDB]int{}
-	for _, o := range residents {
-		overdraws := false
+func (q *query) splitByPDB(pods []*nodePod) (violating, others []*nodePod) {
+	evicted := map[*cluster.PDB]int{}
+	for _, o := range pods {
+		violates := false
 		for _, b := range q.capacity.state.PDBsOf(o.pod) {
-			spent[b]++
-			overdraws = overdraws || spent[b] > b.Allowed
+			evicted[b]++
+			violates = violates || evicted[b] > b.Allowed
 		}
-		if overdraws {
-			guarded = append(guarded, o)
+		if violates {
+			violating = append(violating, o)
 		} else {
-			free = append(free, o)
+			others = append(others, o)
 		}
 	}
-	return guarded, free
+	return violating, others
 }
 
-// reprieve puts a resident back if the pod fits even so.
+// reprieve puts a victim back if the new pod still fits.
 func (q *query) reprieve(n *node, o *nodePod) bool {
 	q.capacity.enter(n, o)
 	if q.recount(); q.check(n) == fits {
@@ -119,8 +119,8 @@ func (q *query) reprieve(n *node, o *nodePod) bool {
 	return false
 }
 
-func (q *query) restore(n *node, residents []*nodePod) {
-	for _, o := range residents {
+func (q *query) restore(n *node, pods []*nodePod) {
+	for _, o := range pods {
 		if !o.present {
 			q.capacity.enter(n, o)
 		}
@@ -128,12 +128,12 @@ func (q *query) restore(n *node, residents []*nodePod) {
 	q.recount()
 }
 
-func (p *preemption) add(victim *cluster.Pod, overdraws bool) {
+func (p *preemption) add(victim *cluster.Pod, violates bool) {
 	p.victims = append(p.victims, victim)
 	p.highest = max(p.highest, int64(victim.Priority))
 	// The offset makes every victim add to the sum, so that fewer victims cost less.
 	p.sum += int64(victim.Priority) + math.MaxInt32 + 2
-	if overdraws {
+	if violates {
 		p.pdbViolations++
 	}
 }

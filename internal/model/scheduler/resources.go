@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
@@ -21,10 +19,6 @@ const (
 const unlimited = math.MaxInt64 / 1024
 
 type resourceNames []string
-
-func newResourceNames() resourceNames {
-	return resourceNames{cpu: string(corev1.ResourceCPU), memory: string(corev1.ResourceMemory), podCount: string(corev1.ResourcePods)}
-}
 
 func (names *resourceNames) number(name string) int {
 	if at := slices.Index(*names, name); at >= 0 {
@@ -69,7 +63,7 @@ func (u *usage) amountsOf(resource int) *amounts {
 	return &u.others[resource-len(u.common)]
 }
 
-// limit sets what the node has. What only a hand-written node leaves out, the pod count or everything, is no limit.
+// limit sets what the node has. A hand-written Node may omit the pod count, or everything, which then has no limit.
 func (u *usage) limit(allocatable cluster.Resources, names *resourceNames) {
 	u.unbounded = len(allocatable) == 0
 	for resource := range len(u.common) + len(u.others) {

@@ -13,10 +13,10 @@ const (
 	// maxScan is how many nodes a scan tries in order to fill its sample, once it has one that fits.
 	maxScan = 256
 
-	// An empty node scores 100, so a sibling outweighs half a node's room, and a steer outweighs everything.
+	// An empty node scores 100. So another replica on a node outweighs half its capacity, and a PreferNoSchedule taint everything.
 	siblingPenalty = 50
 	avoidPenalty   = 1 << 20
-	// The scheduler draws a pod to those that require its company.
+	// The scheduler prefers a node with pods whose required affinity matches the new one.
 	affinityBonus = 200
 )
 
@@ -26,16 +26,17 @@ func (q *query) choose(c Choice) *node {
 	if len(q.capacity.nodes) <= smallCluster {
 		return q.best(set, c)
 	}
-	// The scheduler's sample is hundreds of nodes, and so has some that have just returned empty. A small one has to look for them.
-	roomy := q.capacity.scratch[1].copyOf(set)
-	roomy.keep(q.capacity.underused)
-	if n := q.best(roomy, c); n != nil {
+	// The scheduler's sample is hundreds of nodes, and so includes some that were just drained.
+	// This sample is small, so it looks among those first.
+	underused := q.capacity.scratch[1].copyOf(set)
+	underused.keep(q.capacity.underused)
+	if n := q.best(underused, c); n != nil {
 		return n
 	}
 	if c.WorstCase {
 		return q.best(set, c)
 	}
-	// Early in a rollout nearly every node is steered, and a sample would miss the few that are not.
+	// Early in a rollout nearly every node has Refit's taint, and a sample would miss the few that do not.
 	favoured := q.capacity.scratch[1].copyOf(set)
 	favoured.drop(q.capacity.avoided)
 	if n := q.best(favoured, c); n != nil {
@@ -65,7 +66,7 @@ func (q *query) enough(tried, found int) bool {
 
 func (q *query) best(set nodeSet, c Choice) (best *node) {
 	var tried, found, ties int
-	top, family := math.Inf(-1), replicaSetOf(q.pod)
+	top, replicaSet := math.Inf(-1), replicaSetOf(q.pod)
 	for i := range set.from(q.start(set, c)) {
 		if tried++; q.enough(tried, found) {
 			break
@@ -75,7 +76,7 @@ func (q *query) best(set nodeSet, c Choice) (best *node) {
 			continue
 		}
 		found++
-		switch score := q.score(n, family, top, c); {
+		switch score := q.score(n, replicaSet, top, c); {
 		case score > top:
 			best, top, ties = n, score, 1
 		case score == top && c.Rand != nil:
@@ -88,7 +89,7 @@ func (q *query) best(set nodeSet, c Choice) (best *node) {
 }
 
 // score may return too high a score for a node that is below top even so.
-func (q *query) score(n *node, family uint32, top float64, c Choice) float64 {
+func (q *query) score(n *node, replicaSet uint32, top float64, c Choice) float64 {
 	if c.WorstCase {
 		return n.usage.spareReplicas(q.constraints.requests)
 	}
@@ -105,7 +106,7 @@ func (q *query) score(n *node, family uint32, top float64, c Choice) float64 {
 	}
 	score += (n.usage.percentLeft(cpu, q.constraints.requests) + n.usage.percentLeft(memory, q.constraints.requests)) / 2
 	if float64(score) >= top {
-		score -= penalty * n.countReplicas(family)
+		score -= penalty * n.countReplicas(replicaSet)
 	}
 	return float64(score)
 }
@@ -133,8 +134,8 @@ func (u *usage) percentLeft(resource int, requests []request) int {
 	return int(max(0, s.allocatable-s.requested) * 100 / s.allocatable)
 }
 
-// spareReplicas is the size of a node's spare room, in pods like this one. Taking the largest
-// spareReplicas leaves the least for a large pod later. The pod count decides only for a pod that requests nothing.
+// spareReplicas is how many pods like this one still fit on a node. Taking the node where most do leaves
+// the least for a large pod later. The pod count decides only for a pod that requests nothing.
 func (u *usage) spareReplicas(requests []request) float64 {
 	size := math.Inf(1)
 	for _, r := range requests {
@@ -145,9 +146,9 @@ func (u *usage) spareReplicas(requests []request) float64 {
 	return size
 }
 
-func (n *node) countReplicas(family uint32) (count int) {
+func (n *node) countReplicas(replicaSet uint32) (count int) {
 	for i := range n.pods {
-		if o := &n.pods[i]; o.replicaSet == family && o.present {
+		if o := &n.pods[i]; o.replicaSet == replicaSet && o.present {
 			count++
 		}
 	}
@@ -157,14 +158,14 @@ func (n *node) countReplicas(family uint32) (count int) {
 // replicaSetOf is the same for replicas: pods with one owner, or without one, with equal labels.
 // A collision only nudges a score.
 func replicaSetOf(p *cluster.Pod) uint32 {
-	family := hash(0, p.Namespace)
+	replicaSet := hash(0, p.Namespace)
 	if p.OwnerName != "" {
-		return hash(hash(family, p.OwnerKind), p.OwnerName)
+		return hash(hash(replicaSet, p.OwnerKind), p.OwnerName)
 	}
 	for key, value := range p.Labels {
-		family += hash(hash(0, key), value)
+		replicaSet += hash(hash(0, key), value)
 	}
-	return family
+	return replicaSet
 }
 
 // hash is FNV-1a from a seed. Unlike maphash, it is the same in every process.

@@ -81,20 +81,20 @@ func meets(labels map[string]string, e metav1.LabelSelectorRequirement) bool {
 // labelKey is a label in a namespace. With no key, it stands for all of the namespace's pods.
 type labelKey struct{ namespace, key, value string }
 
-// indexKeys returns anchors of which every matching pod has exactly one. Of the
+// indexKeys returns label keys of which every matching pod has exactly one. Of the
 // selector's required labels it takes the one with the least weight.
 func (s selector) indexKeys(weight func(labelKey) int) []labelKey {
 	if s.labels == nil {
 		return nil
 	}
 	best, least := s.keysAt("", ""), -1
-	consider := func(anchors []labelKey) {
+	consider := func(keys []labelKey) {
 		sum := 0
-		for _, a := range anchors {
+		for _, a := range keys {
 			sum += weight(a)
 		}
 		if least < 0 || sum < least {
-			best, least = anchors, sum
+			best, least = keys, sum
 		}
 	}
 	for key, value := range s.labels.MatchLabels {
@@ -109,19 +109,19 @@ func (s selector) indexKeys(weight func(labelKey) int) []labelKey {
 }
 
 func (s selector) keysAt(key string, values ...string) []labelKey {
-	var anchors []labelKey
+	var keys []labelKey
 	for _, namespace := range s.namespaces {
 		for _, value := range values {
-			anchors = append(anchors, labelKey{namespace, key, value})
+			keys = append(keys, labelKey{namespace, key, value})
 		}
 	}
-	return anchors
+	return keys
 }
 
 // selectorIndex finds the few selectors that may match a pod without trying them all.
 type selectorIndex[T any] struct {
 	entries map[labelKey][]T
-	// keys are the label keys that anchor anything, by namespace.
+	// keys are the label keys that index any selector, by namespace.
 	keys map[string][]string
 }
 

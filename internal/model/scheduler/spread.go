@@ -11,7 +11,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// spread is one topology spread constraint that binds.
+// spread is one topology spread constraint with DoNotSchedule.
 type spread struct {
 	selector            selector
 	domains             *domainCounts
@@ -48,7 +48,7 @@ func spreadSelector(c *corev1.TopologySpreadConstraint, p *cluster.Pod) selector
 }
 
 // spreadLayout returns the domains that a constraint counts. A node needs the keys of all the
-// shape's constraints. By default it must match the node affinity, while its taints and cordon do not matter.
+// pod's constraints. By default it must match the node affinity, while its taints and cordon do not matter.
 func (r *Capacity) spreadLayout(c *corev1.TopologySpreadConstraint, s *constraints, pools []nodeSet) *layout {
 	byAffinity := c.NodeAffinityPolicy == nil || *c.NodeAffinityPolicy == corev1.NodeInclusionPolicyHonor
 	byTaints := c.NodeTaintsPolicy != nil && *c.NodeTaintsPolicy == corev1.NodeInclusionPolicyHonor
@@ -69,7 +69,7 @@ func (r *Capacity) spreadLayout(c *corev1.TopologySpreadConstraint, s *constrain
 	return l
 }
 
-// spreadLayoutKey lets shapes share a layout if they agree on all that decides it.
+// spreadLayoutKey lets pods share a layout if they agree on all that decides it.
 func spreadLayoutKey(topologyKey string, s *constraints, byAffinity, byTaints bool) string {
 	var deciding cluster.Constraints
 	for _, c := range s.Spread {

@@ -1,6 +1,11 @@
 package scheduler
 
-import "github.com/refit-k8s/refit/internal/model/cluster"
+import (
+	"slices"
+	"strconv"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+)
 
 // domain numbers one value of a topology key.
 type domain int32
@@ -27,8 +32,6 @@ type layouts struct {
 	// byTaints are those that admit nodes by their taints, which change during a rollout.
 	byTaints []*layout
 }
-
-func newLayouts() layouts { return layouts{byKey: map[string]*layout{}} }
 
 func (r *Capacity) newLayout(key string, admits func(*node) bool) *layout {
 	return &layout{key: key, admits: admits, domains: make([]domain, len(r.nodes)), numbers: map[string]domain{}, sizes: map[domain]int{}}
@@ -82,7 +85,7 @@ func (ls *layouts) reconsider(n *node) {
 
 // nodeCounts counts some pods by node.
 type nodeCounts struct {
-	skipTerminating bool // terminating pods are left out
+	skipTerminating bool
 	onNode          map[*node]int
 	views           []*domainCounts
 }
@@ -100,7 +103,7 @@ func (c *nodeCounts) add(n *node, p *cluster.Pod, delta int) {
 	}
 }
 
-// by returns the census by a layout's domains.
+// by returns the counts by a layout's domains.
 func (c *nodeCounts) by(l *layout) *domainCounts {
 	for _, v := range c.views {
 		if v.layout == l {
@@ -113,7 +116,7 @@ func (c *nodeCounts) by(l *layout) *domainCounts {
 	return v
 }
 
-// domainCounts is a census by domain. Only domains that have pods are in counts.
+// domainCounts counts pods by topology domain. Only domains that have pods are in counts.
 type domainCounts struct {
 	source  *nodeCounts
 	layout  *layout
@@ -143,5 +146,89 @@ func adjust[K comparable](counts map[K]int, key K, delta int) {
 		counts[key] = sum
 	} else {
 		delete(counts, key)
+	}
+}
+
+// tally counts, by node, the pods that match all of some selectors.
+type tally struct {
+	selectors []selector
+	counts    nodeCounts
+}
+
+func (t *tally) matches(namespace string, labels map[string]string) bool {
+	return !slices.ContainsFunc(t.selectors, func(s selector) bool { return !s.matches(namespace, labels) })
+}
+
+// tallies keeps every tally up to date as pods come and go.
+type tallies struct {
+	byKey map[string]*tally
+	index selectorIndex[*tally]
+}
+
+// count reports whether any tally matches the pod.
+func (ts *tallies) count(n *node, p *cluster.Pod, delta int) (matched bool) {
+	for t := range ts.index.near(p) {
+		if t.matches(p.Namespace, p.Labels) {
+			t.counts.add(n, p, delta)
+			matched = true
+		}
+	}
+	return matched
+}
+
+// groupsNear returns the groups that a selector may match.
+func groupsNear(state *cluster.State, s selector) (groups []*cluster.Group) {
+	for _, a := range s.indexKeys(func(a labelKey) int { return state.CountGroups(a.namespace, a.key, a.value) }) {
+		groups = slices.AppendSeq(groups, state.Groups(a.namespace, a.key, a.value))
+	}
+	return groups
+}
+
+// tallyOf returns the tally of the pods that match all the selectors, of which there is at least one.
+func (r *Capacity) tallyOf(skipTerminating bool, selectors ...selector) *tally {
+	key := strconv.FormatBool(skipTerminating)
+	for _, s := range selectors {
+		key += strconv.Quote(s.key())
+	}
+	t := r.tallies.byKey[key]
+	if t == nil {
+		t = &tally{selectors: selectors, counts: nodeCounts{skipTerminating: skipTerminating}}
+		r.countState(t)
+		r.countSteps(t)
+		r.tallies.byKey[key] = t
+		r.tallies.index.add(selectors[0], t)
+	}
+	return t
+}
+
+// countState also reads the nodes that it counts, or their pods would be counted again when they are read.
+func (r *Capacity) countState(t *tally) {
+	for _, g := range groupsNear(r.state, t.selectors[0]) {
+		if !t.matches(g.Namespace, g.Labels) {
+			continue
+		}
+		for p := range g.Pods() {
+			if n := r.byName[p.Node]; n != nil && !cluster.Finished(p) {
+				r.read(n)
+				n.pods[slices.IndexFunc(n.pods, func(o nodePod) bool { return o.pod == p })].untallied = false
+				t.counts.add(n, p, 1)
+			}
+		}
+	}
+}
+
+func (r *Capacity) countSteps(t *tally) {
+	for _, s := range r.steps {
+		if s.kind == cordonedNode {
+			continue
+		}
+		switch p := s.node.pods[s.pod].pod; {
+		case !t.matches(p.Namespace, p.Labels):
+		case s.kind == addedPod:
+			s.node.pods[s.pod].untallied = false
+			t.counts.add(s.node, p, 1)
+		default:
+			t.counts.add(s.node, p, -1)
+		}
 	}
 }

@@ -6,10 +6,11 @@ import (
 	"strings"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// skewLevel is how an instance stands with the policy, worst first.
+// skewLevel classifies an instance's skew, worst first.
 type skewLevel int
 
 const (
@@ -30,18 +31,14 @@ var skewLevels = [...]struct{ reason, status string }{
 	synced:          {"MinorVersionsSynced", events.True},
 }
 
-// skewComponents lists the components that skew applies to. Between equals the first gives the reason.
+// skewComponents lists the components that skew applies to. If several are equally bad, the first gives the reason.
 var skewComponents = []struct{ component, title string }{
 	{events.Kubelet, "Kubelet"}, {events.APIServer, "APIServer"}, {events.KubeProxy, "KubeProxy"},
 	{events.ControllerManager, "ControllerManager"}, {events.Scheduler, "Scheduler"},
 }
 
 func (f *Fleet) newestMinor() int {
-	newest := 0
-	for _, api := range f.APIServers {
-		newest = max(newest, api.Version.Minor())
-	}
-	return newest
+	return slices.MaxFunc(f.APIServers, func(a, b Instance) int { return a.Version.Minor() - b.Version.Minor() }).Version.Minor()
 }
 
 func (f *Fleet) levelOf(p events.Policy, i Instance, newest int) skewLevel {
@@ -94,7 +91,7 @@ func (f *Fleet) describe(p events.Policy, s skewLevel, culprits []Instance) stri
 	first, api, newest := culprits[0], versionsOf(f.APIServers), f.newestMinor()
 	who := first.Component
 	if nodes := NodesOf(culprits); len(nodes) > 0 {
-		who += " on " + List(nodes)
+		who += " on " + prose.List(nodes)
 	}
 	runs := fmt.Sprintf("%s runs %s", who, versionsOf(culprits))
 	switch s {
@@ -107,16 +104,18 @@ func (f *Fleet) describe(p events.Policy, s skewLevel, culprits []Instance) stri
 		if f.Source == FromNowhere && first.Component == events.APIServer {
 			return "Nothing gives the API server's version. Name it with --api-server-version."
 		}
-		return fmt.Sprintf("The version of %s cannot be read (%.60q), so its skew cannot be judged. Check that it is running.", who, first.Text)
+		return fmt.Sprintf("The version of %s cannot be read (%.60q), so its skew cannot be judged. Check that it is running.",
+			who, first.Text)
 	case unsupportedNext:
-		return fmt.Sprintf("%s, which API server %s allows but 1.%d would not. Bring it forward before the next minor.", runs, api, newest+1)
+		return fmt.Sprintf("%s, which API server %s allows but 1.%d would not. Bring it forward before the next minor.",
+			runs, api, newest+1)
 	case supportedNext:
 		return fmt.Sprintf("%s, behind API server %s, and 1.%d would still allow it.", runs, api, newest+1)
 	}
 	return fmt.Sprintf("Every kubelet is on the minor of API server %s.", api)
 }
 
-// Reach returns the newest minor that the control plane could move to with no kubelet brought forward.
+// Reach returns the newest minor that the control plane could move to with no kubelet upgraded.
 func (f *Fleet) Reach(p events.Policy) version.Version {
 	kubelets, reach := f.Of(events.Kubelet), f.newestMinor()
 	if !f.Oldest().Known() || len(kubelets) == 0 {
@@ -142,7 +141,8 @@ func (f *Fleet) Degraded(p events.Policy, excused func(Instance) bool) events.Co
 		c.Reason, c.Nodes, c.Message = "ComponentNotReady", NodesOf(down), "Not ready: "+Describe(down)+"."
 		return c
 	}
-	if unread := f.where(func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) }); len(unread) > 0 {
+	unread := f.where(func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) })
+	if len(unread) > 0 {
 		c.Status, c.Reason, c.Nodes = events.Unknown, "VersionUnknown", NodesOf(unread)
 		c.Message = "The version of " + Describe(unread) + " cannot be read."
 		return c
@@ -167,14 +167,15 @@ func (f *Fleet) Available() events.Condition {
 
 // Progressing says whether Refit has nodes in progress, going by their annotations alone.
 func (f *Fleet) Progressing() events.Condition {
-	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Message: "No rollout has a node in progress.", Nodes: []string{}}
+	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Nodes: []string{}}
+	c.Message = "No rollout has a node in progress."
 	for _, name := range f.state.NodeNames() {
-		if hold := f.state.Nodes[name].Managed; hold.Owned() && !hold.Owner.HandedOver {
+		if m := f.state.Nodes[name].Managed; m.Owned() && !m.Owner.HandedOver {
 			c.Nodes = append(c.Nodes, name)
 		}
 	}
 	if len(c.Nodes) > 0 {
-		c.Status, c.Reason, c.Message = events.True, "NodesInHand", "A rollout has "+List(c.Nodes)+" in progress."
+		c.Status, c.Reason, c.Message = events.True, "NodesInHand", "A rollout has "+prose.List(c.Nodes)+" in progress."
 	}
 	return c
 }
@@ -190,9 +191,65 @@ func Describe(instances []Instance) string {
 		same := filter(instances, func(i Instance) bool { return i.Component == first.Component })
 		part := strings.TrimSpace(first.Component + " " + versionsOf(same))
 		if nodes := NodesOf(same); len(nodes) > 0 {
-			part += " on " + List(nodes)
+			part += " on " + prose.List(nodes)
 		}
 		parts = append(parts, part)
 	}
 	return strings.Join(parts, "; ")
+}
+
+const nodeFailed = "NodeFailed"
+
+// Health returns the condition Degraded, for both refit check and refit status. The status gives the policy and the
+// history of upgrades. Failed names the open upgrade's failed nodes: other rollouts' show in the Nodes' annotations.
+func (f *Fleet) Health(status *events.ClusterStatus, failed []string) events.Condition {
+	c := events.Condition{Type: events.Degraded, Status: events.True}
+	var unverified []string
+	failed = slices.Clone(failed)
+	for _, name := range f.state.NodeNames() {
+		if owner := f.state.Nodes[name].Managed.Owner; owner.Failed {
+			failed = append(failed, name)
+		} else if owner.HandedOver {
+			unverified = append(unverified, name)
+		}
+	}
+	var latest events.Upgrade
+	if len(status.History) > 0 {
+		latest = status.History[0]
+	}
+	if len(failed) > 0 {
+		slices.Sort(failed)
+		c.Reason, c.Nodes = nodeFailed, slices.Compact(failed)
+		c.Message = fmt.Sprintf("A rollout has failed on %s: see refit why.", prose.List(c.Nodes))
+		return c
+	}
+	endedShort := latest.State == "Partial" && latest.Outcome != "" && latest.Outcome != events.Partial
+	if desired := version.Read(status.Desired); desired.Known() && endedShort {
+		if lagging := f.Lagging(desired); len(lagging) > 0 {
+			c.Reason, c.Nodes = "UpgradeIncomplete", NodesOf(lagging)
+			c.Message = fmt.Sprintf("The upgrade to %s ended as %s, and left %s.", status.Desired, latest.Outcome, Describe(lagging))
+			return c
+		}
+	}
+	if len(unverified) > 0 {
+		c.Reason, c.Nodes = "NodeUnverified", unverified
+		c.Message = fmt.Sprintf("The work on %s is not verified. Once a node is healthy, run refit release %s.",
+			prose.List(unverified), unverified[0])
+		return c
+	}
+	upgrading := latest.Rollout != "" && latest.Outcome == ""
+	return f.Degraded(status.Policy, func(i Instance) bool {
+		n := f.state.Nodes[i.Node]
+		return (n != nil && n.Managed.Owned()) || (upgrading && i.Component == events.KubeProxy)
+	})
+}
+
+// FailedNodes returns the nodes that a status names as failed.
+func FailedNodes(status *events.ClusterStatus) []string {
+	for _, c := range status.Conditions {
+		if c.Type == events.Degraded && c.Reason == nodeFailed {
+			return c.Nodes
+		}
+	}
+	return nil
 }

@@ -93,7 +93,8 @@ func TestAKubeletIsJudgedAgainstEveryAPIServer(t *testing.T) {
 		"older":     {Endpoint: "c", Version: "v1.33.4"},
 		"emulating": {Endpoint: "c", Version: "v1.34.3", Emulates: "1.33"},
 	} {
-		s := answering(clusterOf(worker("w", "1.34.3")), events.APIServerInstance{Endpoint: "a", Version: "v1.34.3"}, events.APIServerInstance{Endpoint: "b", Version: "v1.34.3"}, lagging)
+		s := answering(clusterOf(worker("w", "1.34.3")), events.APIServerInstance{Endpoint: "a", Version: "v1.34.3"},
+			events.APIServerInstance{Endpoint: "b", Version: "v1.34.3"}, lagging)
 		if got := brief(Survey(s).Upgradeable(Upstream)); got != "Unknown KubeletMinorVersionAhead [w]" {
 			t.Errorf("with one %s: got %s", name, got)
 		}
@@ -106,7 +107,9 @@ func TestTheMessageNamesTheNodesAndTheAPIServer(t *testing.T) {
 		nodes = append(nodes, worker(fmt.Sprint("w-", i), "v1.20.0+9689d22"))
 	}
 	c := Survey(clusterOf(nodes...)).Upgradeable(OpenShift)
-	for _, want := range []string{"w-0, w-1", "w-7 and 2 more", "1.20.0+9689d22", "API server 1.22.1", "openshift policy allows a lag of 1"} {
+	for _, want := range []string{
+		"w-0, w-1", "w-7 and 2 more", "1.20.0+9689d22", "API server 1.22.1", "openshift policy allows a lag of 1",
+	} {
 		if !strings.Contains(c.Message, want) || len(c.Nodes) != 10 {
 			t.Errorf("got %q with %d nodes, want %q and all ten", c.Message, len(c.Nodes), want)
 		}
@@ -120,14 +123,24 @@ func TestDegradedAvailableAndProgressing(t *testing.T) {
 		state *cluster.State
 		want  [3]string
 	}{
-		"healthy":          {clusterOf(cp), [3]string{fine, up, idle}},
-		"out of policy":    {clusterOf(cp, worker("w", "1.30.0")), [3]string{"True SkewViolation [w]", up, idle}},
-		"not ready":        {clusterOf(cp, node{name: "w", kubelet: "1.34.3", notReady: true}), [3]string{"True ComponentNotReady [w]", up, idle}},
-		"being worked on":  {clusterOf(cp, node{name: "w", notReady: true, inHand: true}), [3]string{fine, up, "True NodesInHand [w]"}},
-		"unreadable":       {clusterOf(cp, worker("w", "banana")), [3]string{"Unknown VersionUnknown [w]", up, idle}},
-		"no API server":    {clusterOf(worker("w", "1.34.3")), [3]string{"Unknown VersionUnknown []", "Unknown NotObserved []", idle}},
-		"one of two down":  {clusterOf(cp, controlPlane("b", "1.34.3").with(events.APIServer, "1.34.3!")), [3]string{"True ComponentNotReady [b]", "True APIServerAnswers [b]", idle}},
-		"the only is down": {answering(clusterOf(cp), events.APIServerInstance{Node: "cp"}), [3]string{"True ComponentNotReady [cp]", "False NoAPIServerAnswers [cp]", idle}},
+		"healthy":       {clusterOf(cp), [3]string{fine, up, idle}},
+		"out of policy": {clusterOf(cp, worker("w", "1.30.0")), [3]string{"True SkewViolation [w]", up, idle}},
+		"not ready": {
+			clusterOf(cp, node{name: "w", kubelet: "1.34.3", notReady: true}), [3]string{"True ComponentNotReady [w]", up, idle},
+		},
+		"being worked on": {clusterOf(cp, node{name: "w", notReady: true, inHand: true}), [3]string{fine, up, "True NodesInHand [w]"}},
+		"unreadable":      {clusterOf(cp, worker("w", "banana")), [3]string{"Unknown VersionUnknown [w]", up, idle}},
+		"no API server":   {clusterOf(worker("w", "1.34.3")), [3]string{"Unknown VersionUnknown []", "Unknown NotObserved []", idle}},
+		"one of two down": {
+			clusterOf(cp, controlPlane("b", "1.34.3").with(events.APIServer, "1.34.3!")), [3]string{
+				"True ComponentNotReady [b]", "True APIServerAnswers [b]", idle,
+			},
+		},
+		"the only is down": {
+			answering(clusterOf(cp), events.APIServerInstance{Node: "cp"}), [3]string{
+				"True ComponentNotReady [cp]", "False NoAPIServerAnswers [cp]", idle,
+			},
+		},
 	} {
 		f := Survey(c.state)
 		inHand := func(i Instance) bool { return i.Node != "" && c.state.Nodes[i.Node].Managed.Owned() }
@@ -150,6 +163,22 @@ func TestReachIsTheLastMinorThatTheOldestKubeletAllows(t *testing.T) {
 	} {
 		if got := Survey(clusterOf(controlPlane("cp", c.api), worker("w", c.kubelet))).Reach(c.policy).String(); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestANodeThatARolloutHasLeftBehindIsDegraded(t *testing.T) {
+	for want, mark := range map[string]cluster.Ownership{
+		"False AsExpected []":     {Rollout: "r", Work: true},
+		"True NodeFailed [w]":     {Rollout: "r", Work: true, Failed: true},
+		"True NodeUnverified [w]": {Rollout: "r", Work: true, HandedOver: true},
+	} {
+		s := clusterOf(controlPlane("cp", "1.34.3"), worker("w", "1.34.3"))
+		n := *s.Nodes["w"]
+		n.Managed = cluster.Managed{Cordoned: true, Owner: mark}
+		s.Apply(cluster.Change{Node: &n})
+		if got := brief(Survey(s).Health(&events.ClusterStatus{Policy: Upstream}, nil)); got != want {
+			t.Errorf("with %+v: got %q, want %q", mark, got, want)
 		}
 	}
 }

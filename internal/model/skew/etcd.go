@@ -7,6 +7,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
@@ -175,7 +176,7 @@ func (r *router) prepareEtcd(to version.Version) bool {
 	}
 	if unknown := filter(instances, func(i Instance) bool { return !i.Version.Known() }); len(unknown) > 0 {
 		r.block("VersionUnknown", unknown,
-			fmt.Sprintf("The version of etcd on %s cannot be read, and %s takes it to 3.6.", List(NodesOf(unknown)), to),
+			fmt.Sprintf("The version of etcd on %s cannot be read, and %s takes it to 3.6.", prose.List(NodesOf(unknown)), to),
 			"Check that it is running, from an image whose tag is its version.")
 		return false
 	}
@@ -237,5 +238,5 @@ func (r *router) describeMembers(members []Instance) string {
 		}
 		names = append(names, fmt.Sprintf("%s (now %s)", i.Node, i.Text))
 	}
-	return List(names)
+	return prose.List(names)
 }

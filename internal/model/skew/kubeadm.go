@@ -42,13 +42,7 @@ func KubeadmNodes(s *cluster.State) map[string]bool {
 }
 
 // clusterMinor is the minor of kubeadm's configuration in the cluster, which the first node of a hop raises.
-func (r *router) clusterMinor() int {
-	minor := r.api.Minor()
-	for _, api := range r.APIServers {
-		minor = max(minor, api.Version.Minor())
-	}
-	return minor
-}
+func (r *router) clusterMinor() int { return max(r.api.Minor(), r.newestMinor()) }
 
 // stranded reports whether no kubeadm may upgrade a node in a cluster of some minor.
 // On a control-plane node kubeadm runs with each hop, whatever its kubelet's version.
@@ -71,7 +65,8 @@ func (r *router) blockStranded() {
 	}
 }
 
-// keepsKubeadmUpgradable reports whether kubeadm could still upgrade after a hop every worker that it can now, and records the blockers if not.
+// keepsKubeadmUpgradable reports whether kubeadm could still upgrade, after a hop, every worker that it can now.
+// If not, it records the blockers.
 func (r *router) keepsKubeadmUpgradable(to version.Version) bool {
 	minor := r.clusterMinor()
 	left := r.kubeletsWhere(func(node string) bool { return r.stranded(node, to.Minor()) && !r.stranded(node, minor) })

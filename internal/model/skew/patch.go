@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
@@ -61,16 +62,16 @@ func (r *router) via(minor int) version.Version {
 	return version.Version{}
 }
 
-// offer is what some nodes have in common to say of one minor.
+// offer is the patches of one minor that some nodes can all install.
 type offer struct {
 	cluster.Offer
 	nodes []Instance
 }
 
-// offers are the different things that the movable nodes say of one minor.
+// offers groups the movable nodes by the patches of one minor that they can install.
 type offers struct {
 	all []*offer
-	// asked says that some agent has looked, and not just listed its versions.
+	// asked says that some agent has searched its repositories, and not just listed the versions in its configuration.
 	asked bool
 }
 
@@ -83,22 +84,22 @@ func (r *router) offers(minor int) (o offers) {
 		if d == nil || !r.Movable(node) {
 			continue
 		}
-		said, asked := r.state.ReportOf(node).Offers[minor]
+		offered, asked := r.state.ReportOf(node).Offers[minor]
 		if !asked && len(d.Versions) == 0 {
 			continue
 		}
 		if o.asked = o.asked || asked; !asked {
-			said.Versions = d.Versions
+			offered.Versions = d.Versions
 		}
-		said.Versions = slices.DeleteFunc(slices.Clone(said.Versions), func(text string) bool {
+		offered.Versions = slices.DeleteFunc(slices.Clone(offered.Versions), func(text string) bool {
 			v := version.Read(text)
 			return !v.Exact() || !v.Kubernetes() || v.Minor() != minor
 		})
 		at := slices.IndexFunc(o.all, func(other *offer) bool {
-			return other.Error == said.Error && other.AndOlder == said.AndOlder && slices.Equal(other.Versions, said.Versions)
+			return other.Error == offered.Error && other.AndOlder == offered.AndOlder && slices.Equal(other.Versions, offered.Versions)
 		})
 		if at < 0 {
-			at, o.all = len(o.all), append(o.all, &offer{Offer: said})
+			at, o.all = len(o.all), append(o.all, &offer{Offer: offered})
 		}
 		o.all[at].nodes = append(o.all[at].nodes, Instance{Node: node})
 	}
@@ -142,7 +143,7 @@ func (r *router) blockUnavailable(o offers, minor int) {
 		flag = "--to"
 	}
 	for _, one := range o.all {
-		nodes := List(NodesOf(one.nodes))
+		nodes := prose.List(NodesOf(one.nodes))
 		switch {
 		case one.Error != "":
 			r.block("VersionUnavailable", one.nodes, fmt.Sprintf("No patch of 1.%d can be found on %s: %s.", minor, nodes, one.Error),
@@ -150,7 +151,7 @@ func (r *router) blockUnavailable(o offers, minor int) {
 		case !o.failed():
 			has := "none"
 			if len(one.Versions) > 0 {
-				has = List(one.Versions)
+				has = prose.List(one.Versions)
 			}
 			r.block("VersionUnavailable", one.nodes,
 				fmt.Sprintf("No patch of 1.%d is on offer to every node. %s can get %s.", minor, nodes, has),

@@ -46,24 +46,40 @@ func TestPatches(t *testing.T) {
 	}
 	to := func(v string) []string { return []string{"control-plane " + v + " [cp]", "kubelet " + v + " [cp w]"} }
 	down, minor := cluster.Offer{Error: "connection refused"}, goal(Upstream, "1.34")
-	restricted := clusterOf(controlPlane("cp", "1.33.4").driven(finds), worker("w", "1.33.4").driven(events.Driver{Versions: []string{"1.34.1"}}))
+	restricted := clusterOf(controlPlane("cp", "1.33.4").driven(finds), worker("w", "1.33.4").
+		driven(events.Driver{Versions: []string{"1.34.1"}}))
 	lagging := clusterOf(controlPlane("cp", "1.33.4"), worker("w", "1.30.3").driven(finds))
 	checkRoutes(t, map[string]routeCase{
-		"the newest that all can get":      {pair(34, listing("1.34.11", "1.34.10", "1.34.9"), listing("1.34.9", "1.34.10")), minor, to("1.34.10")},
-		"channels that differ":             {pair(34, channel("1.34.3"), channel("1.34.2")), minor, to("1.34.2")},
-		"a list restricts a channel":       {found(restricted, "cp", 34, channel("1.34.3")), minor, to("1.34.1")},
-		"nothing in common":                {pair(34, listing("1.34.3"), listing("1.34.2")), minor, []string{"VersionUnavailable cp", "VersionUnavailable w"}},
-		"one node cannot look":             {pair(34, listing("1.34.3"), down), minor, []string{"VersionUnavailable w"}},
-		"what runs is no answer":           {pair(33, down, down), goal(Upstream, "1.33"), []string{"VersionUnavailable cp", "VersionUnavailable w"}},
-		"a named patch needs no answer":    {pair(34, down, down), goal(Upstream, "1.34.1"), to("1.34.1")},
-		"a node left out has no say":       {pair(34, listing("1.34.3"), down), goal(Upstream, "1.34", "w"), []string{"control-plane 1.34.3 [cp]", "kubelet 1.34.3 [cp]"}},
-		"an answer for the wrong minor":    {pair(34, listing("1.35.0"), listing("1.35.0")), minor, []string{"VersionUnavailable cp", "VersionUnavailable w"}},
-		"a hop between gets its patch too": {pair(34, channel("1.34.3"), channel("1.34.3")), goal(Upstream, "1.35.1"), append([]string{"control-plane 1.34.3 [cp]"}, to("1.35.1")...)},
+		"the newest that all can get": {
+			pair(34, listing("1.34.11", "1.34.10", "1.34.9"), listing("1.34.9", "1.34.10")), minor, to("1.34.10"),
+		},
+		"channels that differ":       {pair(34, channel("1.34.3"), channel("1.34.2")), minor, to("1.34.2")},
+		"a list restricts a channel": {found(restricted, "cp", 34, channel("1.34.3")), minor, to("1.34.1")},
+		"nothing in common": {
+			pair(34, listing("1.34.3"), listing("1.34.2")), minor, []string{"VersionUnavailable cp", "VersionUnavailable w"},
+		},
+		"one node cannot look": {pair(34, listing("1.34.3"), down), minor, []string{"VersionUnavailable w"}},
+		"what runs is no answer": {
+			pair(33, down, down), goal(Upstream, "1.33"), []string{"VersionUnavailable cp", "VersionUnavailable w"},
+		},
+		"a named patch needs no answer": {pair(34, down, down), goal(Upstream, "1.34.1"), to("1.34.1")},
+		"a node left out has no say": {
+			pair(34, listing("1.34.3"), down), goal(Upstream, "1.34", "w"), []string{"control-plane 1.34.3 [cp]", "kubelet 1.34.3 [cp]"},
+		},
+		"an answer for the wrong minor": {
+			pair(34, listing("1.35.0"), listing("1.35.0")), minor, []string{"VersionUnavailable cp", "VersionUnavailable w"},
+		},
+		"a hop between gets its patch too": {
+			pair(34, channel("1.34.3"), channel("1.34.3")), goal(Upstream, "1.35.1"),
+			append([]string{"control-plane 1.34.3 [cp]"}, to("1.35.1")...),
+		},
 		"what lags catches up with the control plane's patch": {
-			found(lagging, "w", 33, listing("1.33.9", "1.33.4")), goal(Upstream, "1.34.3"), append([]string{"kubelet 1.33.4 [w]"}, to("1.34.3")...),
+			found(lagging, "w", 33, listing("1.33.9", "1.33.4")), goal(Upstream, "1.34.3"),
+			append([]string{"kubelet 1.33.4 [w]"}, to("1.34.3")...),
 		},
 	})
-	if f := Plan(pair(34, listing("1.34.3"), down), minor).Blockers[0]; !strings.Contains(f.Message, "on w: connection refused") || !strings.Contains(f.Fix, "--to 1.34.3") {
+	if f := Plan(pair(34, listing("1.34.3"), down), minor).Blockers[0]; !strings.Contains(f.Message, "on w: connection refused") ||
+		!strings.Contains(f.Fix, "--to 1.34.3") {
 		t.Errorf("the finding lacks the cause or the fix: %+v", f)
 	}
 	if open := Plan(pair(34, down, down), via(goal(Upstream, "1.36.1"), "1.34.3")).Open; !slices.Equal(open, []int{35}) {

@@ -3,6 +3,7 @@ package skew
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/refit-k8s/refit/events"
@@ -88,7 +89,7 @@ func nodeLag(base string, own, api int) int {
 }
 
 // skew is how far an instance is outside the policy, in minors, summed over the API servers:
-// breaking with a second one is worse than breaking with one.
+// a violation against two is worse than one against a single server.
 type skew struct{ behind, ahead int }
 
 // skewOf judges an instance against the given API servers: all of them, or its
@@ -121,10 +122,8 @@ func (api Instance) limitFor(client Instance) int {
 
 func serversOf(i Instance, servers []Instance) []Instance {
 	if i.Pinned {
-		for at, api := range servers {
-			if api.Node == i.Node {
-				return servers[at : at+1]
-			}
+		if at := slices.IndexFunc(servers, func(api Instance) bool { return api.Node == i.Node }); at >= 0 {
+			return servers[at : at+1]
 		}
 	}
 	return servers

@@ -27,15 +27,15 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// world is a cluster as minors alone, judged by package invariant, which shares no rule with the planner.
-type world struct {
+// minorCluster is a cluster as minors alone, judged by package invariant, which shares no rule with the planner.
+type minorCluster struct {
 	policy events.Policy
 	// servers and controllers are by control-plane node, and kubelets and jumps by node.
 	servers, controllers, kubelets, jumps map[string]int
 	leftOut                               map[string]bool
 }
 
-func (w world) breaches() []string {
+func (w minorCluster) breaches() []string {
 	found := invariant.Skew(w.policy, slices.Collect(maps.Values(w.servers)), slices.Collect(maps.Values(w.kubelets)))
 	for node, minor := range w.controllers {
 		if invariant.ExcessOf(w.policy, events.ControllerManager, minor, []int{w.servers[node]}) != (invariant.Excess{}) {
@@ -45,19 +45,23 @@ func (w world) breaches() []string {
 	return found
 }
 
-func (w world) fits(kubelet int, servers ...int) bool {
+func (w minorCluster) fits(kubelet int, servers ...int) bool {
 	return invariant.ExcessOf(w.policy, events.Kubelet, kubelet, servers) == invariant.Excess{}
 }
 
 func release(minor int) string { return fmt.Sprintf("1.%d.0", minor) }
 
-func (w world) state() *cluster.State {
+func (w minorCluster) state() *cluster.State {
 	s := cluster.New()
 	for name, minor := range w.kubelets {
 		n := &cluster.Node{Name: name, Kubelet: release(minor), Ready: true, ControlPlane: w.servers[name] != 0}
 		status := n.Status(nil)
 		if n.ControlPlane {
-			status.Components = []events.Component{{Name: events.APIServer, Version: release(w.servers[name])}, {Name: events.ControllerManager, Version: release(w.controllers[name])}}
+			status.Components = []events.Component{
+				{Name: events.APIServer, Version: release(w.servers[name])}, {
+					Name: events.ControllerManager, Version: release(w.controllers[name]),
+				},
+			}
 		}
 		status.Reporter, status.Driver = events.ReporterAgent, &events.Driver{MaxMinorJump: w.jumps[name]}
 		s.Apply(cluster.Change{Node: n})
@@ -67,8 +71,11 @@ func (w world) state() *cluster.State {
 }
 
 // legalWorld draws a cluster within its policy, which may be in the middle of a hop.
-func legalWorld(t *rapid.T) world {
-	w := world{servers: map[string]int{}, controllers: map[string]int{}, kubelets: map[string]int{}, jumps: map[string]int{}, leftOut: map[string]bool{}}
+func legalWorld(t *rapid.T) minorCluster {
+	w := minorCluster{
+		servers: map[string]int{}, controllers: map[string]int{}, kubelets: map[string]int{}, jumps: map[string]int{},
+		leftOut: map[string]bool{},
+	}
 	w.policy = rapid.SampledFrom([]events.Policy{skew.Upstream, skew.OpenShift}).Draw(t, "base")
 	w.policy.Kubelet = rapid.SampledFrom([]int{0, 0, 0, 1, 2, 5}).Draw(t, "own limit")
 	base := rapid.IntRange(20, 40).Draw(t, "minor")
@@ -96,7 +103,7 @@ func legalWorld(t *rapid.T) world {
 }
 
 // fewestDrains tries every way of moving one kubelet while the API servers go from one minor to another.
-func (w world) fewestDrains(node string, from, to int) int {
+func (w minorCluster) fewestDrains(node string, from, to int) int {
 	cost := map[int]int{w.kubelets[node]: 0}
 	for api := from; api <= to; api++ {
 		maps.DeleteFunc(cost, func(minor, _ int) bool { return !w.fits(minor, api) })
@@ -113,7 +120,7 @@ func (w world) fewestDrains(node string, from, to int) int {
 }
 
 // obstacle reports whether some node that is left out makes the target illegal.
-func (w world) obstacle(target int) bool {
+func (w minorCluster) obstacle(target int) bool {
 	for node, out := range w.leftOut {
 		api, serves := w.servers[node]
 		if out && (!w.fits(w.kubelets[node], target) || (serves && api < target)) {
@@ -124,7 +131,7 @@ func (w world) obstacle(target int) bool {
 }
 
 // move takes one node through a step, a component at a time, and fails at any state that is illegal.
-func (w world) move(t *rapid.T, node string, step events.Step) {
+func (w minorCluster) move(t *rapid.T, node string, step events.Step) {
 	to := version.Read(step.Version)
 	if verdict := skew.Judge(w.state(), w.policy, node, step.Part, to); !verdict.Allowed || w.leftOut[node] {
 		t.Fatalf("%s is in %+v: left out %t, verdict %+v", node, step, w.leftOut[node], verdict)
@@ -149,7 +156,8 @@ func TestEveryStateAlongEveryRouteIsLegalAndTheDrainsAreFewest(t *testing.T) {
 		w := legalWorld(t)
 		servers := slices.Collect(maps.Values(w.servers))
 		target := slices.Max(servers) + rapid.IntRange(0, 8).Draw(t, "hops")
-		route := skew.Plan(w.state(), skew.Goal{Target: version.Read(release(target)), Policy: w.policy, Movable: func(node string) bool { return !w.leftOut[node] }})
+		route := skew.Plan(w.state(),
+			skew.Goal{Target: version.Read(release(target)), Policy: w.policy, Movable: func(node string) bool { return !w.leftOut[node] }})
 		blocked := len(route.Blockers) > 0
 		if blocked != w.obstacle(target) || slices.ContainsFunc(route.Blockers, func(f events.Finding) bool { return !w.leftOut[f.Node] }) {
 			t.Fatalf("an obstacle: %t; the blockers: %+v", w.obstacle(target), route.Blockers)
@@ -166,7 +174,8 @@ func TestEveryStateAlongEveryRouteIsLegalAndTheDrainsAreFewest(t *testing.T) {
 			}
 		}
 		for node, minor := range w.kubelets {
-			if !blocked && !w.leftOut[node] && (minor != target || spare[node] != 0 || (w.servers[node] != 0 && w.controllers[node] != target)) {
+			if !blocked && !w.leftOut[node] &&
+				(minor != target || spare[node] != 0 || (w.servers[node] != 0 && w.controllers[node] != target)) {
 				t.Fatalf("%s ends at 1.%d, after %d drains too many: %+v", node, minor, -spare[node], route.Steps)
 			}
 		}

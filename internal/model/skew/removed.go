@@ -20,7 +20,8 @@ func RemovedAPIs(s *cluster.State, to version.Version) []events.Finding {
 			found = append(found, events.Finding{
 				Severity: events.Blocker, Reason: "RemovedAPIInUse", Object: api.Resource,
 				Message: fmt.Sprintf("A client has called %s, which %s removes.", api.Resource, api.RemovedIn),
-				Fix:     "Find the client by the k8s.io/deprecated annotation in the audit log, and upgrade it. An API server remembers the call until it restarts, so then give refit upgrade --accept " + api.Resource,
+				Fix: "Find the client by the k8s.io/deprecated annotation in the audit log, and upgrade it. " +
+					"An API server remembers the call until it restarts, so then give refit upgrade --accept " + api.Resource,
 			})
 		}
 	}

@@ -9,7 +9,9 @@ import (
 )
 
 func TestRemovedAPIsAreThoseOnTheWay(t *testing.T) {
-	called := []cluster.DeprecatedAPI{{Resource: "past", RemovedIn: "1.31"}, {Resource: "next", RemovedIn: "1.32"}, {Resource: "later", RemovedIn: "1.34"}}
+	called := []cluster.DeprecatedAPI{
+		{Resource: "past", RemovedIn: "1.31"}, {Resource: "next", RemovedIn: "1.32"}, {Resource: "later", RemovedIn: "1.34"},
+	}
 	for _, c := range []struct{ to, unchecked, want string }{
 		{"1.31.9", "forbidden", ""},
 		{"1.33", "", "blocker RemovedAPIInUse next;"},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
@@ -46,7 +47,7 @@ func (r Route) Via() (via []string) {
 	return via
 }
 
-// router plays a route on the minors that each node would run.
+// router builds a route, and tracks the version that each node would run after the steps so far.
 type router struct {
 	Goal
 	*Fleet
@@ -63,7 +64,7 @@ type router struct {
 }
 
 // Plan finds the route. The control plane takes one minor at a time. A kubelet
-// moves only when the next hop needs it, and then as far as it may. With kubeadm, every hop needs the kubelets level.
+// moves only when the next hop needs it, and then as far as it may. With kubeadm, every hop needs the kubelets on the API servers' minor.
 func Plan(s *cluster.State, goal Goal) Route {
 	r := &router{Goal: goal, Fleet: Survey(s), kubelets: map[string]version.Version{}, pinned: map[int]version.Version{}}
 	for _, i := range r.Of(events.Kubelet) {
@@ -106,10 +107,12 @@ func (r *router) block(reason string, culprits []Instance, message, fix string) 
 		nodes = []string{""}
 	}
 	for _, node := range nodes {
-		r.route.Blockers = append(r.route.Blockers, events.Finding{Severity: events.Blocker, Reason: reason, Node: node, Object: node, Message: message, Fix: fix})
+		f := events.Finding{Severity: events.Blocker, Reason: reason, Node: node, Object: node, Message: message, Fix: fix}
+		r.route.Blockers = append(r.route.Blockers, f)
 	}
 }
 
+// refuse records the blockers that rule out every route.
 func (r *router) refuse() {
 	skewed := r.where(func(i Instance) bool { return i.Component == events.APIServer || i.Component == events.Kubelet })
 	if unknown := filter(skewed, func(i Instance) bool { return !i.Version.Known() }); len(unknown) > 0 {
@@ -131,11 +134,13 @@ func (r *router) refuse() {
 	}
 	emulating := filter(r.APIServers, func(i Instance) bool { return i.Serves < min(i.Version.Minor(), r.Target.Minor()) })
 	if len(emulating) > 0 {
-		r.block("SkewViolation", emulating, fmt.Sprintf("%s emulates 1.%d, so nothing may run %s.", Describe(emulating), emulating[0].Serves, r.Target),
+		r.block("SkewViolation", emulating,
+			fmt.Sprintf("%s emulates 1.%d, so nothing may run %s.", Describe(emulating), emulating[0].Serves, r.Target),
 			"Finish that upgrade first, by taking --emulated-version off the control plane.")
 	}
 	if r.api.Known() && r.Target.Minor()-r.api.Minor() > MaxHops {
-		r.block("SkewViolation", nil, fmt.Sprintf("%s is more than %d minors past %s.", r.Target, MaxHops, r.api), "Check the version, or go part of the way first.")
+		r.block("SkewViolation", nil, fmt.Sprintf("%s is more than %d minors past %s.", r.Target, MaxHops, r.api),
+			"Check the version, or go part of the way first.")
 	}
 }
 
@@ -176,10 +181,14 @@ func (r *router) moveControlPlane(behind []string, to version.Version) bool {
 		}
 	}
 	short := filter(stuck, func(i Instance) bool {
-		return !slices.ContainsFunc(r.APIServers, func(api Instance) bool { return api.Node == i.Node && api.Version.Minor() >= to.Minor() })
+		return !slices.ContainsFunc(r.APIServers, func(api Instance) bool {
+			return api.Node == i.Node && api.Version.Minor() >= to.Minor()
+		})
 	})
 	if len(short) > 0 && to.Minor() > r.api.Minor() {
-		r.block("SkewViolation", short, fmt.Sprintf("The control plane on %s is left out, and nothing may run %s until every API server does.", List(NodesOf(short)), to),
+		r.block("SkewViolation", short,
+			fmt.Sprintf("The control plane on %s is left out, and nothing may run %s until every API server does.",
+				prose.List(NodesOf(short)), to),
 			"Include every control-plane node in the rollout.")
 		return false
 	}
@@ -217,7 +226,9 @@ func (r *router) allows(to version.Version, tooOld func(version.Version) bool) b
 		return !follows && skewOf(r.Policy, i, next).behind > 0
 	})
 	if len(left) > 0 {
-		r.block("SkewViolation", left, fmt.Sprintf("With API servers at %s, the %s policy would not allow %s, which the rollout may not move.", to, r.Policy.Name, Describe(left)),
+		r.block("SkewViolation", left,
+			fmt.Sprintf("With API servers at %s, the %s policy would not allow %s, which the rollout may not move.",
+				to, r.Policy.Name, Describe(left)),
 			fmt.Sprintf("Include those nodes, resume their pool, or stop at 1.%d.", to.Minor()-1))
 	}
 	return len(left) == 0

@@ -1,5 +1,7 @@
-// Package skew knows what version runs where, and what may: the skew
-// policies, the conditions that follow from them, and the route to a target.
+// Package skew knows which version runs where, and which may.
+//
+// survey.go lists the running components, and policy.go has the version skew policies. From those follow the verdict
+// on one node's step (verdict.go), the cluster's conditions (conditions.go), and the hops to a target (route.go).
 package skew
 
 import (
@@ -162,7 +164,7 @@ func MovesWithControlPlane(s *cluster.State, node string) bool {
 	return api || etcd
 }
 
-// All yields the API servers, then their clients. It makes no copy, since a large fleet is gone through many times a second.
+// All yields the API servers, then their clients. It makes no copy, since the skew service scans a large fleet many times a second.
 func (f *Fleet) All() iter.Seq[*Instance] {
 	return func(yield func(*Instance) bool) {
 		for _, some := range [][]Instance{f.APIServers, f.Clients} {
@@ -175,16 +177,11 @@ func (f *Fleet) All() iter.Seq[*Instance] {
 	}
 }
 
-func (f *Fleet) where(keep func(Instance) bool) []Instance {
-	var found []*Instance
+func (f *Fleet) where(keep func(Instance) bool) (kept []Instance) {
 	for i := range f.All() {
 		if keep(*i) {
-			found = append(found, i)
+			kept = append(kept, *i)
 		}
-	}
-	kept := slices.Grow([]Instance(nil), len(found))
-	for _, i := range found {
-		kept = append(kept, *i)
 	}
 	return kept
 }
@@ -228,7 +225,8 @@ func oldest(instances []Instance) version.Version {
 // Components counts each component's instances by version.
 func (f *Fleet) Components() []events.ComponentVersions {
 	var all []events.ComponentVersions
-	for _, name := range []string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy, events.Kubelet} {
+	names := []string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy, events.Kubelet}
+	for _, name := range names {
 		running, oldest := map[string]int{}, f.First(name).Version
 		for i := range f.All() {
 			if i.Component != name {
@@ -246,13 +244,7 @@ func (f *Fleet) Components() []events.ComponentVersions {
 }
 
 func filter(instances []Instance, keep func(Instance) bool) []Instance {
-	var kept []Instance
-	for _, i := range instances {
-		if keep(i) {
-			kept = append(kept, i)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(instances), func(i Instance) bool { return !keep(i) })
 }
 
 // NodesOf returns the nodes that the instances run on, in order, each once.
@@ -282,5 +274,5 @@ func versionsOf(instances []Instance) string {
 		}
 	}
 	slices.Sort(texts)
-	return List(texts)
+	return prose.List(texts)
 }

@@ -21,8 +21,10 @@ func TestTheBestEvidenceGivesTheAPIServersVersion(t *testing.T) {
 		{cp[0], FromKubelets, "1.30.1"},
 		{cp[1], FromPods, "1.30.2"},
 		{cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: "1.30.3"}}}}, fromFront, "1.30.3"},
-		{cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Node: "cp", Endpoint: "a", Version: "1.30.4"}}}}, FromAPIServers, "1.30.4"},
-		{cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: "1.30.5"}}, Given: true}}, FromFlag, "1.30.5"},
+		{cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Node: "cp", Endpoint: "a",
+			Version: "1.30.4"}}}}, FromAPIServers, "1.30.4"},
+		{cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: "1.30.5"}}, Given: true}}, FromFlag,
+			"1.30.5"},
 	} {
 		s.Apply(step.evidence)
 		if f := Survey(s); f.Source != step.source || f.OldestAPIServer().String() != step.want {
@@ -32,8 +34,10 @@ func TestTheBestEvidenceGivesTheAPIServersVersion(t *testing.T) {
 }
 
 func TestComponentsAreCountedAndEtcdIsNoKubernetesVersion(t *testing.T) {
-	f := Survey(clusterOf(controlPlane("cp", "v1.34.3").with(events.Etcd, "3.6.5-0"), worker("a", "v1.33.4+k3s1"), worker("b", "v1.33.4+k3s1")))
-	want := "[{kube-apiserver 1.34.3  map[1.34.3:1]} {kube-controller-manager 1.34.3  map[1.34.3:1]} {kube-scheduler 1.34.3  map[1.34.3:1]} " +
+	f := Survey(clusterOf(controlPlane("cp", "v1.34.3").with(events.Etcd, "3.6.5-0"), worker("a", "v1.33.4+k3s1"),
+		worker("b", "v1.33.4+k3s1")))
+	want := "[{kube-apiserver 1.34.3  map[1.34.3:1]} {kube-controller-manager 1.34.3  map[1.34.3:1]} " +
+		"{kube-scheduler 1.34.3  map[1.34.3:1]} " +
 		"{etcd 3.6.5  map[3.6.5-0:1]} {kubelet 1.33.4  map[1.33.4+k3s1:2 1.34.3:1]}]"
 	if got := fmt.Sprint(f.Components()); got != want || f.Oldest().String() != "1.33.4" {
 		t.Errorf("got %s, the oldest %s", got, f.Oldest())

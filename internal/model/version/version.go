@@ -17,7 +17,8 @@ import (
 const maxLength = 128
 
 var (
-	pattern = regexp.MustCompile(`^v?(\d{1,4})\.(\d{1,4})(?:\+|\.(\d{1,4})(?:-(alpha|beta|rc)\.?(\d{1,4}))?(?:[-+_.]([0-9a-z][0-9a-z.+_-]*))?)?$`)
+	pattern = regexp.MustCompile(`^v?(\d{1,4})\.(\d{1,4})(?:\+|\.(\d{1,4})(?:-(alpha|beta|rc)\.?(\d{1,4}))?` +
+		`(?:[-+_.]([0-9a-z][0-9a-z.+_-]*))?)?$`)
 	// revision matches the vendor suffixes that count upwards. Others, such as commit hashes, have no order.
 	revision = regexp.MustCompile(`^(k3s|rke2r|k0s|gke|vmware)\.?(\d{0,9})(?:$|[.+_-])`)
 )
@@ -54,7 +55,7 @@ func Parse(text string) (Version, error) {
 	return v, nil
 }
 
-// A cluster has a few versions, which are read for each of its nodes many times a second.
+// The cache exists because a cluster has only a few versions, which are parsed for each of its nodes many times a second.
 var (
 	cache     sync.Map
 	cacheSize atomic.Int64
@@ -125,27 +126,16 @@ func (v Version) Release() Version {
 // Compare orders by release, and then by revision between builds of one vendor.
 // An unknown version comes first, and a bare minor equals all its patches.
 func Compare(a, b Version) int {
-	if !a.Known() || !b.Known() {
-		return cmp.Compare(rank(a), rank(b))
-	}
-	if !a.exact || !b.exact {
+	switch {
+	case !a.Known() || !b.Known():
+		return cmp.Compare(min(len(a.bare), 1), min(len(b.bare), 1)) // bare is empty only in an unknown version
+	case !a.exact || !b.exact:
 		return cmp.Or(cmp.Compare(a.release.Major(), b.release.Major()), cmp.Compare(a.Minor(), b.Minor()))
-	}
-	if a.text == b.text {
+	case a.text == b.text:
 		return 0
 	}
-	if order := a.release.Compare(b.release); order != 0 {
-		return order
-	}
-	order, _ := compareRevisions(a.vendor, b.vendor)
-	return order
-}
-
-func rank(v Version) int {
-	if v.Known() {
-		return 1
-	}
-	return 0
+	byRevision, _ := compareRevisions(a.vendor, b.vendor)
+	return cmp.Or(a.release.Compare(b.release), byRevision)
 }
 
 func compareRevisions(a, b string) (order int, comparable bool) {

@@ -48,7 +48,8 @@ func TestAnUnreadableVersionIsUnknownAndNeverFine(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "write it like 1.34") {
 			t.Errorf("%q: got %v, want an error that gives an example", text, err)
 		}
-		if v.Known() || v.Kubernetes() || v.Release().String() != "Unknown" || v.Reached(known) || known.Reached(v) || v.Reached(v) || v.Older(known) {
+		if v.Known() || v.Kubernetes() || v.Release().String() != "Unknown" || v.Reached(known) || known.Reached(v) || v.Reached(v) ||
+			v.Older(known) {
 			t.Errorf("%q passes for %s", text, v)
 		}
 	}
@@ -64,7 +65,8 @@ func TestOnlyMajorOneIsKubernetes(t *testing.T) {
 
 func TestOrder(t *testing.T) {
 	for _, ascending := range [][]string{
-		{"nonsense", "1.9.11", "1.22.0-alpha.3", "1.22.0-beta.0", "1.22.0-rc.2+75ee307", "1.22.0-rc10", "1.22.0", "1.22.9", "1.22.10", "1.23", "1.100.0"},
+		{"nonsense", "1.9.11", "1.22.0-alpha.3", "1.22.0-beta.0", "1.22.0-rc.2+75ee307", "1.22.0-rc10", "1.22.0", "1.22.9", "1.22.10",
+			"1.23", "1.100.0"},
 		{"1.30.12", "1.30.13-eks-e269113", "1.30.14"},
 		{"1.24.3+k3s1", "1.24.3-k3s2", "1.24.3+k3s10", "1.24.4+k3s1"},
 		{"1.34.3+rke2r1", "1.34.3+rke2r2"},

@@ -36,9 +36,10 @@ func TestAPodThatTheReportsHideIsEvictedOnTheAPIServersWord(t *testing.T) {
 	}
 }
 
-func TestAHiddenPodStillObeysItsBudget(t *testing.T) {
+func TestAHiddenPodStillObeysItsPDB(t *testing.T) {
 	s := begin(t, plain, pdb("web", 1, 1, 1))
-	s.drain("w-1").answer("list w-1", listing(pod("web-1"))).wait(debounce).want("list w-1", "w-1 changed [shop/web], blocker BudgetNeverAllows")
+	s.drain("w-1").answer("list w-1", listing(pod("web-1"))).wait(debounce).
+		want("list w-1", "w-1 changed [shop/web], blocker BudgetNeverAllows")
 	s.event("w-1", &events.DrainCancelled{Drain: "w-1"}).want("w-1 aborted")
 	if left := s.core.State.Pods; len(left) > 0 {
 		t.Errorf("no report would ever remove %v from the state", left)

@@ -23,8 +23,9 @@ func TestAnAcceptedEvictionIsWaitedOutAndTheNodeLookedAtAfresh(t *testing.T) {
 	s.answer("list w-1", done).want("w-1 succeeded")
 }
 
-func TestABudgetIsAskedOneAtATimeAndOnlyForWhatItAllows(t *testing.T) {
-	s := begin(t, plain, pod("web-1"), pod("web-2"), pod("web-3", on("w-2")), pod("web-4", on("spare")), pdb("web", 2, 4, 4), pod("api-1"), pod("api-2"))
+func TestAPDBIsAskedOneAtATimeAndOnlyForWhatItAllows(t *testing.T) {
+	s := begin(t, plain, pod("web-1"), pod("web-2"), pod("web-3", on("w-2")), pod("web-4", on("spare")), pdb("web", 2, 4, 4), pod("api-1"),
+		pod("api-2"))
 	s.drain("w-1").want("evict api-1", "evict api-2", "evict web-1")
 	s.drain("w-2").want()
 	s.answer("evict web-1", done, pdb("web", 2, 3, 4)).want("evict web-2", "removed web-1")
@@ -41,7 +42,7 @@ func TestNothingIsEvictedFromANodeThatIsNotSeenCordoned(t *testing.T) {
 	s.change(cluster.Change{Node: &cluster.Node{Name: "spare", UID: "spare", Managed: cluster.Managed{Cordoned: true}}}).want("evict web-1")
 }
 
-func TestARefusalByTheBudgetIsNotRepeatedUntilTheBudgetOpens(t *testing.T) {
+func TestARefusalByThePDBIsNotRepeatedUntilThePDBOpens(t *testing.T) {
 	stale := pdb("web", 1, 2, 2)
 	stale.PDB.Stale = true
 	for _, c := range []struct {
@@ -53,12 +54,13 @@ func TestARefusalByTheBudgetIsNotRepeatedUntilTheBudgetOpens(t *testing.T) {
 	} {
 		s := begin(t, plain, pod("web-1"), pod("web-2", unready("")), pdb("web", 1, 2, 2))
 		s.drain("w-1").want("evict web-1")
-		s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}, c.fresh).wait(time.Hour).want("w-1 changed [shop/web], " + c.told)
+		s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}, c.fresh).wait(time.Hour).
+			want("w-1 changed [shop/web], " + c.told)
 		s.change(pdb("web", 1, 2, 2)).want("evict web-1", "w-1 cleared "+c.cleared)
 	}
 }
 
-func TestARefusalThatNoBudgetExplainsIsShownOnceAndBacksOff(t *testing.T) {
+func TestARefusalThatNoPDBExplainsIsShownOnceAndBacksOff(t *testing.T) {
 	for _, answer := range []decision.Answer{decision.Errored, decision.Forbidden} {
 		refusal := decision.Outcome{Answer: answer, Message: "the machine is migrating"}
 		s := begin(t, plain, pod("vm-1"))
@@ -77,14 +79,16 @@ func TestARefusalThatNoBudgetExplainsIsShownOnceAndBacksOff(t *testing.T) {
 func TestThrottlingIsWaitedOutForAsLongAsTheServerAsks(t *testing.T) {
 	s := begin(t, plain, pod("web-1"))
 	s.drain("w-1").want("evict web-1")
-	s.answer("evict web-1", decision.Outcome{Answer: decision.Errored, RetryAfter: events.Duration(15 * time.Second)}).wait(14 * time.Second).want("w-1 changed [shop/web-1], blocker EvictionRefused")
+	s.answer("evict web-1", decision.Outcome{Answer: decision.Errored, RetryAfter: events.Duration(15 * time.Second)}).
+		wait(14 * time.Second).want("w-1 changed [shop/web-1], blocker EvictionRefused")
 	s.wait(time.Second).want("evict web-1")
 }
 
-func TestAPodWhoseBudgetWentMidRequestIsAskedAgainAtOnce(t *testing.T) {
+func TestAPodWhosePDBWentMidRequestIsAskedAgainAtOnce(t *testing.T) {
 	s := begin(t, plain, pod("web-1"), pdb("web", 0, 1, 1))
 	s.drain("w-1").want("evict web-1")
-	s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}).change(gone(pdb("web", 0, 1, 1))).wait(firstBackoff).want("evict web-1")
+	s.answer("evict web-1", decision.Outcome{Answer: decision.Outdated}).change(gone(pdb("web", 0, 1, 1))).wait(firstBackoff).
+		want("evict web-1")
 }
 
 func TestAPodThatIsGoneIsNotAskedAgainAndItsNamesakeIsAnotherPod(t *testing.T) {
@@ -99,11 +103,12 @@ func TestAPodThatIsGoneIsNotAskedAgainAndItsNamesakeIsAnotherPod(t *testing.T) {
 func TestAPodInATerminatingNamespaceIsWaitedFor(t *testing.T) {
 	s := begin(t, plain, pod("web-1"))
 	s.drain("w-1").want("evict web-1")
-	s.answer("evict web-1", decision.Outcome{Answer: decision.NamespaceEnding}).wait(time.Hour).want("w-1 changed [shop/web-1], warning NamespaceTerminating")
+	s.answer("evict web-1", decision.Outcome{Answer: decision.NamespaceEnding}).wait(time.Hour).
+		want("w-1 changed [shop/web-1], warning NamespaceTerminating")
 	s.change(gone(pod("web-1"))).want("list w-1")
 }
 
-func TestAPodUnderTwoBudgetsIsNeverAskedFor(t *testing.T) {
+func TestAPodUnderTwoPDBsIsNeverAskedFor(t *testing.T) {
 	second := pdb("web", 0, 1, 1)
 	second.PDB.Name = "also"
 	s := begin(t, plain, pod("web-1"), pdb("web", 0, 1, 1), second)
@@ -113,13 +118,17 @@ func TestAPodUnderTwoBudgetsIsNeverAskedFor(t *testing.T) {
 
 func TestEachGroupLeavesWhenTheOnesBeforeItHaveGone(t *testing.T) {
 	rules := events.Rules{Pods: []events.PodRule{
-		{Match: events.Match{Name: "early-*"}, Order: -1}, {Match: events.Match{Name: "job-*"}, Action: events.PodWait}, {Match: events.Match{Name: "cache-*"}, Action: events.PodSkip},
+		{Match: events.Match{Name: "early-*"}, Order: -1}, {Match: events.Match{Name: "job-*"}, Action: events.PodWait}, {
+			Match: events.Match{Name: "cache-*"}, Action: events.PodSkip,
+		},
 	}}
-	s := begin(t, events.DrainOptions{Rules: rules}, pod("early-1"), pod("web-1"), pod("job-1"), pod("cache-1"), pod("dns-1", func(p *cluster.Pod) { p.Priority = 2_000_000_000 }))
+	s := begin(t, events.DrainOptions{Rules: rules}, pod("early-1"), pod("web-1"), pod("job-1"), pod("cache-1"),
+		pod("dns-1", func(p *cluster.Pod) { p.Priority = 2_000_000_000 }))
 	s.drain("w-1").want("evict early-1")
 	s.answer("evict early-1", done).want("removed early-1")
 	s.change(gone(pod("early-1"))).want("evict web-1")
-	s.answer("evict web-1", done).change(gone(pod("web-1"))).wait(time.Hour).want("removed web-1", "w-1 changed [shop/job-1], warning PodAwaited")
+	s.answer("evict web-1", done).change(gone(pod("web-1"))).wait(time.Hour).
+		want("removed web-1", "w-1 changed [shop/job-1], warning PodAwaited")
 	s.change(pod("job-1", func(p *cluster.Pod) { p.Phase = "Succeeded" })).want("evict dns-1", "w-1 cleared []")
 	s.answer("evict dns-1", done).change(gone(pod("dns-1"))).want("removed dns-1", "list w-1")
 	s.answer("list w-1", listing(pod("cache-1"), pod("job-1", func(p *cluster.Pod) { p.Phase = "Succeeded" }))).want("w-1 succeeded")
@@ -173,7 +182,7 @@ func TestANewLeaderAsksAgainOnlyForWhatDidNotHappen(t *testing.T) {
 	s.restart(pod("api-1", s.stopsIn(time.Minute))).want("evict web-1")
 }
 
-func TestForceDeletesOnlyThePodThatTheOperatorWasShown(t *testing.T) {
+func TestForceDeletesOnlyThePodThatTheUserWasShown(t *testing.T) {
 	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), pdb("web", 2, 2, 2))
 	force := func(node, name, uid string, expires time.Duration) *transcript {
 		return s.event(node, &events.Instruction{Verb: events.VerbForce, Pod: "shop/" + name, PodUID: uid, Expires: s.now.Add(expires)})
@@ -185,5 +194,6 @@ func TestForceDeletesOnlyThePodThatTheOperatorWasShown(t *testing.T) {
 	force("w-1", "web-1", "web-1", time.Second).want("delete web-1")
 	s.restart().want("delete web-1")
 	s.answer("delete web-1", done).want("accepted=true: shop/web-1 is deleted", "removed web-1")
-	s.event("w-1", &events.Instruction{Verb: events.VerbForce, Pod: "shop/web-1", PodUID: "web-1", NoGrace: true, Expires: s.now}).want("delete web-1 in 0s")
+	s.event("w-1", &events.Instruction{Verb: events.VerbForce, Pod: "shop/web-1", PodUID: "web-1", NoGrace: true, Expires: s.now}).
+		want("delete web-1 in 0s")
 }

@@ -18,7 +18,7 @@ const (
 	debounce = 200 * time.Millisecond
 	// transientGrace is how long a transient obstacle goes unreported.
 	transientGrace = 3 * time.Second
-	// routineDelay is how long a replacement may take to start, a pod to stop or a volume to detach before that is changed.
+	// routineDelay is how long a replacement may take to start, a pod to stop or a volume to detach before that is reported.
 	routineDelay = time.Minute
 	// operatorTimeout is how long an operator or a webhook has to move a pod before its PDB is a blocker after all.
 	operatorTimeout = 15 * time.Minute

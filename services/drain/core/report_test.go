@@ -11,7 +11,8 @@ func TestABlockerIsOneEventWhenItAppearsChangesOrClears(t *testing.T) {
 	s.wantReported("Insufficient memory")
 	s.change(pod("other-1", on("spare"))).wait(time.Hour).want()
 	s.change(pod("web-2", pending("0/4 nodes are available: 2 Insufficient memory."))).wait(time.Hour).want()
-	s.change(pod("web-2", pending("0/4 nodes are available: 2 node(s) didn't have free ports."))).wait(time.Hour).want("w-1 changed [shop/web], blocker BudgetExhausted")
+	s.change(pod("web-2", pending("0/4 nodes are available: 2 node(s) didn't have free ports."))).wait(time.Hour).
+		want("w-1 changed [shop/web], blocker BudgetExhausted")
 	s.wantReported("free ports")
 	// A replacement that starts promptly is not worth a word of its own.
 	s.change(pod("web-2", unready(""))).wait(time.Second).want()
@@ -27,7 +28,7 @@ func TestACrashLoopIsOneBlockerThroughItsUpsAndDowns(t *testing.T) {
 	}
 }
 
-func TestOnlyTheBlockerThatChangedIsNews(t *testing.T) {
+func TestOnlyTheBlockerThatChangedIsPublished(t *testing.T) {
 	s := begin(t, plain, pod("web-1"), pdb("web", 1, 1, 1), pod("api-1"), pdb("api", 1, 1, 1))
 	s.drain("w-1").wait(debounce).want("w-1 changed [shop/api shop/web], blocker BudgetNeverAllows, blocker BudgetNeverAllows")
 	s.change(pdb("api", 2, 1, 1)).wait(debounce).want("w-1 changed [shop/api], blocker BudgetNeverAllows, blocker BudgetNeverAllows")

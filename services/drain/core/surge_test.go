@@ -58,7 +58,8 @@ func TestTheSurgeOfARunThatDiedIsUndoneAndItsReplicaNotCountedOn(t *testing.T) {
 	s.want("scale web to 1")
 	s.answer("scale web to 1", done, deployment("web", one)).want("surge restored")
 	s.drain("w-1").wait(time.Second).want()
-	s.change(gone(pod("web-2", on("spare"))), pdb("web", 1, 1, 1)).wait(time.Minute).want("w-1 changed [shop/web], blocker BudgetNeverAllows")
+	s.change(gone(pod("web-2", on("spare"))), pdb("web", 1, 1, 1)).wait(time.Minute).
+		want("w-1 changed [shop/web], blocker BudgetNeverAllows")
 }
 
 func TestASurplusReplicaThatStaysIsCountedOnInTheEnd(t *testing.T) {
@@ -70,14 +71,16 @@ func TestASurplusReplicaThatStaysIsCountedOnInTheEnd(t *testing.T) {
 func TestACountThatSomeoneElseSetIsLeftAndNotSurgedAgain(t *testing.T) {
 	s := surged(t)
 	s.change(deployment("web", cluster.Scale{Replicas: 1, SurgedBy: "r", SurgedFrom: 1})).want("scale web to 1")
-	s.answer("scale web to 1", done, deployment("web", one)).wait(time.Hour).want("surge left", "w-1 changed [shop/web], blocker BudgetNeverAllows")
+	s.answer("scale web to 1", done, deployment("web", one)).wait(time.Hour).
+		want("surge left", "w-1 changed [shop/web], blocker BudgetNeverAllows")
 	s.wantReported("no surge: someone else set its replicas to 1")
 }
 
 func TestASurgeThatTheServerRefusesIsABlockerWithItsMessage(t *testing.T) {
 	for _, answer := range []decision.Answer{decision.Forbidden, decision.Errored} {
 		s := beginSurge(t)
-		s.answer("scale web to 2", decision.Outcome{Answer: answer, Message: "replicas are fixed by policy"}).wait(debounce).want("w-1 changed [shop/web], blocker BudgetNeverAllows")
+		s.answer("scale web to 2", decision.Outcome{Answer: answer, Message: "replicas are fixed by policy"}).wait(debounce).
+			want("w-1 changed [shop/web], blocker BudgetNeverAllows")
 		s.wantReported("no surge: replicas are fixed by policy")
 	}
 }

@@ -15,7 +15,7 @@ func webhook(w cluster.Webhook) cluster.Change {
 	return cluster.Change{Admission: &cluster.Admission{Kind: cluster.ValidatingWebhooks, Name: w.Name, Webhooks: []cluster.Webhook{w}}}
 }
 
-func TestAShutBudgetIsAskedAtASlowPaceWhereAWebhookMayListen(t *testing.T) {
+func TestAShutPDBIsAskedAtASlowPaceWhereAWebhookMayListen(t *testing.T) {
 	unseen := &cluster.Platform{Unseen: []string{cluster.MutatingWebhooks}}
 	for name, c := range map[string]struct {
 		listener cluster.Change
@@ -41,7 +41,7 @@ func TestAShutBudgetIsAskedAtASlowPaceWhereAWebhookMayListen(t *testing.T) {
 	}
 }
 
-func TestEveryPodUnderAShutBudgetIsAskedForEvenWhereASurgeIsDeclined(t *testing.T) {
+func TestEveryPodUnderAShutPDBIsAskedForEvenWhereASurgeIsDeclined(t *testing.T) {
 	s := begin(t, events.DrainOptions{Surge: true}, pod("db-0"), pod("db-1"), pdb("db", 2, 2, 2), webhook(cluster.Webhook{Name: "mover"}))
 	s.drain("w-1").want("evict db-0")
 	s.answer("evict db-0", refusedByPDB).want("evict db-1")

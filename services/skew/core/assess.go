@@ -43,7 +43,7 @@ func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
 	return status
 }
 
-// capClaims keeps a claim from rising while some node has no report, in which an older instance may be yet to show.
+// capClaims keeps the claimed versions from rising while some node has no report, since it may run something older.
 func (c *Core) capClaims(status *events.ClusterStatus) {
 	if !slices.ContainsFunc(c.State.NodeNames(), func(node string) bool { return c.State.ReportOf(node) == nil }) {
 		return
@@ -54,12 +54,12 @@ func (c *Core) capClaims(status *events.ClusterStatus) {
 		}
 	}
 	lower(&status.Current, c.Status.Current)
+	earlier := map[string]string{}
+	for _, component := range c.Status.Components {
+		earlier[component.Name] = component.Current
+	}
 	for at, now := range status.Components {
-		earlier := ""
-		if was := slices.IndexFunc(c.Status.Components, func(was events.ComponentVersions) bool { return was.Name == now.Name }); was >= 0 {
-			earlier = c.Status.Components[was].Current
-		}
-		lower(&status.Components[at].Current, earlier)
+		lower(&status.Components[at].Current, earlier[now.Name])
 	}
 }
 
@@ -77,12 +77,13 @@ func (c *Core) survey() *skew.Fleet {
 			delete(missing, key)
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(missing), func(a, b nodeComponent) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }) {
+	byName := func(a, b nodeComponent) int { return cmp.Compare(a.Node+a.Component, b.Node+b.Component) }
+	for _, key := range slices.SortedFunc(maps.Keys(missing), byName) {
 		switch n, gone := c.State.Nodes[key.Node], (skew.Instance{Component: key.Component, Node: key.Node}); {
 		case n == nil || n.UID != key.UID:
 		case key.Component != events.APIServer:
 			f.Clients = append(f.Clients, gone)
-		// An API server that is asked itself stays listed while it is down.
+		// An API server that is probed directly stays listed while it is down, and needs no adding.
 		case f.Source == skew.FromPods || f.Source == skew.FromKubelets:
 			f.APIServers = append(f.APIServers, gone)
 		}

@@ -26,7 +26,11 @@ type bench struct {
 }
 
 func newBench(t *testing.T, controlPlane ...string) *bench {
-	b := &bench{T: t, core: New(), now: time.Unix(1e9, 0), runs: map[string]map[string]string{"w": {events.Kubelet: before, events.KubeProxy: before}}}
+	b := &bench{
+		T: t, core: New(), now: time.Unix(1e9, 0), runs: map[string]map[string]string{
+			"w": {events.Kubelet: before, events.KubeProxy: before},
+		},
+	}
 	for _, node := range append(controlPlane, "cp") {
 		b.runs[node] = map[string]string{events.Kubelet: before, events.APIServer: before, events.Scheduler: before, events.Etcd: "3.5.21"}
 	}
@@ -41,7 +45,9 @@ func newBench(t *testing.T, controlPlane ...string) *bench {
 }
 
 func (b *bench) changes(name string) []cluster.Change {
-	n := &cluster.Node{Name: name, UID: name, Ready: true, Kubelet: b.runs[name][events.Kubelet], ControlPlane: strings.HasPrefix(name, "cp")}
+	n := &cluster.Node{
+		Name: name, UID: name, Ready: true, Kubelet: b.runs[name][events.Kubelet], ControlPlane: strings.HasPrefix(name, "cp"),
+	}
 	var components []events.Component
 	for component, v := range b.runs[name] {
 		if component != events.Kubelet {
@@ -49,7 +55,9 @@ func (b *bench) changes(name string) []cluster.Change {
 		}
 	}
 	status := n.Status(components)
-	status.Reporter, status.Driver = events.ReporterAgent, &events.Driver{Expect: map[string]map[string]string{after: {events.Etcd: "3.6.5"}}}
+	status.Reporter, status.Driver = events.ReporterAgent, &events.Driver{
+		Expect: map[string]map[string]string{after: {events.Etcd: "3.6.5"}},
+	}
 	return []cluster.Change{{Node: n}, {Report: &cluster.Report{Node: name, KubeletStatus: status}}}
 }
 
@@ -92,7 +100,7 @@ func (b *bench) start(target string) {
 	b.tell("", &events.RolloutStarted{Spec: events.Spec{Kind: events.KindUpgrade, Target: target}})
 }
 
-// finish ends the rollout, and goes on with a new core that starts from the published account, as the service does.
+// finish ends the rollout, and goes on with a new core that starts from the published status, as the service does.
 func (b *bench) finish(outcome events.Outcome) {
 	b.tell("", &events.RolloutFinished{Outcome: outcome})
 	world := append(b.core.Cache().ChangesFrom(cluster.New()), cluster.Change{Status: new(b.status())})

@@ -1,5 +1,5 @@
-// Package core is the skew service's pure core. It keeps the account of what
-// version the cluster may claim, and gives a verdict on each step.
+// Package core is the skew service's pure core. It maintains the cluster's status, with the version
+// that the cluster may claim, and says whether the skew policy allows each node's step.
 package core
 
 import (
@@ -17,7 +17,7 @@ import (
 // Name is the service's name in events and journals.
 const Name = "skew"
 
-// Role is the skew service's.
+// Role tells the engine how to run this core.
 var Role = decision.Role{
 	Name: Name, New: func() decision.Core { return New() }, Wants: Wants, Standing: true,
 	Opens: func(e events.Event) bool {
@@ -34,9 +34,10 @@ func assessInterval(nodes int) time.Duration {
 // Core is the skew core.
 type Core struct {
 	decision.Base
-	Status   events.ClusterStatus
-	Policy   *events.Policy
-	Upgrade  *upgrade
+	Status  events.ClusterStatus
+	Policy  *events.Policy
+	Upgrade *upgrade
+	// Dirty says that something has changed since the status was last assessed.
 	Dirty    bool
 	Assessed time.Time
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-func TestTheAccountIsPublishedOnlyWhenItChanges(t *testing.T) {
+func TestTheStatusIsPublishedOnlyWhenItChanges(t *testing.T) {
 	b := newBench(t)
 	b.now = b.now.Add(time.Second)
 	b.step(decision.Input{Changes: []cluster.Change{{Pool: &events.Pool{Name: "workers"}}}})
@@ -46,7 +46,8 @@ func TestABurstIsPublishedOnceAndWithinASecond(t *testing.T) {
 	}
 	b.now = b.core.Wake()
 	b.step(decision.Input{Timer: true})
-	if c := b.condition(events.Upgradeable); c.Status != events.False || len(c.Nodes) != decision.MaxListed || c.MoreNodes != 20 || !b.core.Wake().IsZero() {
+	if c := b.condition(events.Upgradeable); c.Status != events.False || len(c.Nodes) != decision.MaxListed || c.MoreNodes != 20 ||
+		!b.core.Wake().IsZero() {
 		t.Errorf("got %s with %d and %d more nodes, and a timer at %s", c.Status, len(c.Nodes), c.MoreNodes, b.core.Wake())
 	}
 }
@@ -163,7 +164,11 @@ func TestAVerdictRestsOnTheClusterAsItIsWhenAsked(t *testing.T) {
 		t.Errorf("at first: %+v", v)
 	}
 	b.set("late", events.Kubelet, "1.30.0")
-	b.step(decision.Input{Changes: []cluster.Change{{Deprecations: &cluster.Deprecations{APIs: []cluster.DeprecatedAPI{{Resource: "things", RemovedIn: "1.34"}}}}}})
+	b.step(decision.Input{
+		Changes: []cluster.Change{
+			{Deprecations: &cluster.Deprecations{APIs: []cluster.DeprecatedAPI{{Resource: "things", RemovedIn: "1.34"}}}},
+		},
+	})
 	if v := ask(); v.Allowed || !slices.Equal(v.Nodes, []string{"late"}) || len(v.Findings) != 1 || v.Findings[0].Object != "things" {
 		t.Errorf("after a node has joined: %+v", v)
 	}
@@ -172,9 +177,12 @@ func TestAVerdictRestsOnTheClusterAsItIsWhenAsked(t *testing.T) {
 func TestARolloutsOwnPolicyLastsAsLongAsItDoes(t *testing.T) {
 	b := newBench(t)
 	b.set("w", events.Kubelet, "1.32.0")
-	b.tell("", &events.RolloutStarted{Spec: events.Spec{Kind: events.KindUpgrade, Target: after, Policy: &events.Policy{Name: "strict", Base: "upstream", Kubelet: 1}}})
+	b.tell("", &events.RolloutStarted{Spec: events.Spec{Kind: events.KindUpgrade, Target: after,
+		Policy: &events.Policy{Name: "strict", Base: "upstream", Kubelet: 1}}})
 	b.wantCondition(events.Upgradeable, "False KubeletMinorVersionUnsupportedNextUpgrade [w]")
-	b.step(decision.Input{Changes: []cluster.Change{{Platform: &cluster.Platform{Policy: &events.Policy{Name: "upstream", Base: "upstream"}}}}})
+	b.step(decision.Input{
+		Changes: []cluster.Change{{Platform: &cluster.Platform{Policy: &events.Policy{Name: "upstream", Base: "upstream"}}}},
+	})
 	b.finish(events.Aborted)
 	b.wantCondition(events.Upgradeable, "True KubeletMinorVersionSupportedNextUpgrade [w]")
 }

@@ -16,24 +16,25 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 	if part == events.PartControlPlane {
 		f = Survey(s)
 	}
-	deny := func(culprits []Instance, format, detail string) events.Verdict {
-		return events.Verdict{Reason: fmt.Sprintf(format, detail), Nodes: NodesOf(culprits)}
+	deny := func(culprits []Instance, reason string) events.Verdict {
+		return events.Verdict{Reason: reason, Nodes: NodesOf(culprits)}
 	}
 	if !to.Kubernetes() {
-		return deny(nil, "the version to move to is %s", to.String())
+		return deny(nil, "the version to move to is "+to.String())
 	}
 	moves := func(i Instance) bool { return i.Node == node && i.movesWith(part) && i.Component != events.Etcd }
 	moving := f.where(moves)
 	if newer := filter(moving, func(i Instance) bool { return to.Older(i.Version) }); len(newer) > 0 {
-		return deny(newer, "that would downgrade %s", Describe(newer))
+		return deny(newer, "that would downgrade "+Describe(newer))
 	}
-	if unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && affectsVerdict(i, part) }); len(unknown) > 0 {
-		return deny(unknown, "the version of %s cannot be read", Describe(unknown))
+	unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && affectsVerdict(i, part) })
+	if len(unknown) > 0 {
+		return deny(unknown, "the version of "+Describe(unknown)+" cannot be read")
 	}
 	if skips := filter(moving, func(i Instance) bool {
 		return i.Component == events.APIServer && i.Version.Known() && to.Minor() > i.Serves+1
 	}); len(skips) > 0 {
-		return deny(skips, "%s would skip a minor", Describe(skips))
+		return deny(skips, Describe(skips)+" would skip a minor")
 	}
 	moved := func(i Instance) Instance {
 		if moves(i) {
@@ -54,7 +55,11 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 		return after.behind > before.behind || after.ahead > before.ahead
 	})
 	if len(worse) > 0 {
-		return deny(worse, "%s", fmt.Sprintf("with API servers at %s, the %s policy would not allow %s", versionsOf(servers), p.Name, describeMoved(worse, moved)))
+		for at, i := range worse {
+			worse[at] = moved(i)
+		}
+		return deny(worse, fmt.Sprintf("with API servers at %s, the %s policy would not allow %s",
+			versionsOf(servers), p.Name, Describe(worse)))
 	}
 	return events.Verdict{Allowed: true, Reason: fmt.Sprintf("%s %s on %s is within the %s policy", part, to, node, p.Name)}
 }
@@ -67,12 +72,4 @@ func Tolerates(s *cluster.State, p events.Policy, kubelet version.Version) bool 
 
 func affectsVerdict(i Instance, part events.Part) bool {
 	return i.Component == events.APIServer || (part == events.PartControlPlane && i.Component != events.Etcd)
-}
-
-func describeMoved(instances []Instance, moved func(Instance) Instance) string {
-	after := make([]Instance, len(instances))
-	for at, i := range instances {
-		after[at] = moved(i)
-	}
-	return Describe(after)
 }

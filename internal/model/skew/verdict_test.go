@@ -18,17 +18,23 @@ func TestAStepMayNeitherCreateNorWorsenAViolation(t *testing.T) {
 		part       events.Part
 		to, denial string
 	}{
-		"a kubelet levels":            {[]node{worker("w", "1.30.3"), cp}, kubelet, "1.33.4", ""},
-		"a violation shrinks":         {[]node{worker("w", "1.27.0"), cp}, kubelet, "1.28.0", ""},
-		"another's violation":         {[]node{worker("w", "1.32.0"), worker("old", "1.20.0"), cp}, kubelet, "1.33.4", ""},
-		"ahead of one of three":       {[]node{worker("w", "1.33.4"), hopped("a"), hopped("b"), cp}, kubelet, "1.34.3", "would not allow kubelet 1.34.3 on w"},
-		"an API server is unreadable": {[]node{worker("w", "1.32.0"), cp, cp2().with(events.APIServer, "")}, kubelet, "1.33.4", "kube-apiserver on cp-2 cannot be read"},
-		"a patch downgrade":           {[]node{worker("w", "1.33.5"), cp}, kubelet, "1.33.4", "downgrade"},
-		"a revision downgrade":        {[]node{worker("w", "1.33.4+k3s2"), cp}, kubelet, "1.33.4+k3s1", "downgrade"},
-		"an unreadable target":        {[]node{worker("w", "1.32.0"), cp}, kubelet, "latest", "is Unknown"},
-		"a hop":                       {[]node{cp, cp2(), worker("w", "1.31.0")}, plane, "1.34.3", ""},
-		"a hop strands a kubelet":     {[]node{cp, worker("w", "1.30.3")}, plane, "1.34.3", "would not allow kubelet 1.30.3 on w"},
-		"a hop strands a kube-proxy":  {[]node{cp.with(events.KubeProxy, "1.30.3")}, plane, "1.34.3", "would not allow kube-proxy 1.30.3 on cp"},
+		"a kubelet levels":    {[]node{worker("w", "1.30.3"), cp}, kubelet, "1.33.4", ""},
+		"a violation shrinks": {[]node{worker("w", "1.27.0"), cp}, kubelet, "1.28.0", ""},
+		"another's violation": {[]node{worker("w", "1.32.0"), worker("old", "1.20.0"), cp}, kubelet, "1.33.4", ""},
+		"ahead of one of three": {
+			[]node{worker("w", "1.33.4"), hopped("a"), hopped("b"), cp}, kubelet, "1.34.3", "would not allow kubelet 1.34.3 on w",
+		},
+		"an API server is unreadable": {
+			[]node{worker("w", "1.32.0"), cp, cp2().with(events.APIServer, "")}, kubelet, "1.33.4", "kube-apiserver on cp-2 cannot be read",
+		},
+		"a patch downgrade":       {[]node{worker("w", "1.33.5"), cp}, kubelet, "1.33.4", "downgrade"},
+		"a revision downgrade":    {[]node{worker("w", "1.33.4+k3s2"), cp}, kubelet, "1.33.4+k3s1", "downgrade"},
+		"an unreadable target":    {[]node{worker("w", "1.32.0"), cp}, kubelet, "latest", "is Unknown"},
+		"a hop":                   {[]node{cp, cp2(), worker("w", "1.31.0")}, plane, "1.34.3", ""},
+		"a hop strands a kubelet": {[]node{cp, worker("w", "1.30.3")}, plane, "1.34.3", "would not allow kubelet 1.30.3 on w"},
+		"a hop strands a kube-proxy": {
+			[]node{cp.with(events.KubeProxy, "1.30.3")}, plane, "1.34.3", "would not allow kube-proxy 1.30.3 on cp",
+		},
 		"a hop skips a minor":         {[]node{cp}, plane, "1.35.0", "would skip a minor"},
 		"a hop outruns a peer":        {[]node{hopped("a"), cp}, plane, "1.35.0", "would not allow kube-apiserver 1.33.4 on cp"},
 		"a hop with a kubelet unread": {[]node{cp, worker("w", "")}, plane, "1.34.3", "kubelet on w cannot be read"},
