@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -116,7 +117,45 @@ func decode(d *document) (object, error) {
 
 func (d *document) into(api apiObject) error {
 	if err := json.Unmarshal(d.body, api); err != nil {
-		return fmt.Errorf("%s %.253q cannot be read (%.200s): correct that, or %s", d.Kind, api.GetName(), strings.TrimPrefix(err.Error(), "json: "), takeAgain)
+		return fmt.Errorf("%s %.253q cannot be read (%.200s): correct that, or %s",
+			d.Kind, api.GetName(), strings.TrimPrefix(err.Error(), "json: "), takeAgain)
 	}
 	return nil
+}
+
+// document is one object or list, as JSON without its bulk.
+type document struct {
+	metav1.TypeMeta
+	body     []byte // all but the items
+	hasItems bool
+	items    []document
+}
+
+var listKind = regexp.MustCompile(`(?i)list\s*$`)
+
+// isList takes a kind in another letter case for a list only if it has items: Allowlist is none.
+func (d *document) isList() bool {
+	return strings.HasSuffix(d.Kind, "List") || d.hasItems && (d.Kind == "" || listKind.MatchString(d.Kind))
+}
+
+// flatten appends the objects in a document. A typed list stays too: even empty, it shows that its kind was asked for.
+func flatten(all []document, d document) ([]document, error) {
+	if !d.isList() {
+		return append(all, d), nil
+	}
+	itemType := metav1.TypeMeta{APIVersion: d.APIVersion, Kind: listKind.ReplaceAllString(d.Kind, "")}
+	all = append(all, document{TypeMeta: itemType})
+	for i, item := range d.items {
+		if item.Kind == "" {
+			item.TypeMeta = itemType
+		}
+		if item.Kind == "" {
+			return nil, fmt.Errorf("item %d of its list has no kind: %s", i+1, takeAgain)
+		}
+		var err error
+		if all, err = flatten(all, item); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/input"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
@@ -19,16 +20,15 @@ const (
 	MaxBytes = 2 << 30
 	// MaxYAMLBytes is the limit on YAML and tables, which cost far more to read than JSON.
 	MaxYAMLBytes = 256 << 20
-	// MaxDepth is how deeply an object may nest.
-	MaxDepth = 200
 )
 
 var (
 	errEmpty   = errors.New("it is empty: check that the command which wrote it succeeded")
 	errCutOff  = errors.New("it is cut off")
-	errTooDeep = fmt.Errorf("it nests more than %d levels deep, which no Kubernetes object does: %s", MaxDepth, takeAgain)
-	errTooMuch = fmt.Errorf("the input is past the limit of %s in all: dump only the kinds that Refit needs, or run against the cluster", input.Size(MaxBytes))
-	errTooSlow = fmt.Errorf("the input is past the limit of %s for YAML and tables: dump with -o json, for which it is %s", input.Size(MaxYAMLBytes), input.Size(MaxBytes))
+	errTooMuch = fmt.Errorf("the input is past the limit of %s in all: dump only the kinds that Refit needs, or run against the cluster",
+		input.Size(MaxBytes))
+	errTooSlow = fmt.Errorf("the input is past the limit of %s for YAML and tables: dump with -o json, for which it is %s",
+		input.Size(MaxYAMLBytes), input.Size(MaxBytes))
 )
 
 const takeAgain = "give the whole output of `kubectl get`, unchanged"
@@ -49,7 +49,8 @@ func Read(paths []string, stdin io.Reader) (*Dump, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, left := newLoader(), allowance{all: MaxBytes, yaml: MaxYAMLBytes}
+	l := &loader{state: cluster.New(), origins: map[string]origin{}, components: map[string]events.Component{}, seen: map[string]bool{}}
+	left := allowance{all: MaxBytes, yaml: MaxYAMLBytes}
 	for _, s := range sources {
 		if err := load(l, s, stdin, &left); err != nil {
 			return nil, fmt.Errorf("reading %s: %w", s, err)
@@ -86,7 +87,11 @@ func parse(text []byte, f format) ([]object, error) {
 	case len(bytes.TrimSpace(text)) == 0:
 		return nil, errEmpty
 	case f == formatJSON:
-		return parseJSON(text)
+		documents, err := splitJSON(text)
+		if err != nil {
+			return nil, err
+		}
+		return decodeAll(documents)
 	case f == formatYAML:
 		return parseYAML(text)
 	}

@@ -31,25 +31,28 @@ func TestEveryFormGivesWhatAFullDecodeDoes(t *testing.T) {
 	kindless := strings.TrimPrefix(node, "apiVersion: v1\nkind: Node\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(list)
 	for name, text := range map[string]string{
-		"YAML list":             list,
-		"CRLF":                  strings.ReplaceAll(list, "\n", "\r\n"),
-		"UTF-16":                utf16,
-		"UTF-8 mark":            "\ufeff" + jsonList(nodeJSON, podJSON),
-		"indented":              "  " + strings.ReplaceAll(list, "\n", "\n  "),
-		"documents":             "# notes\n---\n" + node + "---\n---\n" + pod + "...\n",
-		"two commands":          yamlList(node) + yamlList(pod),
-		"prompts around YAML":   "me@box:~$ kubectl get no -o yaml\n" + yamlList(node) + "$ oc get po -o yaml\n" + pod + "me@box:~$ ",
-		"prompts around JSON":   "[me@box ~]$ kubectl get no,po -A -o json\n" + jsonList(nodeJSON, podJSON) + "[me@box ~]$ ",
-		"concatenated JSON":     nodeJSON + podJSON,
-		"JSON array":            "[" + nodeJSON + "," + podJSON + "]",
-		"typed YAML list":       strings.Replace(yamlList(kindless), "kind: List", "kind: NodeList", 1) + "---\n" + pod,
-		"typed JSON list":       `{"kind":"NodeList","apiVersion":"v1","items":[` + asJSON(t, kindless) + "]}" + podJSON,
-		"an anchor in two":      yamlList(strings.Replace(node, "name: node-1\n  res", "name: &n node-1\n  res", 1), strings.Replace(pod, "node-1", "*n", 1)),
-		"a kind's letter case":  yamlList(strings.Replace(node, "kind: Node", "kind: ' node'", 1), pod),
-		"a list's letter case":  strings.Replace(yamlList(node, pod), "kind: List", "kind: LIST", 1),
-		"a Machine":             yamlList(node, pod, "{apiVersion: cluster.x-k8s.io/v1beta1, kind: Machine, status: {nodeInfo: {kubeletVersion: v1.20.0}}}"),
-		"the same twice":        yamlList(node, pod, node, pod),
-		"other kinds and group": yamlList(node, pod, "{apiVersion: longhorn.io/v1, kind: Node, metadata: {name: x}, spec: 3}", "{apiVersion: v1, kind: Secret}"),
+		"YAML list":           list,
+		"CRLF":                strings.ReplaceAll(list, "\n", "\r\n"),
+		"UTF-16":              utf16,
+		"UTF-8 mark":          "\ufeff" + jsonList(nodeJSON, podJSON),
+		"indented":            "  " + strings.ReplaceAll(list, "\n", "\n  "),
+		"documents":           "# notes\n---\n" + node + "---\n---\n" + pod + "...\n",
+		"two commands":        yamlList(node) + yamlList(pod),
+		"prompts around YAML": "me@box:~$ kubectl get no -o yaml\n" + yamlList(node) + "$ oc get po -o yaml\n" + pod + "me@box:~$ ",
+		"prompts around JSON": "[me@box ~]$ kubectl get no,po -A -o json\n" + jsonList(nodeJSON, podJSON) + "[me@box ~]$ ",
+		"concatenated JSON":   nodeJSON + podJSON,
+		"JSON array":          "[" + nodeJSON + "," + podJSON + "]",
+		"typed YAML list":     strings.Replace(yamlList(kindless), "kind: List", "kind: NodeList", 1) + "---\n" + pod,
+		"typed JSON list":     `{"kind":"NodeList","apiVersion":"v1","items":[` + asJSON(t, kindless) + "]}" + podJSON,
+		"an anchor in two": yamlList(strings.Replace(node, "name: node-1\n  res", "name: &n node-1\n  res", 1),
+			strings.Replace(pod, "node-1", "*n", 1)),
+		"a kind's letter case": yamlList(strings.Replace(node, "kind: Node", "kind: ' node'", 1), pod),
+		"a list's letter case": strings.Replace(yamlList(node, pod), "kind: List", "kind: LIST", 1),
+		"a Machine": yamlList(node, pod,
+			"{apiVersion: cluster.x-k8s.io/v1beta1, kind: Machine, status: {nodeInfo: {kubeletVersion: v1.20.0}}}"),
+		"the same twice": yamlList(node, pod, node, pod),
+		"other kinds and group": yamlList(node, pod, "{apiVersion: longhorn.io/v1, kind: Node, metadata: {name: x}, spec: 3}",
+			"{apiVersion: v1, kind: Secret}"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := mustRead(t, text)
@@ -79,7 +82,8 @@ spec: {nodeName: cp}
 ---
 {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: live}, status: {observedGeneration: 1, disruptionsAllowed: 5}}
 ---
-{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {scaleTargetRef: {kind: Deployment, name: web}, metrics: [{type: Pods}]}}
+{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web},
+ spec: {scaleTargetRef: {kind: Deployment, name: web}, metrics: [{type: Pods}]}}
 ---
 {apiVersion: v1, kind: ResourceQuotaList, items: []}
 `
@@ -112,26 +116,31 @@ func TestRefusals(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%d [*a%d, *a%d]\n", i+1, i+1, i, i)
 	}
 	for name, c := range map[string]struct{ text, want string }{
-		"empty":             {" \n", "it is empty"},
-		"no nodes":          {pod, "found no nodes"},
-		"prose":             {"No resources found\n", "found no nodes"},
-		"last node":         {node[:strings.Index(node, "  nodeInfo")], `cut off before the end of status.nodeInfo of node "node-1"`},
-		"last version":      {node[:strings.Index(node, "3.4\n")], "cut off"},
-		"a mangled kind":    {yamlList(node, strings.Replace(node, "kind: Node", "kind: Node.", 1)), `its kind is "Node."`},
-		"no kind":           {asJSON(t, node) + `{"status": {"nodeInfo": {}}}`, `its kind is ""`},
-		"a title on YAML":   {"\nOur nodes\n" + node, `line 2 is not part of the YAML or JSON that follows it: correct or remove "Our nodes"`},
+		"empty":          {" \n", "it is empty"},
+		"no nodes":       {pod, "found no nodes"},
+		"prose":          {"No resources found\n", "found no nodes"},
+		"last node":      {node[:strings.Index(node, "  nodeInfo")], `cut off before the end of status.nodeInfo of node "node-1"`},
+		"last version":   {node[:strings.Index(node, "3.4\n")], "cut off"},
+		"a mangled kind": {yamlList(node, strings.Replace(node, "kind: Node", "kind: Node.", 1)), `its kind is "Node."`},
+		"no kind":        {asJSON(t, node) + `{"status": {"nodeInfo": {}}}`, `its kind is ""`},
+		"a title on YAML": {
+			"\nOur nodes\n" + node, `line 2 is not part of the YAML or JSON that follows it: correct or remove "Our nodes"`,
+		},
 		"a comment on JSON": {"// ours\n" + jsonList(asJSON(t, node)), "line 1 is not part of"},
 		"bad JSON":          {"{\n\"kind\" \"Node\"}", "line 2 is not valid JSON"},
 		"bad YAML":          {"kind: Node\nmetadata:\n  name: a\n b: c\n", "not valid YAML"},
 		"wrong type":        {`{"kind":"Node","metadata":{"name":"a"},"spec":{"unschedulable":"yes"}}`, `Node "a" cannot be read`},
 		"two of a node":     {yamlList(node, strings.Replace(node, "v1.33.4", "v1.32.1", 1)), `node "node-1" appears twice`},
 		"nested aliases":    {bomb, "aliases"},
-		"wide aliases":      {"kind: Node\na: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1<<14) + "]\n", "aliases"},
-		"deep JSON":         {`{"a":` + strings.Repeat("[", 1<<20), "levels deep"},
-		"deep lists":        {strings.Repeat(`{"items":[`, 1<<16), "levels deep"},
-		"deep YAML":         {"a: " + strings.Repeat("[", 1<<16) + "\n", "depth"},
+		"wide aliases": {
+			"kind: Node\na: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1<<14) + "]\n", "aliases",
+		},
+		"deep JSON":  {`{"a":` + strings.Repeat("[", 1<<20), "max depth"},
+		"deep lists": {strings.Repeat(`{"items":[`, 1<<16), "max depth"},
+		"deep YAML":  {"a: " + strings.Repeat("[", 1<<16) + "\n", "depth"},
 	} {
-		if _, err := read(c.text); err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "standard input") {
+		if _, err := read(c.text); err == nil || !strings.Contains(err.Error(), c.want) ||
+			!strings.Contains(err.Error(), "standard input") {
 			t.Errorf("%s: got %v, want %q and the file's name", name, err, c.want)
 		}
 	}
@@ -158,7 +167,8 @@ func TestFolder(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if s := d.State; d.Table || s.Nodes["node-1"].Allocatable["cpu"] != 7910 || len(s.Pods) != 1 || slices.Contains(s.Platform.Unseen, "Pod") {
+	if s := d.State; d.Table || s.Nodes["node-1"].Allocatable["cpu"] != 7910 || len(s.Pods) != 1 ||
+		slices.Contains(s.Platform.Unseen, "Pod") {
 		t.Errorf("got table %v, node %+v and %d pods, want the whole node and its pod", d.Table, s.Nodes["node-1"], len(s.Pods))
 	}
 }
@@ -170,7 +180,8 @@ func TestFilesAreRefusedUnread(t *testing.T) {
 		t.Fatal(err)
 	}
 	for path, want := range map[string]string{
-		bigJSON: "limit of 2 GiB", bigYAML: "limit of 256 MiB", filepath.Join(folder, "gone"): "check the path", t.TempDir(): "has no .yaml",
+		bigJSON: "limit of 2 GiB", bigYAML: "limit of 256 MiB", filepath.Join(folder, "gone"): "check the path",
+		t.TempDir(): "has no .yaml",
 	} {
 		if _, err := Read([]string{path}, nil); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: got %v, want %q and the file's name", path, err, want)
@@ -185,7 +196,8 @@ func BenchmarkRead(b *testing.B) {
 		{"5000 nodes as JSON", jsonList(numbered(asJSON(b, large), 5000)...)},
 		{"5000 nodes as YAML", yamlList(numbered(large, 5000)...)},
 		{"5000 nodes as a table", strings.Join(numbered("node-NUMBER Ready worker 9d v1.33.4"+wideCells+"\n", 5000), "")},
-		{"500 nodes and 15000 pods as JSON", jsonList(append(numbered(asJSON(b, large), 500), numbered(asJSON(b, podTemplate), 15000)...)...)},
+		{"500 nodes and 15000 pods as JSON",
+			jsonList(append(numbered(asJSON(b, large), 500), numbered(asJSON(b, podTemplate), 15000)...)...)},
 	} {
 		path := write(b, b.TempDir(), "dump", c.text)
 		b.Run(c.name, func(b *testing.B) {

@@ -32,7 +32,7 @@ func isTerminalNoise(line []byte) bool {
 	return len(line) <= maxNoiseLength && !jsonStart.Match(line) && terminalNoise.Match(line)
 }
 
-// formatOf goes by the first line that is not chatter, since a name says little about a pasted file.
+// formatOf goes by the first line that is not terminal noise, since a name says little about a pasted file.
 func formatOf(text []byte) format {
 	for line := range bytes.Lines(text) {
 		line = bytes.TrimSpace(line)
@@ -49,7 +49,7 @@ func formatOf(text []byte) format {
 	return formatTable
 }
 
-// strayLine objects to the first line of a file that passes for a table only because of it, and is YAML or JSON further down.
+// strayLine returns an error for a file that is YAML or JSON but for a line at its top, which made it look like a table.
 func strayLine(text []byte) error {
 	var stray error
 	number := 0
@@ -58,15 +58,14 @@ func strayLine(text []byte) error {
 		case stray != nil && dumpLine.Match(line[:min(len(line), maxNoiseLength)]):
 			return stray
 		case stray == nil && !isBlankOrComment(line) && !isTerminalNoise(line):
-			stray = fmt.Errorf("line %d is not part of the YAML or JSON that follows it: correct or remove %.60q", number, bytes.TrimSpace(line))
+			stray = fmt.Errorf("line %d is not part of the YAML or JSON that follows it: correct or remove %.60q", number,
+				bytes.TrimSpace(line))
 		}
 	}
 	return nil
 }
 
 func firstLine(text []byte) []byte {
-	if end := bytes.IndexByte(text, '\n'); end >= 0 {
-		return text[:end+1]
-	}
-	return text
+	line, _, _ := bytes.Cut(text, []byte("\n"))
+	return line
 }

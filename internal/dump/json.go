@@ -2,110 +2,161 @@ package dump
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
-	"regexp"
-	"strings"
+	"io"
+	"unicode"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-// document is one object or list, as JSON without its bulk.
-type document struct {
-	metav1.TypeMeta
-	body     []byte // all but the items
-	hasItems bool
-	items    []document
-}
+// lenient accepts what encoding/json does.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
-func parseJSON(text []byte) ([]object, error) {
-	documents, err := splitJSON(text)
-	if err != nil {
-		return nil, err
-	}
-	return decodeAll(documents)
-}
-
-// splitJSON reads objects, and arrays of them, one after another.
-func splitJSON(text []byte) ([]document, error) {
-	var documents []document
-	s := &scanner{text: text}
-	for c := s.peek(); s.at < len(text); c = s.peek() {
-		switch {
-		case c == '{':
-			documents = append(documents, s.document(0))
-		case c == '#' || isTerminalNoise(firstLine(text[s.at:])):
-			s.at += len(firstLine(text[s.at:]))
-		case c == '[':
-			documents = append(documents, s.documents(0)...)
+// splitJSON reads objects, and arrays of them, one after another. It skips comments and prompts between them.
+func splitJSON(text []byte) (documents []document, err error) {
+	text = bytes.TrimRightFunc(text, unicode.IsSpace)
+	for rest := bytes.TrimSpace(text); len(rest) > 0; rest = bytes.TrimSpace(rest) {
+		if line := firstLine(rest); rest[0] != '{' && (rest[0] == '#' || isTerminalNoise(line)) {
+			rest = rest[len(line):]
+			continue
+		}
+		r := jsonReader{dec: jsontext.NewDecoder(bytes.NewBuffer(rest), lenient...)}
+		switch rest[0] {
+		case '{':
+			documents = append(documents, r.document())
+		case '[':
+			documents = append(documents, r.documents()...)
 		default:
-			s.unexpected()
+			r.err = &jsontext.SyntacticError{Err: errors.New("it starts no object or array")}
 		}
+		if errors.Is(r.err, io.ErrUnexpectedEOF) {
+			return nil, cutOff("in the middle of its JSON")
+		}
+		if syntax, is := errors.AsType[*jsontext.SyntacticError](r.err); is {
+			rest = rest[syntax.ByteOffset:]
+			line := bytes.Count(text[:len(text)-len(rest)], []byte("\n")) + 1
+			near := bytes.TrimSpace(firstLine(rest))
+			return nil, fmt.Errorf("line %d is not valid JSON at %.20q (%w): %s", line, near, syntax.Err, takeAgain)
+		}
+		if r.err != nil {
+			return nil, r.err
+		}
+		rest = rest[r.dec.InputOffset():]
 	}
-	return documents, s.err
+	return documents, nil
 }
 
-func (s *scanner) documents(depth int) (all []document) {
-	if depth > MaxDepth {
-		s.fail(errTooDeep)
-	}
-	s.each('[', ']', func() {
-		if s.peek() == '{' {
-			all = append(all, s.document(depth+1))
+// jsonReader keeps its first error, and then ends every loop. Its encoders fail only on what the decoder has refused already.
+type jsonReader struct {
+	dec *jsontext.Decoder
+	err error
+}
+
+func (r *jsonReader) token() jsontext.Token {
+	token, err := r.dec.ReadToken()
+	r.err = cmp.Or(r.err, err)
+	return token
+}
+
+func (r *jsonReader) value() jsontext.Value {
+	value, err := r.dec.ReadValue()
+	r.err = cmp.Or(r.err, err)
+	return value
+}
+
+func (r *jsonReader) before(closing jsontext.Kind) bool {
+	return r.err == nil && r.dec.PeekKind() != closing
+}
+
+// documents reads an array. It skips what is not an object, since any kind may have a field that is called items.
+func (r *jsonReader) documents() (all []document) {
+	for r.token(); r.before(']'); {
+		if r.dec.PeekKind() == '{' {
+			all = append(all, r.document())
 		} else {
-			s.value(nil, false) // some other kind's field that is called items
+			r.value()
 		}
-	})
+	}
+	r.token()
 	return all
 }
 
-func (s *scanner) document(depth int) document {
-	d := document{body: append(make([]byte, 0, 2048), '{')}
-	s.members(func(name []byte) {
-		switch next := s.peek(); {
-		case string(name) == `"items"` && next == '[':
-			d.hasItems, d.items = true, append(d.items, s.documents(depth)...)
-		case string(name) == `"kind"` && next == '"':
-			d.Kind = s.word()
-		case string(name) == `"apiVersion"` && next == '"':
-			d.APIVersion = s.word()
+func (r *jsonReader) document() (d document) {
+	body := bytes.NewBuffer(make([]byte, 0, 2048))
+	enc := jsontext.NewEncoder(body, lenient...)
+	for _ = enc.WriteToken(r.token()); r.before('}'); {
+		switch name, next := r.token().String(), r.dec.PeekKind(); {
+		case name == "items" && next == '[':
+			d.hasItems, d.items = true, append(d.items, r.documents()...)
+		case name == "kind" && next == '"':
+			d.Kind = r.token().String()
+		case name == "apiVersion" && next == '"':
+			d.APIVersion = r.token().String()
 		default:
-			d.body = s.leanMember(d.body, name, bulk)
+			r.copyMember(enc, name, bulk)
 		}
-	})
-	d.body = append(d.body, '}')
+	}
+	_ = enc.WriteToken(r.token())
+	d.body = body.Bytes()
 	return d
 }
 
-// word reads a kind or an API version, in which some encoders escape the slash.
-func (s *scanner) word() string {
-	return strings.ReplaceAll(string(bytes.Trim(s.quoted(), `"`)), `\/`, "/")
+func (r *jsonReader) copyMember(enc *jsontext.Encoder, name string, without fields) {
+	if inner, listed := without[name]; listed && inner == nil {
+		r.value()
+	} else {
+		_ = enc.WriteToken(jsontext.String(name))
+		r.copyValue(enc, inner)
+	}
 }
 
-var listKind = regexp.MustCompile(`(?i)list\s*$`)
-
-// isList takes a kind in another letter case for a list only if it has items: Allowlist is none.
-func (d *document) isList() bool {
-	return strings.HasSuffix(d.Kind, "List") || d.hasItems && (d.Kind == "" || listKind.MatchString(d.Kind))
+func (r *jsonReader) copyValue(enc *jsontext.Encoder, without fields) {
+	switch kind := r.dec.PeekKind(); {
+	case without != nil && kind == '[':
+		for _ = enc.WriteToken(r.token()); r.before(']'); {
+			r.copyValue(enc, without)
+		}
+		_ = enc.WriteToken(r.token())
+	case without != nil && kind == '{':
+		for _ = enc.WriteToken(r.token()); r.before('}'); {
+			r.copyMember(enc, r.token().String(), without)
+		}
+		_ = enc.WriteToken(r.token())
+	default:
+		_ = enc.WriteValue(r.value())
+	}
 }
 
-// flatten appends the objects in a document. A typed list stays too: even empty, it shows that its kind was asked for.
-func flatten(all []document, d document) ([]document, error) {
-	if !d.isList() {
-		return append(all, d), nil
-	}
-	itemType := metav1.TypeMeta{APIVersion: d.APIVersion, Kind: listKind.ReplaceAllString(d.Kind, "")}
-	all = append(all, document{TypeMeta: itemType})
-	for i, item := range d.items {
-		if item.Kind == "" {
-			item.TypeMeta = itemType
-		}
-		if item.Kind == "" {
-			return nil, fmt.Errorf("item %d of its list has no kind: %s", i+1, takeAgain)
-		}
-		var err error
-		if all, err = flatten(all, item); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
+// fields says, by name, what to leave out of an object, or out of each object of an array.
+// A name that maps to nil is left out whole. A name that is absent is kept whole.
+type fields map[string]fields
+
+var bulkOfContainer = fields{
+	"args": nil, "command": nil, "env": nil, "envFrom": nil, "lifecycle": nil, "livenessProbe": nil, "readinessProbe": nil,
+	"securityContext": nil, "startupProbe": nil, "volumeMounts": nil,
+}
+
+var bulkOfContainerStatus = fields{"containerID": nil, "imageID": nil, "lastState": nil, "user": nil, "volumeMounts": nil}
+
+// bulk is most of a dump's bytes, and nothing that [cluster.Trim] reads, in any kind.
+// Dropping it before decoding is what makes reading fast.
+var bulk = fields{
+	"data": nil, "binaryData": nil,
+	"metadata": {
+		"managedFields": nil, "creationTimestamp": nil,
+		"annotations": {"kubectl.kubernetes.io/last-applied-configuration": nil},
+	},
+	"spec": {
+		"template": nil, "volumeClaimTemplates": nil, "versions": nil, "securityContext": nil,
+		"containers": bulkOfContainer, "initContainers": bulkOfContainer,
+		"volumes": {"projected": nil, "configMap": nil, "secret": nil, "downwardAPI": nil},
+	},
+	"status": {
+		"images": nil, "addresses": nil, "capacity": nil, "daemonEndpoints": nil, "runtimeHandlers": nil,
+		"volumesAttached": nil, "volumesInUse": nil, "hostIPs": nil, "podIPs": nil,
+		"conditions":        {"lastHeartbeatTime": nil, "lastProbeTime": nil, "lastTransitionTime": nil},
+		"containerStatuses": bulkOfContainerStatus, "initContainerStatuses": bulkOfContainerStatus,
+	},
 }

@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -25,10 +24,6 @@ type origin struct {
 	row  bool
 }
 
-func newLoader() *loader {
-	return &loader{state: cluster.New(), origins: map[string]origin{}, components: map[string]events.Component{}, seen: map[string]bool{}}
-}
-
 func (l *loader) add(file string, objects []object) error {
 	for _, o := range objects {
 		l.seen[o.kind], l.openShift = true, l.openShift || o.openShift
@@ -46,7 +41,7 @@ func (l *loader) add(file string, objects []object) error {
 	return nil
 }
 
-// addNode takes a node twice only if both agree. A row need agree only in what a table shows, and yields to the whole object.
+// addNode takes a node twice only if both agree. A table's row is compared only in its columns, and the full object wins.
 func (l *loader) addNode(n *cluster.Node, from origin) error {
 	if old := l.state.Nodes[n.Name]; old != nil {
 		first := l.origins[n.Name]
@@ -99,10 +94,7 @@ func (l *loader) report(n *cluster.Node) {
 	if len(components) == 0 {
 		return
 	}
-	slices.SortStableFunc(components, func(a, b events.Component) int { return cmp.Compare(a.Name, b.Name) })
-	l.state.Apply(cluster.Change{Report: &cluster.Report{Node: n.Name, KubeletStatus: events.KubeletStatus{
-		NodeUID: n.UID, Reporter: events.ReporterStandIn, Version: n.Kubelet, BootID: n.BootID, Ready: n.Ready, Components: components,
-	}}})
+	l.state.Apply(cluster.Change{Report: &cluster.Report{Node: n.Name, KubeletStatus: n.Status(components)}})
 }
 
 func (l *loader) unseen() []string {

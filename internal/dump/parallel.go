@@ -1,6 +1,7 @@
 package dump
 
 import (
+	"cmp"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -21,10 +22,5 @@ func inParallel[In, Out any](inputs []In, convert func(*In) (Out, error)) ([]Out
 		})
 	}
 	workers.Wait()
-	for _, err := range errs {
-		if err != nil {
-			return nil, err
-		}
-	}
-	return outputs, nil
+	return outputs, cmp.Or(errs...)
 }

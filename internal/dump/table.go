@@ -12,7 +12,8 @@ import (
 const wideColumns = 10
 
 var (
-	errNoTable       = errors.New("found no nodes, since it is neither YAML, JSON nor a table of nodes: give the output of `kubectl get nodes`")
+	errNoTable = errors.New("found no nodes, since it is neither YAML, JSON nor a table of nodes: " +
+		"give the output of `kubectl get nodes`")
 	lineEnds         = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	truncatedVersion = regexp.MustCompile(`^v(\d+\.?\d*\.?)?$|^v\d.*[+.-]$`)
 )
@@ -24,7 +25,7 @@ type table struct {
 }
 
 // parseTable passes over anything above the table, since prompts come in every style.
-// Below its start, a line that is neither a row nor known chatter is an error: it may be a mangled node.
+// Below its start, a line that is neither a row nor terminal noise is an error: it may be a mangled node.
 func parseTable(text string) ([]object, error) {
 	var t table
 	number := 0

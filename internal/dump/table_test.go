@@ -25,7 +25,8 @@ func describe(d *Dump) string {
 }
 
 func TestTableForms(t *testing.T) {
-	const want = `cp-1 "v1.22.0-rc.0+75ee307" ready=true cordoned=true cp=true; w-1.example "v1.20.0+9689d22" ready=false cordoned=false cp=false`
+	const want = `cp-1 "v1.22.0-rc.0+75ee307" ready=true cordoned=true cp=true; ` +
+		`w-1.example "v1.20.0+9689d22" ready=false cordoned=false cp=false`
 	for name, text := range map[string]string{
 		"plain":              header + rows,
 		"no header":          rows,

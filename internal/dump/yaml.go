@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	yamlv3 "go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -35,32 +36,33 @@ func parseYAML(text []byte) ([]object, error) {
 }
 
 // convert goes item by item where it can. Where that fails, as it does if items share
-// an anchor, the whole document has the last word, and gives an error its right line.
+// an anchor, the whole document is converted, which also gives an error its right line.
 func (p *yamlDocument) convert() (document, error) {
 	d, err := p.convertItems()
-	if err == nil || errors.Is(err, errAliases) || errors.Is(err, errTooDeep) {
+	if err == nil || errors.Is(err, errAliases) {
 		return d, err
 	}
 	if len(p.text) <= maxWholeYAML {
 		d, err = convertYAML(p.text)
 	}
 	switch {
-	case err == nil || errors.Is(err, errAliases) || errors.Is(err, errTooDeep) || errors.Is(err, errPiece):
+	case err == nil || errors.Is(err, errAliases) || errors.Is(err, errPiece):
 		return d, err
 	case p.itemsAt > 0 && !p.hasKind || p.unfinished:
 		return d, cutOff("in the middle of its YAML")
 	}
-	return d, fmt.Errorf("the document from line %d is not valid YAML, or is cut off (%.200s): %s", p.line, strings.TrimPrefix(err.Error(), "yaml: "), takeAgain)
+	return d, fmt.Errorf("the document from line %d is not valid YAML, or is cut off (%.200s): %s",
+		p.line, strings.TrimPrefix(err.Error(), "yaml: "), takeAgain)
 }
 
 func (p *yamlDocument) convertItems() (document, error) {
 	rest, items := p.pieces()
-	d, err := convertYAML(leanYAML(rest))
+	d, err := convertYAML(rest)
 	if err != nil || len(items) == 0 {
 		return d, err
 	}
 	d.hasItems = true
-	d.items, err = inParallel(items, func(item *[]byte) (document, error) { return convertYAML(leanYAML(*item)) })
+	d.items, err = inParallel(items, func(item *[]byte) (document, error) { return convertYAML(*item) })
 	return d, err
 }
 
@@ -80,8 +82,6 @@ func convertYAML(text []byte) (document, error) {
 	}
 	documents, err := splitJSON(converted)
 	switch {
-	case errors.Is(err, errTooDeep):
-		return document{}, err
 	case err != nil || len(documents) == 0:
 		return document{}, errors.New("it is not an object")
 	case len(documents) > 1:
@@ -118,6 +118,22 @@ func checkLastNode(d document, endsLine bool) error {
 	info := n.Status.NodeInfo
 	if info.OSImage == "" && (info.KubeletVersion == "" || info.KernelVersion != "" && !endsLine) {
 		return cutOff(fmt.Sprintf("before the end of status.nodeInfo of node %.253q", n.Name))
+	}
+	return nil
+}
+
+var errAliases = fmt.Errorf("its YAML aliases expand to far more than it holds: %s", takeAgain)
+
+func checkAliases(text []byte) error {
+	if bytes.IndexByte(text, '&') < 0 || bytes.IndexByte(text, '*') < 0 {
+		return nil
+	}
+	var root yamlv3.Node
+	if err := yamlv3.Unmarshal(text, &root); err != nil {
+		return err
+	}
+	if input.AliasesTooLarge(&root, len(text)) {
+		return errAliases
 	}
 	return nil
 }

@@ -92,7 +92,7 @@ func (p *yamlDocument) pieces() (rest []byte, items [][]byte) {
 	block := p.text[p.itemsAt:p.itemsEnd]
 	at, start, indent := 0, 0, -1
 	for line := range bytes.Lines(block) {
-		switch depth := indentOf(line); {
+		switch depth := len(line) - len(bytes.TrimLeft(line, " ")); {
 		case indent >= 0 && depth > indent || isBlankOrComment(line):
 		case !isEntry(line[depth:]) || depth < indent:
 			return p.text, nil
@@ -107,14 +107,6 @@ func (p *yamlDocument) pieces() (rest []byte, items [][]byte) {
 		return p.text, nil
 	}
 	return slices.Concat(p.text[:p.itemsAt], p.text[p.itemsEnd:]), append(items, block[start:])
-}
-
-func indentOf(line []byte) int {
-	depth := 0
-	for depth < len(line) && line[depth] == ' ' {
-		depth++
-	}
-	return depth
 }
 
 // isBlankOrComment reports whether a line is blank or a comment.
