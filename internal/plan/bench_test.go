@@ -16,7 +16,7 @@ import (
 )
 
 // largeFixture has three control-plane nodes, three zones, and 30 pods a node: two of DaemonSets, and the rest
-// in workloads of 2 to 40. Half of those have a budget, and a tenth each anti-affinity, a spread, a selector or local or zonal volumes.
+// in workloads of 2 to 40. Half of those have a PDB, and a tenth each anti-affinity, a spread, a selector or local or zonal volumes.
 func largeFixture(size int) *fixture {
 	names := make([]string, size)
 	for at := range names {
@@ -29,7 +29,9 @@ func largeFixture(size int) *fixture {
 	for at, name := range names {
 		n := w.nodes[name]
 		n.Labels[corev1.LabelTopologyZone], n.Labels[corev1.LabelOSStable] = fmt.Sprint("zone-", at%3), "linux"
-		n.Status.Allocatable = corev1.ResourceList{"cpu": resource.MustParse("16"), "memory": resource.MustParse("32Gi"), "pods": resource.MustParse("110")}
+		n.Status.Allocatable = corev1.ResourceList{
+			"cpu": resource.MustParse("16"), "memory": resource.MustParse("32Gi"), "pods": resource.MustParse("110"),
+		}
 	}
 	w.app("kube-system", "logs", "DaemonSet", names...)
 	var places []string
@@ -39,11 +41,13 @@ func largeFixture(size int) *fixture {
 	}
 	for at := 0; len(places) > 0; at++ {
 		replicas := min(len(places), []int{2, 3, 3, 5, 5, 10, 10, 12, 40}[at%9])
-		a := w.app(fmt.Sprint("team-", at/50), fmt.Sprint("app-", at), map[bool]string{true: "StatefulSet", false: "Deployment"}[at%10 == 3], places[:replicas]...)
+		a := w.app(fmt.Sprint("team-", at/50), fmt.Sprint("app-", at),
+			map[bool]string{true: "StatefulSet", false: "Deployment"}[at%10 == 3], places[:replicas]...)
 		places = places[replicas:]
 		a.each(func(s *corev1.PodSpec) {
 			s.Containers[0].Resources.Requests = corev1.ResourceList{
-				"cpu": *resource.NewMilliQuantity(int64(50+at%11*50), resource.DecimalSI), "memory": *resource.NewQuantity(int64(1+at%7)<<27+1<<27, resource.BinarySI),
+				"cpu":    *resource.NewMilliQuantity(int64(50+at%11*50), resource.DecimalSI),
+				"memory": *resource.NewQuantity(int64(1+at%7)<<27+1<<27, resource.BinarySI),
 			}
 		})
 		constrain(a, at%10)
@@ -92,7 +96,10 @@ func (w *fixture) state() *cluster.State {
 
 // addBulk gives pods the bulk that real ones have in a dump.
 func (w *fixture) addBulk() {
-	probe := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt32(8080), Scheme: "HTTP"}}, PeriodSeconds: 10}
+	probe := &corev1.Probe{
+		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt32(8080), Scheme: "HTTP"}},
+		PeriodSeconds: 10,
+	}
 	for _, object := range w.objects {
 		p, ok := object.(*corev1.Pod)
 		if !ok {
@@ -100,25 +107,34 @@ func (w *fixture) addBulk() {
 		}
 		c := &p.Spec.Containers[0]
 		c.Image, c.LivenessProbe, c.ReadinessProbe = "registry.example.com/team/app:1.2.3", probe, probe
-		c.VolumeMounts = []corev1.VolumeMount{{Name: "kube-api-access", MountPath: "/var/run/secrets/kubernetes.io/serviceaccount", ReadOnly: true}}
+		c.VolumeMounts = []corev1.VolumeMount{
+			{Name: "kube-api-access", MountPath: "/var/run/secrets/kubernetes.io/serviceaccount", ReadOnly: true},
+		}
 		for at := range 8 {
 			c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", at), Value: p.Name})
 		}
-		p.Spec.Volumes = []corev1.Volume{{Name: "kube-api-access", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
-			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
-			{ConfigMap: &corev1.ConfigMapProjection{Items: []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}}}},
-		}}}}}
+		p.Spec.Volumes = []corev1.Volume{{Name: "kube-api-access",
+			VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+				{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
+				{ConfigMap: &corev1.ConfigMapProjection{Items: []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}}}},
+			}}}}}
 		for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-			p.Spec.Tolerations = append(p.Spec.Tolerations, corev1.Toleration{Key: key, Operator: "Exists", Effect: "NoExecute", TolerationSeconds: new(int64(300))})
+			p.Spec.Tolerations = append(p.Spec.Tolerations,
+				corev1.Toleration{Key: key, Operator: "Exists", Effect: "NoExecute", TolerationSeconds: new(int64(300))})
 		}
-		for _, condition := range []corev1.PodConditionType{corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.ContainersReady, corev1.PodScheduled} {
+		for _, condition := range []corev1.PodConditionType{
+			corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.ContainersReady, corev1.PodScheduled,
+		} {
 			p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue})
 		}
-		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: c.Name, Image: c.Image, ImageID: fmt.Sprintf("%s@sha256:%064d", c.Image, 0), ContainerID: fmt.Sprintf("containerd://%064d", 0), Ready: true}}
+		p.Status.ContainerStatuses = []corev1.ContainerStatus{
+			{Name: c.Name, Image: c.Image, ImageID: fmt.Sprintf("%s@sha256:%064d", c.Image, 0),
+				ContainerID: fmt.Sprintf("containerd://%064d", 0), Ready: true},
+		}
 	}
 }
 
-// coversAll requires a plan that takes every node to the target, so that no benchmark times a rehearsal that gave up.
+// coversAll requires a plan that takes every node to the target, so that no benchmark times a simulation that gave up.
 func (f forecast) coversAll(nodes int) {
 	planned := 0
 	for _, w := range f.Waves {

@@ -25,17 +25,18 @@ func TestHealthyClusterHasNoFinding(t *testing.T) {
 	w.plan(t).finds().goes("w-1 | w-2 | w-3")
 }
 
-func TestBudgetThatNeverAllowsBlocks(t *testing.T) {
+func TestPDBThatNeverAllowsBlocks(t *testing.T) {
 	for field, amount := range map[string]string{"maxUnavailable": "0", "minAvailable": "2"} {
 		w := workers()
 		web := w.deployment("web", "w-1", "w-2").withPDB(field, amount)
-		w.plan(t).finds("blocker BudgetNeverAllows shop/web").goes("w-1 | w-2 | w-3").says(field+": "+amount, `patch pdb web --type=merge -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'`)
+		w.plan(t).finds("blocker BudgetNeverAllows shop/web").goes("w-1 | w-2 | w-3").
+			says(field+": "+amount, `patch pdb web --type=merge -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'`)
 		web.pdb.Spec.MinAvailable, web.pdb.Spec.MaxUnavailable = nil, new(intstr.FromInt32(1))
 		w.plan(t).finds()
 	}
 }
 
-func TestSurgeOpensABudgetOnlyWhereAnotherReplicaHelps(t *testing.T) {
+func TestSurgeOpensAPDBOnlyWhereAnotherReplicaHelps(t *testing.T) {
 	w := workers()
 	w.deployment("web", "w-1").withPDB("minAvailable", "1")
 	w.plan(t).finds("blocker BudgetNeverAllows shop/web").says("--surge")
@@ -43,29 +44,30 @@ func TestSurgeOpensABudgetOnlyWhereAnotherReplicaHelps(t *testing.T) {
 		t.Errorf("with a surge, %v is down", f.Downtime)
 	}
 	w.deployment("api", "w-1").withPDB("maxUnavailable", "0")
-	w.plan(t, surge).finds("blocker BudgetNeverAllows shop/api").says("no surge: with one more replica maxUnavailable: 0 would still allow nothing")
+	w.plan(t, surge).finds("blocker BudgetNeverAllows shop/api").
+		says("no surge: with one more replica maxUnavailable: 0 would still allow nothing")
 }
 
-func TestSurgeWithNoRoomBlocks(t *testing.T) {
+func TestSurgeWithNoCapacityBlocks(t *testing.T) {
 	w := newFixture("w-1", "w-2")
 	w.deployment("web", "w-1").needs("5Gi").withPDB("minAvailable", "1")
 	w.nodes["w-2"].Status.Allocatable = memory("4Gi")
 	w.plan(t, surge).finds("blocker NoRoomForReplacement shop/web-0").says("Insufficient memory")
 }
 
-func TestBudgetOverJobsNamesWhyItCannotCount(t *testing.T) {
+func TestPDBOverJobsNamesWhyItCannotCount(t *testing.T) {
 	w := workers()
 	w.app("shop", "report", "Job", "w-1").withPDB("maxUnavailable", "1")
 	w.plan(t).finds("blocker BudgetNeverAllows shop/report").says("cannot compute its status", "whole number as minAvailable")
 }
 
-func TestBudgetThatAnOperatorOpensIsAWarning(t *testing.T) {
+func TestPDBThatAnOperatorOpensIsAWarning(t *testing.T) {
 	w := workers()
 	w.statefulSet("pg", "w-1").withPDB("minAvailable", "1").pdb.Labels = map[string]string{"cnpg.io/cluster": "pg"}
 	w.plan(t).finds("warning BudgetManaged shop/pg").goes("w-1 | w-2 | w-3")
 }
 
-func TestPodsThatAreNotReadyHoldTheirOwnBudgetShut(t *testing.T) {
+func TestPodsThatAreNotReadyHoldTheirOwnPDBShut(t *testing.T) {
 	w := workers()
 	web := w.deployment("web", "w-1", "w-2").unready(0).unready(1).withPDB("minAvailable", "1")
 	w.plan(t).finds("blocker BudgetExhausted shop/web").says("unhealthyPodEvictionPolicy")
@@ -73,20 +75,21 @@ func TestPodsThatAreNotReadyHoldTheirOwnBudgetShut(t *testing.T) {
 	w.plan(t).finds()
 }
 
-func TestTwoBudgetsOnOnePodBlock(t *testing.T) {
+func TestTwoPDBsOnOnePodBlock(t *testing.T) {
 	w := workers()
 	web := w.deployment("web", "w-2").withPDB("maxUnavailable", "1")
 	web.withPDB("maxUnavailable", "1").pdb.Name = "all"
 	w.plan(t).finds("blocker BudgetOverlap shop/web-0").says("shop/all and shop/web", "Delete all but one")
 }
 
-func TestNoRoomBlocksOnlyWhereABudgetThenStopsTheDrain(t *testing.T) {
+func TestNoCapacityBlocksOnlyWhereAPDBThenStopsTheDrain(t *testing.T) {
 	w := newFixture("w-1", "w-2")
 	w.nodes["w-2"].Status.Allocatable = memory("2Gi")
 	big := w.deployment("big", "w-1", "w-1").needs("3Gi")
 	w.plan(t).finds("warning NoRoomForReplacement shop/big-0", "warning NoRoomForReplacement shop/big-1").says("down until a node returns")
 	big.withPDB("maxUnavailable", "1")
-	w.plan(t).finds("blocker NoRoomForReplacement shop/big-0", "warning NoRoomForReplacement shop/big-1").says("PDB shop/big then stops the drain of w-1", "or add a node")
+	w.plan(t).finds("blocker NoRoomForReplacement shop/big-0", "warning NoRoomForReplacement shop/big-1").
+		says("PDB shop/big then stops the drain of w-1", "or add a node")
 	w.node("w-3")
 	w.plan(t).finds()
 }
@@ -112,7 +115,8 @@ func TestPodsThatEvictionWouldLoseBlockUntilAllowed(t *testing.T) {
 func TestPodThatComesStraightBackBlocks(t *testing.T) {
 	w := workers()
 	w.deployment("agent", "w-1").each(func(s *corev1.PodSpec) {
-		s.NodeSelector, s.Tolerations = map[string]string{corev1.LabelHostname: "w-1"}, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		s.NodeSelector, s.Tolerations = map[string]string{corev1.LabelHostname: "w-1"},
+			[]corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	})
 	w.plan(t).finds("blocker PodReturns shop/agent-0").says("tolerates the cordon")
 }
@@ -147,7 +151,8 @@ func TestOrderedStatefulSetWaitsBehindAPodThatIsTiedToTheNode(t *testing.T) {
 // One small pod on the wrong node leaves no hole for the large ones that come later.
 func TestOutcomeThatRestsOnTheSchedulersChoiceIsAWarning(t *testing.T) {
 	w := workers()
-	w.deployment("big", "w-1", "w-1").needs("3Gi").withPDB("minAvailable", "1").each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"disk": "fast"} })
+	w.deployment("big", "w-1", "w-1").needs("3Gi").withPDB("minAvailable", "1").
+		each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"disk": "fast"} })
 	w.deployment("any", "w-1").needs("2Gi")
 	w.nodes["w-1"].Labels["disk"], w.nodes["w-2"].Labels["disk"] = "fast", "fast"
 	w.nodes["w-2"].Status.Allocatable, w.nodes["w-3"].Status.Allocatable = memory("4Gi"), memory("4Gi")
@@ -156,7 +161,7 @@ func TestOutcomeThatRestsOnTheSchedulersChoiceIsAWarning(t *testing.T) {
 	f.finds("warning PlacementDependent shop/big-0").says("If the scheduler chooses badly", "Insufficient memory")
 }
 
-func TestPreemptionIsABlockerOnlyIfItBreaksABudget(t *testing.T) {
+func TestPreemptionIsABlockerOnlyIfItBreaksAPDB(t *testing.T) {
 	w := newFixture("w-1", "w-2")
 	w.deployment("web", "w-1").needs("6Gi").each(func(s *corev1.PodSpec) { s.Priority = new(int32(100)) })
 	batch := w.deployment("batch", "w-2").needs("6Gi").withPDB("minAvailable", "1")
@@ -231,11 +236,12 @@ func TestAllBlockersAreFoundAtOnceAndGroupedByCause(t *testing.T) {
 	w.deployment("queue", "w-3", "w-4").unready(1).withPDB("maxUnavailable", "1")
 	w.deployment("mail", "w-4").withPDB("maxUnavailable", "1").withPDB("maxUnavailable", "1").pdb.Name = "second"
 	w.plan(t).goes("w-1 | w-2 | w-3 | w-4").finds(
-		"blocker BudgetExhausted shop/queue", "blocker BudgetNeverAllows shop/api", "blocker BudgetNeverAllows shop/web", "blocker BudgetOverlap shop/mail-0",
+		"blocker BudgetExhausted shop/queue", "blocker BudgetNeverAllows shop/api", "blocker BudgetNeverAllows shop/web",
+		"blocker BudgetOverlap shop/mail-0",
 		"blocker NoRoomForReplacement shop/db-0", "blocker UnmanagedPod shop/debug-0", "warning NoRoomForReplacement shop/db-1")
 }
 
-func TestOrderedStatefulSetCreatesTheRestOnceItsPendingPodFindsRoom(t *testing.T) {
+func TestOrderedStatefulSetCreatesTheRestOnceItsPendingPodFindsANode(t *testing.T) {
 	w := workers()
 	w.deployment("hog", "w-1").needs("5Gi")
 	db := w.statefulSet("db", "w-2", "").needs("4Gi").local("w-2", "w-1").withPDB("maxUnavailable", "1")

@@ -47,7 +47,8 @@ func newFixture(nodes ...string) *fixture {
 }
 
 func (w *fixture) serves(version string) {
-	w.changes = append(w.changes, cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: version}}}})
+	w.changes = append(w.changes,
+		cluster.Change{APIServers: &cluster.APIServers{Instances: []events.APIServerInstance{{Version: version}}}})
 }
 
 func add[T runtime.Object](w *fixture, object T) T {
@@ -103,7 +104,8 @@ func (w *fixture) app(namespace, name, ownerKind string, nodes ...string) *app {
 		add(w, &appsv1.Deployment{TypeMeta: meta, ObjectMeta: a.meta, Spec: appsv1.DeploymentSpec{Replicas: replicas}})
 		owner.Kind, owner.Name = "ReplicaSet", name+"-7d4b9"
 	case "StatefulSet":
-		a.set = add(w, &appsv1.StatefulSet{TypeMeta: meta, ObjectMeta: a.meta, Spec: appsv1.StatefulSetSpec{Replicas: replicas, PodManagementPolicy: appsv1.ParallelPodManagement}})
+		a.set = add(w, &appsv1.StatefulSet{TypeMeta: meta, ObjectMeta: a.meta,
+			Spec: appsv1.StatefulSetSpec{Replicas: replicas, PodManagementPolicy: appsv1.ParallelPodManagement}})
 	case "DaemonSet":
 		add(w, &appsv1.DaemonSet{TypeMeta: meta, ObjectMeta: a.meta})
 	}
@@ -112,7 +114,9 @@ func (w *fixture) app(namespace, name, ownerKind string, nodes ...string) *app {
 			TypeMeta:   kind("v1", "Pod"),
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint(name, "-", at), Labels: map[string]string{"app": name}},
 			Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "app"}}},
-			Status:     corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+			Status: corev1.PodStatus{
+				Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+			},
 		})
 		if ownerKind != "" {
 			p.OwnerReferences = []metav1.OwnerReference{owner}
@@ -149,7 +153,9 @@ func (a *app) needs(amount string) *app {
 func (a *app) apart() *app {
 	return a.each(func(s *corev1.PodSpec) {
 		s.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: a.selector(), TopologyKey: corev1.LabelHostname}},
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+				{LabelSelector: a.selector(), TopologyKey: corev1.LabelHostname},
+			},
 		}}
 	})
 }
@@ -181,7 +187,9 @@ func (w *fixture) claim(name, node string) (*corev1.PersistentVolumeClaim, *core
 	v := add(w, &corev1.PersistentVolume{TypeMeta: kind("v1", "PersistentVolume"), ObjectMeta: metav1.ObjectMeta{Name: "pv-" + name}})
 	if node != "" {
 		v.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
+			},
 		}}}}
 	}
 	return add(w, &corev1.PersistentVolumeClaim{
@@ -246,7 +254,7 @@ func simulate(t testing.TB, s *cluster.State, settings ...setting) forecast {
 	return forecast{t, plan}
 }
 
-// plan rehearses an upgrade from the world's dump.
+// plan simulates an upgrade from the fixture's dump.
 func (w *fixture) plan(t testing.TB, settings ...setting) forecast {
 	t.Helper()
 	return simulate(t, w.read(t, w.dump(t)), settings...)

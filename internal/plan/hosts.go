@@ -11,31 +11,16 @@ import (
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// perform is the API server.
-func (r *run) perform(e decision.Effect) decision.Outcome {
-	switch {
-	case e.PatchNode != nil:
-		n := *r.state.Nodes[e.PatchNode.Node]
-		reopened := n.Managed.Cordoned && !e.PatchNode.To.Cordoned
-		n.Managed = e.PatchNode.To
-		r.apply(cluster.Change{Node: &n})
-		if reopened {
-			r.uncordoned(n.Name)
-		}
-	case e.Scale != nil:
-		r.scale(e.Scale)
-	case e.Remove != nil:
-		if p := r.state.Pods[e.Remove.UID]; p != nil {
-			r.noteEviction(p, e.Remove.PDB)
-			r.terminate(p)
-		}
-	case e.List != nil:
-		return decision.Listing(r.state.PodsOn(e.List.Node))
+// PatchNode implements [simulator.Cluster].
+func (r *run) PatchNode(e *decision.PatchNode) {
+	n := *r.state.Nodes[e.Node]
+	n.Managed = e.To
+	if r.apply(cluster.Change{Node: &n}); e.From.Cordoned && !e.To.Cordoned {
+		r.uncordoned(n.Name)
 	}
-	return decision.Outcome{Answer: decision.Done}
 }
 
-// react is the skew service, the agents, and the provider of a control plane that is not on the nodes.
+// react answers a core's event in place of the skew service, the agents, and the provider of a managed control plane.
 func (r *run) react(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.VerdictRequested:
@@ -52,6 +37,7 @@ func (r *run) react(e events.Event) {
 	}
 }
 
+// command has an agent succeed after the assumed time. The heartbeat that verifies the node must be later than the result.
 func (r *run) command(node string, cmd *events.Command) {
 	result := &events.CommandResult{Command: cmd.ID, Kind: cmd.Kind, Epoch: cmd.Epoch, Status: events.CommandSucceeded}
 	r.send(node, "", &events.CommandProgress{Command: cmd.ID})
@@ -68,11 +54,11 @@ func (r *run) command(node string, cmd *events.Command) {
 			n.Kubelet = cmd.Version
 			r.apply(cluster.Change{Node: &n})
 		}
-		result.Finished = r.now
+		result.Finished = r.Now
 		r.send(node, "", result)
 		r.after(events.Duration(time.Nanosecond), func() {
 			report := *r.state.Reports[node]
-			report.Version, report.Heartbeat = r.state.Nodes[node].Kubelet, r.now
+			report.Version, report.Heartbeat = r.state.Nodes[node].Kubelet, r.Now
 			r.apply(cluster.Change{Report: &report})
 		})
 	})

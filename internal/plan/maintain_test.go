@@ -9,11 +9,12 @@ import (
 
 func reboots(nodes ...string) setting {
 	return func(s *events.Spec) {
-		s.Kind, s.Target, s.Nodes, s.Work, s.IfRebootPending = events.KindMaintain, "", nodes, []events.Task{{Kind: events.CommandReboot}}, true
+		s.Kind, s.Target, s.Nodes, s.Work, s.IfRebootPending = events.KindMaintain, "", nodes, []events.Task{{Kind: events.CommandReboot}},
+			true
 	}
 }
 
-func TestAMaintenanceIsRehearsedOnItsOwnNodes(t *testing.T) {
+func TestAMaintenanceIsSimulatedOnItsOwnNodes(t *testing.T) {
 	w := workers()
 	w.deployment("ledger", "w-1").withPDB("maxUnavailable", "0")
 	w.deployment("web", "w-2", "w-3").withPDB("maxUnavailable", "1")

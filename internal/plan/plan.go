@@ -1,7 +1,7 @@
-// Package plan plays a whole rollout on a model of the cluster, with the cores that run it live.
+// Package plan simulates a whole rollout on a model of the cluster, with the same cores that run it live.
 //
-// Where a live run would be stuck, the rehearsal records why, takes the obstacle
-// away and goes on, so that one plan reports every blocker. The same input gives the same plan.
+// Where a live rollout would be stuck, the simulation records why, removes the obstacle and goes on, so that one
+// plan reports every blocker. It runs several times, with different choices by the scheduler. The same input gives the same plan.
 package plan
 
 import (
@@ -29,32 +29,32 @@ type Plan struct {
 	Findings []events.Finding `json:"findings"`
 	// Downtime lists the workloads that will, for a time, have no Ready pod.
 	Downtime []string `json:"downtime"`
-	// SlowestPDB is the budget that drains wait longest for, and SlowestWait for how long in all.
+	// SlowestPDB is the PodDisruptionBudget (PDB) that drains wait longest for, and SlowestWait for how long in all.
 	SlowestPDB  string          `json:"slowestBudget,omitempty"`
 	SlowestWait events.Duration `json:"slowestWait,omitempty"`
 	// Estimate follows from Assumed. It leaves out downloads, pauses, gates and windows.
 	Estimate events.Duration `json:"estimate"`
 	Assumed  Times           `json:"assumed"`
-	// Runs is how many placements were played.
+	// Runs is how many times the rollout was simulated.
 	Runs int `json:"rehearsals"`
 	// APIServerVersionFrom says where that version came from, and Unseen which kinds the plan had to do without.
 	APIServerVersionFrom string   `json:"apiServerVersionFrom"`
 	Unseen               []string `json:"unseen,omitempty"`
 }
 
-// Uncertain reports whether the plan's verdict rests on something that the rehearsal does not model.
+// Uncertain reports whether the plan's verdict rests on something that is not modelled.
 func (p *Plan) Uncertain() bool {
 	return slices.ContainsFunc(p.Findings, func(f events.Finding) bool { return f.Reason == "NotModelled" })
 }
 
-// Wave is nodes that are forecast to be in hand together.
+// Wave is nodes that are forecast to be in progress together.
 type Wave struct {
 	Part    events.Part `json:"part"`
 	Version string      `json:"version"`
 	Nodes   []string    `json:"nodes"`
 }
 
-// Times are how long things are taken to last.
+// Times are the assumed durations.
 type Times struct {
 	PodStart     events.Duration `json:"podStart,omitempty"`
 	PodStop      events.Duration `json:"podStop,omitempty"`
@@ -66,7 +66,9 @@ func (t Times) orDefault() Times {
 	or := func(given events.Duration, fallback time.Duration) events.Duration {
 		return cmp.Or(given, events.Duration(fallback))
 	}
-	return Times{or(t.PodStart, 20*time.Second), or(t.PodStop, 10*time.Second), or(t.ControlPlane, 3*time.Minute), or(t.Kubelet, time.Minute)}
+	return Times{
+		or(t.PodStart, 20*time.Second), or(t.PodStop, 10*time.Second), or(t.ControlPlane, 3*time.Minute), or(t.Kubelet, time.Minute),
+	}
 }
 
 // Simulate forecasts an upgrade or a maintenance. It fails only if the spec is wrong in itself, or names what the cluster does not have.
@@ -84,19 +86,21 @@ func Simulate(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 	}
 	plan := &Plan{
 		Target: outline.Target.String(), Policy: skew.PolicyFor(s, spec.Policy).Name, Hops: append([]string{}, outline.Hops...),
-		Waves: []Wave{}, Downtime: []string{}, Assumed: times.orDefault(), APIServerVersionFrom: skew.SurveyNodes(s).Source, Unseen: s.Platform.Unseen,
+		Waves: []Wave{}, Downtime: []string{}, Assumed: times.orDefault(),
+		APIServerVersionFrom: skew.SurveyNodes(s).Source, Unseen: s.Platform.Unseen,
 	}
 	inspected := inspect(s, order, outline)
 	findings := slices.Concat(outline.Blockers, outline.Refusals, inspected)
-	if played := simulationSpec(order.Spec, outline); played != nil {
-		// Nodes that are out of service slow the play as they would the rollout, unless they would stop it.
-		mend := slices.ContainsFunc(inspected, func(f events.Finding) bool { return isBlocker(f) && f.Node != "" })
-		if mend {
-			played.MaxUnavailable, played.Pacing.Limits = strconv.Itoa(max(order.Limit(s), len(s.Unavailable())+1)), nil
+	if simulated := simulationSpec(order.Spec, outline); simulated != nil {
+		// Nodes that are out of service slow the simulation as they would the rollout, unless they would stop it.
+		allReady := slices.ContainsFunc(inspected, func(f events.Finding) bool { return isBlocker(f) && f.Node != "" })
+		if allReady {
+			simulated.MaxUnavailable, simulated.Pacing.Limits = strconv.Itoa(max(order.Limit(s), len(s.Unavailable())+1)), nil
 		}
-		// The orchestrator itself refuses maintenance in a paused pool, which is no blocker to be accepted.
-		start := slices.DeleteFunc(model(s, mend), func(c cluster.Change) bool { return c.Pool != nil && spec.Kind == events.KindMaintain })
-		runs := simulateAll(start, len(s.Pods), *played, plan.Assumed)
+		// Leave the pools out of a maintenance. The live orchestrator refuses a paused one, and --accept must not be offered for that.
+		isPool := func(c cluster.Change) bool { return c.Pool != nil && spec.Kind == events.KindMaintain }
+		start := slices.DeleteFunc(initialState(s, allReady), isPool)
+		runs := simulateAll(start, len(s.Pods), *simulated, plan.Assumed)
 		runs[0].report(plan)
 		plan.Runs, findings = len(runs), append(findings, mergeRuns(runs)...)
 	}
@@ -120,22 +124,17 @@ func Preemptions(s *cluster.State, spec events.Spec) ([]events.Finding, error) {
 	return slices.DeleteFunc(plan.Findings, func(f events.Finding) bool { return f.Reason != "Preempted" }), nil
 }
 
-// simulationSpec returns the spec to rehearse: as far as the route is legal, with nothing that waits for a person or a clock.
+// simulationSpec returns the spec to simulate: as far as the route is legal, with nothing that waits for a person or a clock.
 func simulationSpec(spec events.Spec, outline rollout.Outline) *events.Spec {
 	if len(outline.Steps) == 0 {
 		return nil
 	}
 	if len(outline.Blockers) > 0 {
-		moved := map[string]bool{}
-		for _, step := range outline.Steps {
-			for _, node := range step.Nodes {
-				moved[node] = true
-			}
-		}
+		moved := nodesOf(outline.Steps)
 		if len(moved) == 0 {
 			return nil
 		}
-		// A node that cannot be upgraded would have the play refused.
+		// A node that cannot be upgraded would have the whole simulated rollout refused.
 		spec.Exclude = slices.Clone(spec.Exclude)
 		for _, f := range outline.Blockers {
 			if f.Reason == "SkewViolation" && f.Node != "" && !moved[f.Node] {
@@ -156,6 +155,16 @@ func simulationSpec(spec events.Spec, outline rollout.Outline) *events.Spec {
 	spec.Drain.Force, spec.Drain.DeleteEmptyDirData, spec.Drain.IgnoreDaemonSets, spec.Drain.Timeout = true, true, true, 0
 	spec.WorkTimeout, spec.VerifyTimeout = never, never
 	return &spec
+}
+
+func nodesOf(steps []events.Step) map[string]bool {
+	nodes := map[string]bool{}
+	for _, step := range steps {
+		for _, node := range step.Nodes {
+			nodes[node] = true
+		}
+	}
+	return nodes
 }
 
 func isBlocker(f events.Finding) bool { return f.Severity == events.Blocker }

@@ -38,7 +38,7 @@ func TestDowntimeListsWorkloadsLeftWithNoReadyPod(t *testing.T) {
 	}
 }
 
-func TestEstimateAndSlowestBudgetFollowFromTheAssumedTimes(t *testing.T) {
+func TestEstimateAndSlowestPDBFollowFromTheAssumedTimes(t *testing.T) {
 	w := newFixture("w-1", "w-2")
 	w.deployment("quick", "w-1", "w-1").withPDB("maxUnavailable", "1")
 	w.deployment("slow", "w-1", "w-1", "w-1", "w-1").withPDB("maxUnavailable", "1")
@@ -46,7 +46,8 @@ func TestEstimateAndSlowestBudgetFollowFromTheAssumedTimes(t *testing.T) {
 	// On each node, the last pod of slow waits for three replacements to start, and stops; then the kubelet is upgraded.
 	const wait, node = 3 * 20 * time.Second, 3*20*time.Second + 10*time.Second + time.Minute
 	if f.SlowestPDB != "shop/slow" || time.Duration(f.SlowestWait) != 2*wait || time.Duration(f.Estimate) != 2*node {
-		t.Errorf("budget %s costs %v of %v, want shop/slow and %v of %v", f.SlowestPDB, time.Duration(f.SlowestWait), time.Duration(f.Estimate), 2*wait, 2*node)
+		t.Errorf("PDB %s costs %v of %v, want shop/slow and %v of %v",
+			f.SlowestPDB, time.Duration(f.SlowestWait), time.Duration(f.Estimate), 2*wait, 2*node)
 	}
 	soaked := w.plan(t, func(s *events.Spec) { s.Pacing.Soak = events.Duration(time.Hour) })
 	if got := time.Duration(soaked.Estimate); got != 2*(node+10*time.Second+time.Hour)-20*time.Second {
@@ -58,7 +59,8 @@ func TestSameInputGivesTheSamePlanInAnyOrder(t *testing.T) {
 	w, random := newFixture("w-1", "w-2", "w-3", "w-4", "w-5"), rand.New(rand.NewPCG(1, 1))
 	for at := range 8 {
 		node := func(replica int) string { return fmt.Sprint("w-", 1+(at+replica*replica)%5) }
-		a := w.app("shop", fmt.Sprint("app", at), []string{"Deployment", "StatefulSet"}[at%2], node(0), node(1), node(4)).needs("1500Mi").withPDB("maxUnavailable", "1")
+		a := w.app("shop", fmt.Sprint("app", at), []string{"Deployment", "StatefulSet"}[at%2], node(0), node(1), node(4)).needs("1500Mi").
+			withPDB("maxUnavailable", "1")
 		a.each(func(s *corev1.PodSpec) { s.Priority = new(int32(at % 3)) })
 	}
 	first := w.plan(t, atOnce("2"))
@@ -79,6 +81,6 @@ func TestLargeClusterIsPlannedToTheEndAndLeftAsItWas(t *testing.T) {
 	first := simulate(t, s, atOnce("10%"))
 	first.coversAll(150)
 	if !reflect.DeepEqual(s.Pods, w.state().Pods) || !reflect.DeepEqual(simulate(t, s, atOnce("10%")).Plan, first.Plan) {
-		t.Error("a rehearsal changed the pods, or a second gave another plan")
+		t.Error("a simulation changed the pods, or a second gave another plan")
 	}
 }

@@ -8,18 +8,19 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/scheduler"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/internal/simulator"
 )
 
-// pods is the controllers, the scheduler and the kubelets. A replacement keeps
-// the name of the pod that it replaces, so that every finding names a pod that exists.
+// pods is the state of the simulated controllers, scheduler and kubelets. A replacement
+// keeps the name of the pod that it replaces, so that every finding names a pod that exists.
 type pods struct {
-	// created pods have yet to be tried. waiting ones have found no node, and are tried again when retry is set.
+	// created pods have yet to reach the scheduler. Unschedulable ones are tried again when retry is set.
 	created, unschedulable []*pendingPod
 	retry                  bool
-	// neverReady holds, by UID, the replacements that will fare no better than the pods before them, and those pods.
+	// neverReady maps a replacement's UID to the failing pod that it replaces. It is assumed to fail in the same way.
 	neverReady map[string]*cluster.Pod
 	orderedSets
-	// guards wait, by node, for it to be uncordoned.
+	// guards holds, by node, the evicted guard pods, which are recreated when the node is uncordoned.
 	guards map[string][]*cluster.Pod
 }
 
@@ -27,16 +28,12 @@ type pendingPod struct {
 	pod *cluster.Pod
 	// from is the node whose drain displaced it. It is empty for a pod that was Pending anyway.
 	from string
-	// dependsOnPods says that the arrival of another pod may give it a place.
+	// dependsOnPods says that the arrival of another pod may make it schedulable.
 	dependsOnPods bool
 }
 
-func newPods() pods {
-	return pods{neverReady: map[string]*cluster.Pod{}, orderedSets: newOrderedSets(), guards: map[string][]*cluster.Pod{}}
-}
-
-// adoptPods takes on the pods that are on their way up or out. One that the scheduler cannot
-// place, although the model could, is held by something that the model lacks, and stays Pending.
+// adoptPods takes over the pods that are starting or terminating at the outset. A pod that the real scheduler
+// cannot place, although the model could, is held by something that is not modelled, so it stays Pending.
 func (r *run) adoptPods() {
 	r.queueUncreated()
 	for _, p := range r.state.PodsOn("") {
@@ -56,7 +53,7 @@ func (r *run) adoptPods() {
 	}
 }
 
-// change applies a pod's change, and the disruption controller's answer to it.
+// change applies a pod's change, and updates the status of its PDBs.
 func (r *run) change(p *cluster.Pod, gone bool) {
 	by := 0
 	if old := r.state.Pods[p.UID]; old != nil && cluster.Healthy(old) {
@@ -74,26 +71,22 @@ func (r *run) change(p *cluster.Pod, gone bool) {
 	r.touch(p)
 }
 
+// recount adjusts a PDB's counts. It is [cluster.State.Recount] without the pass over every pod, which a large cluster cannot afford.
 func (r *run) recount(old *cluster.PDB, healthy, expected int) {
-	b := *old
-	b.Revision, b.Healthy = b.Revision+1, b.Healthy+healthy
-	if expected != 0 {
-		b.Expected += expected
-		b.Desired = b.DesiredOf(b.Expected)
-	}
-	if b.SyncError == "" && b.Expected > 0 {
-		b.Allowed = max(0, b.Healthy-b.Desired)
-	}
-	r.apply(cluster.Change{PDB: &b})
+	b := old.WithCounts(old.Healthy+healthy, old.Expected+expected)
+	b.Revision++
+	r.apply(cluster.Change{PDB: b})
 }
 
-func (r *run) terminate(p *cluster.Pod) {
-	going := *p
-	going.Deleted = r.now.Add(time.Duration(r.times.PodStop))
-	r.change(&going, false)
+// RemovePod implements [simulator.Cluster].
+func (r *run) RemovePod(p *cluster.Pod, e *decision.RemovePod) {
+	r.noteEviction(p, e.PDB)
+	terminating := *p
+	terminating.Deleted = r.Now.Add(time.Duration(r.times.PodStop))
+	r.change(&terminating, false)
 	r.noteDowntime(p)
 	r.noteSharedClaims(p)
-	// A StatefulSet waits for the name to be free, and the scheduler for a ReadWriteOncePod volume. Otherwise the replacement comes at once.
+	// A StatefulSet waits for the name to be free, and the scheduler for a ReadWriteOncePod volume.
 	waits := p.OwnerKind == "StatefulSet" || slices.ContainsFunc(r.claimsOf(p), func(c *cluster.Claim) bool { return c.OnePod })
 	if !waits {
 		r.replace(p)
@@ -101,7 +94,7 @@ func (r *run) terminate(p *cluster.Pod) {
 	r.end(p, waits)
 }
 
-// end has a terminating pod go. It is given the pod as it was before, of which any replacement is a copy.
+// end deletes a terminating pod once it has stopped. Pass the pod as it was before its eviction, since the replacement is a copy.
 func (r *run) end(p *cluster.Pod, replace bool) {
 	if replace && r.ordered(p) {
 		r.enqueue(missingPod{pod: p})
@@ -133,12 +126,12 @@ func (r *run) replace(p *cluster.Pod) {
 	}
 }
 
-// create returns a replacement. It enters the state once the scheduler has tried it, which is before any core looks.
+// create returns a replacement. It enters the state once the scheduler has tried it, which is before any core takes a step.
 func (r *run) create(like *cluster.Pod) *cluster.Pod {
 	p := *like
-	p.UID, p.Node, p.Phase, p.Ready, p.Trouble, p.Deleted, p.Finalizers = r.newID(), "", "Pending", false, "", time.Time{}, nil
-	if sick := r.neverReady[like.UID]; sick != nil {
-		r.neverReady[p.UID] = sick
+	p.UID, p.Node, p.Phase, p.Ready, p.Trouble, p.Deleted, p.Finalizers = r.NewID(), "", "Pending", false, "", time.Time{}, nil
+	if failing := r.neverReady[like.UID]; failing != nil {
+		r.neverReady[p.UID] = failing
 	} else if !like.Ready && like.Node != "" && !cluster.Terminating(like) && (like.Phase == "Running" || like.Trouble != "") {
 		r.neverReady[p.UID] = like
 	}
@@ -157,7 +150,7 @@ func (r *run) schedule() {
 	for r.recreateInOrder(); len(r.created) > 0 || (r.retry && len(r.unschedulable) > 0); r.recreateInOrder() {
 		var queue []*pendingPod
 		if r.retry {
-			queue, r.unschedulable = slices.DeleteFunc(r.unschedulable, func(u *pendingPod) bool { return r.state.Pods[u.pod.UID] == nil }), nil
+			queue, r.unschedulable = slices.DeleteFunc(r.unschedulable, r.deleted), nil
 		}
 		// Pods that wait are tried by priority. New ones reach the scheduler one by one, in no fixed order.
 		r.shuffle(queue)
@@ -170,6 +163,8 @@ func (r *run) schedule() {
 	}
 	r.retry = false
 }
+
+func (r *run) deleted(u *pendingPod) bool { return r.state.Pods[u.pod.UID] == nil }
 
 func (r *run) shuffle(queue []*pendingPod) {
 	r.choice.Rand.Shuffle(len(queue), func(i, j int) { queue[i], queue[j] = queue[j], queue[i] })
@@ -186,8 +181,8 @@ func (r *run) place(u *pendingPod) {
 			stuck.Trouble, u.pod = found.Why, &stuck
 			r.change(u.pod, false)
 		}
-		shape := r.state.ConstraintsOf(u.pod)
-		u.dependsOnPods, r.unschedulable = len(shape.Spread)+len(shape.Affinity) > 0, append(r.unschedulable, u)
+		constraints := r.state.ConstraintsOf(u.pod)
+		u.dependsOnPods, r.unschedulable = len(constraints.Spread)+len(constraints.Affinity) > 0, append(r.unschedulable, u)
 		return
 	}
 	for _, victim := range found.Victims {
@@ -200,12 +195,13 @@ func (r *run) place(u *pendingPod) {
 	}
 	r.bind(u.pod, found.Node)
 	r.noteAttachments(u, found.Node)
-	// It may have evened a spread that held another back, or be the company that another needs.
-	r.retry = r.retry || slices.ContainsFunc(r.unschedulable, func(other *pendingPod) bool { return other.dependsOnPods && other.pod.Namespace == u.pod.Namespace })
+	// It may have evened a spread that held another back, or satisfy another's pod affinity.
+	helped := func(other *pendingPod) bool { return other.dependsOnPods && other.pod.Namespace == u.pod.Namespace }
+	r.retry = r.retry || slices.ContainsFunc(r.unschedulable, helped)
 }
 
 func (r *run) bind(p *cluster.Pod, node string) {
-	if r.state.Pods[p.UID] != nil { // what is in the state is never altered
+	if r.state.Pods[p.UID] != nil { // objects in the state are immutable
 		p = new(*p)
 	}
 	p.Node, p.Trouble = node, ""
@@ -220,55 +216,30 @@ func (r *run) start(p *cluster.Pod) {
 		}
 		started := *p
 		started.Phase, started.Ready = "Running", true
-		if sick := r.neverReady[p.UID]; sick != nil {
-			started.Phase, started.Ready, started.Trouble = sick.Phase, false, sick.Trouble
+		if failing := r.neverReady[p.UID]; failing != nil {
+			started.Phase, started.Ready, started.Trouble = failing.Phase, false, failing.Trouble
 		}
 		r.change(&started, false)
 	})
 }
 
-// scale adds a replica, or takes away the least ready one.
-func (r *run) scale(e *decision.SetScale) {
-	w := *r.state.Workloads[cluster.WorkloadKey("Deployment", e.Namespace, e.Name)]
+// SetScale implements [simulator.Cluster]. A surge adds or removes one replica.
+func (r *run) SetScale(old *cluster.Workload, e *decision.SetScale) {
+	w := *old
 	w.Scale = e.To
 	r.apply(cluster.Change{Workload: &w})
-	replicas := slices.DeleteFunc(r.podsOf(&w), func(p *cluster.Pod) bool { return cluster.Terminating(p) || cluster.Finished(p) })
-	by := e.To.Replicas - e.From.Replicas
+	replicas, by := simulator.Replicas(r.state, &w), e.To.Replicas-e.From.Replicas
 	if len(replicas) == 0 || by == 0 {
 		return
 	}
-	least := slices.MinFunc(replicas, func(a, b *cluster.Pod) int {
-		return cmp.Or(cmp.Compare(readiness(a), readiness(b)), cmp.Compare(b.UID, a.UID))
-	})
-	for _, b := range r.state.PDBsOf(least) {
+	p := simulator.FirstToScaleDown(replicas)
+	for _, b := range r.state.PDBsOf(p) {
 		r.recount(b, 0, by)
 	}
 	if by > 0 {
-		r.created = append(r.created, &pendingPod{pod: r.create(least), from: least.Node})
+		r.created = append(r.created, &pendingPod{pod: r.create(p), from: p.Node})
 	} else if len(replicas) > e.To.Replicas {
-		r.change(least, true)
+		r.change(p, true)
 		r.retry = true
 	}
-}
-
-// podsOf returns a workload's pods, in no order.
-func (r *run) podsOf(w *cluster.Workload) (pods []*cluster.Pod) {
-	for g := range r.state.Groups(w.Namespace, "", "") {
-		for p := range g.Pods() {
-			if p.OwnerName == w.Name && p.OwnerKind == w.Kind {
-				pods = append(pods, p)
-			}
-		}
-	}
-	return pods
-}
-
-func readiness(p *cluster.Pod) int {
-	switch {
-	case p.Node == "":
-		return 0
-	case !p.Ready:
-		return 1
-	}
-	return 2
 }

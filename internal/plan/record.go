@@ -15,11 +15,11 @@ type record struct {
 	// typical says that pods went where the scheduler is likely to put them.
 	typical bool
 	took    time.Duration
-	// blockers are what held the rollout up, and warnings what it went past.
+	// blockers stopped the rollout until unblock removed them. Warnings did not.
 	blockers []blocker
 	warnings []events.Finding
 	waves    []Wave
-	// waveOpen says that no node of the last wave has returned yet, so that another may still join it.
+	// waveOpen says that no node of the last wave is uncordoned yet, so that another may still join it.
 	waveOpen bool
 	phases   map[string]events.Phase
 	draining map[string]*draining
@@ -31,7 +31,7 @@ type record struct {
 	waitingFor string
 }
 
-// draining is when a drain began, and under which budget its latest eviction was sent.
+// draining is when a drain began, and under which PDB its latest eviction was sent.
 type draining struct {
 	began, last time.Time
 	pdb         string
@@ -61,7 +61,7 @@ func (r *run) note(e events.Event) {
 			r.waves = append(r.waves, Wave{data.Part, data.Version, []string{}})
 		}
 	case *events.DrainRequested:
-		r.draining[e.Node] = &draining{began: r.now}
+		r.draining[e.Node] = &draining{began: r.Now}
 	case *events.DrainFinished:
 		if d := r.draining[e.Node]; d.pdb != "" {
 			r.waited[d.pdb] += d.last.Sub(d.began)
@@ -69,7 +69,7 @@ func (r *run) note(e events.Event) {
 		delete(r.draining, e.Node)
 	case *events.RolloutFinished:
 		if data.Outcome != events.Succeeded && data.Outcome != events.Partial {
-			r.block("", events.Finding{Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal ended early: " + data.Reason, Fix: "Remove that cause."})
+			r.block("", warning("NotModelled", "", "rollout", "The simulation ended early: "+data.Reason, "Remove that cause."))
 		}
 	}
 }
@@ -83,9 +83,9 @@ func (r *run) notePhase(node string, changed *events.NodeChanged) {
 		last := &r.waves[len(r.waves)-1]
 		last.Nodes = append(last.Nodes, node)
 	case events.PhaseVerifying:
-		// What has found no place by now is down until a node returns.
+		// A replacement that has no node by now is down until one is uncordoned.
 		for _, u := range r.unschedulable {
-			if u.from == node && r.state.Pods[u.pod.UID] != nil {
+			if u.from == node && !r.deleted(u) {
 				r.warnings = append(r.warnings, r.noCapacityFinding(u, "That replica is down until a node returns."))
 			}
 		}
@@ -94,9 +94,9 @@ func (r *run) notePhase(node string, changed *events.NodeChanged) {
 	}
 }
 
-func (r *run) noteEviction(p *cluster.Pod, budget string) {
-	if d := r.draining[p.Node]; d != nil && budget != "" && r.now.After(d.began) {
-		d.last, d.pdb = r.now, p.Namespace+"/"+budget
+func (r *run) noteEviction(p *cluster.Pod, pdb string) {
+	if d := r.draining[p.Node]; d != nil && pdb != "" && r.Now.After(d.began) {
+		d.last, d.pdb = r.Now, p.Namespace+"/"+pdb
 	}
 }
 
@@ -107,18 +107,17 @@ func (r *run) noteDowntime(p *cluster.Pod) {
 	}
 }
 
-// notePreemption is called before the victim goes. It is a blocker if a drain causes it, and the victim's budget allows no disruption.
+// notePreemption is called before the victim goes. It is a blocker if a drain causes it, and the victim's PDB allows no disruption.
 func (r *run) notePreemption(victim *cluster.Pod, by *pendingPod) {
 	if cluster.Terminating(victim) {
 		return
 	}
-	f := warning("Preempted", victim.Key(), fmt.Sprintf("The scheduler would preempt %s to make room for %s.", victim.Key(), by.pod.Key()),
-		"Add room, so that no pod has to be preempted.")
-	f.Node = victim.Node
-	budgets := r.state.PDBsOf(victim)
-	if at := slices.IndexFunc(budgets, func(b *cluster.PDB) bool { return b.Allowed <= 0 }); at >= 0 && by.from != "" && victim.Ready {
-		f.Severity = events.Blocker
-		f.Message += fmt.Sprintf(" That would break PDB %s (%s), which preemption does not honour.", budgets[at].Key(), budgets[at].Terms())
+	f := warning("Preempted", victim.Node, victim.Key(),
+		fmt.Sprintf("The scheduler would preempt %s to make room for %s.", victim.Key(), by.pod.Key()),
+		"Add capacity, so that no pod has to be preempted.")
+	pdbs := r.state.PDBsOf(victim)
+	if at := slices.IndexFunc(pdbs, func(b *cluster.PDB) bool { return b.Allowed <= 0 }); at >= 0 && by.from != "" && victim.Ready {
+		f.Message += fmt.Sprintf(" That would break PDB %s (%s), which preemption does not honour.", pdbs[at].Key(), pdbs[at].Terms())
 		r.block(workloadOf(victim), f)
 		return
 	}
@@ -134,9 +133,9 @@ func (r *record) report(plan *Plan) {
 		plan.Downtime = append(plan.Downtime, fmt.Sprintf("%s %s/%s", owner.Kind, owner.Namespace, owner.Name))
 	}
 	slices.Sort(plan.Downtime)
-	for _, budget := range slices.Sorted(maps.Keys(r.waited)) {
-		if wait := events.Duration(r.waited[budget].Round(time.Second)); wait > plan.SlowestWait {
-			plan.SlowestPDB, plan.SlowestWait = budget, wait
+	for _, pdb := range slices.Sorted(maps.Keys(r.waited)) {
+		if wait := events.Duration(r.waited[pdb].Round(time.Second)); wait > plan.SlowestWait {
+			plan.SlowestPDB, plan.SlowestWait = pdb, wait
 		}
 	}
 }

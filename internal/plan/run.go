@@ -1,22 +1,21 @@
 package plan
 
 import (
-	"strconv"
 	"time"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/scheduler"
-	"github.com/refit-k8s/refit/internal/plan/simclock"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/internal/simulator"
 	drain "github.com/refit-k8s/refit/services/drain/core"
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
-// epoch is when every rehearsal starts.
+// epoch is when every run starts.
 var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// run is one play of a rollout, on a virtual clock. The cores borrow its state.
+// run is one simulation of a rollout. The cores read its state directly, and keep no cache of their own.
 type run struct {
 	spec     events.Spec
 	times    Times
@@ -24,9 +23,7 @@ type run struct {
 	capacity *scheduler.Capacity
 	choice   scheduler.Choice
 
-	now      time.Time
-	agenda   simclock.Queue
-	ids      int
+	simulator.Clock
 	finished bool
 
 	drain        *drain.Core
@@ -37,18 +34,19 @@ type run struct {
 	record
 }
 
-// hostedCore is a core, and what it has yet to be told.
+// hostedCore is a core, and the input that it has yet to be given.
 type hostedCore struct {
 	decision.Core
 	next decision.Input
 }
 
 func newRun(start []cluster.Change, spec events.Spec, times Times, choice scheduler.Choice) *run {
-	r := &run{spec: spec, times: times, state: cluster.New(start...), now: epoch, choice: choice, pods: newPods(), record: newRecord()}
-	r.capacity, r.drain = scheduler.New(r.state), drain.New(r.state)
+	r := &run{spec: spec, times: times, state: cluster.New(start...), choice: choice, record: newRecord()}
+	r.neverReady, r.guards, r.missing = map[string]*cluster.Pod{}, map[string][]*cluster.Pod{}, map[cluster.Owner][]missingPod{}
+	r.Now, r.capacity, r.drain = epoch, scheduler.New(r.state), drain.New(r.state)
 	orchestrator := rollout.New(r.state)
 	orchestrator.Capacity, r.drain.ForPlan = r.capacity, true
-	opening := decision.Input{Lead: &decision.Lead{Rollout: "rehearsal", Log: "rehearsal", Epoch: 1}, Synced: true}
+	opening := decision.Input{Lead: &decision.Lead{Rollout: "plan", Log: "plan", Epoch: 1}, Synced: true}
 	r.drains, r.orchestrator = hostedCore{r.drain, opening}, hostedCore{orchestrator, opening}
 	return r
 }
@@ -56,10 +54,10 @@ func newRun(start []cluster.Change, spec events.Spec, times Times, choice schedu
 func (r *run) simulate() {
 	r.adoptPods()
 	r.countAttachments()
-	r.send("", "", &events.RolloutRequested{Spec: r.spec, Expires: r.now})
+	r.send("", "", &events.RolloutRequested{Spec: r.spec, Expires: r.Now})
 	for !r.finished {
 		r.schedule()
-		// The drains go as far as they can before the orchestrator looks, which saves it many looks.
+		// The drains go as far as they can before the orchestrator takes a step, which saves many of its steps.
 		if r.turn(&r.drains) || r.turn(&r.orchestrator) || r.advanceClock() {
 			continue
 		}
@@ -69,24 +67,20 @@ func (r *run) simulate() {
 	}
 }
 
-func (r *run) newID() string {
-	r.ids++
-	return strconv.Itoa(r.ids) + "-00000"
-}
-
 // turn lets a core decide, and reports whether it had anything to decide on.
 func (r *run) turn(p *hostedCore) bool {
 	in := p.next
 	wake := p.Wake()
-	if in.Timer = !wake.IsZero() && !wake.After(r.now); in.OnlyChanges() && len(in.Changes) == 0 {
+	if in.Timer = !wake.IsZero() && !wake.After(r.Now); in.OnlyChanges() && len(in.Changes) == 0 {
 		return false
 	}
-	p.next, in.Time, in.ID = decision.Input{}, r.now, r.newID()
+	p.next, in.Time, in.ID = decision.Input{}, r.Now, r.NewID()
 	out := p.Step(in)
 	p.next.Outcomes = make([]decision.Outcome, 0, len(out.Effects))
 	for _, effect := range out.Effects {
-		outcome := r.perform(effect)
-		outcome.Effect = effect
+		// The cores share this state, so they need no fresh copy of an object. By their next step it would be a stale one.
+		outcome := simulator.Perform(r.state, r, effect)
+		outcome.Effect, outcome.Fresh = effect, nil
 		p.next.Outcomes = append(p.next.Outcomes, outcome)
 	}
 	for _, e := range out.Events {
@@ -107,10 +101,10 @@ func (r *run) deliver(e events.Event) {
 }
 
 func (r *run) send(node, cause string, data events.Payload) {
-	r.deliver(events.Event{ID: r.newID(), Time: r.now, Node: node, Cause: cause, Data: data})
+	r.deliver(events.Event{ID: r.NewID(), Time: r.Now, Node: node, Cause: cause, Data: data})
 }
 
-// apply changes the cluster. The cores read the state itself, so one change is enough to make them look.
+// apply changes the cluster. The cores read the state itself, so one change is enough to have them take a step.
 func (r *run) apply(c cluster.Change) {
 	r.state.Apply(c)
 	r.capacity.Invalidate(c)
@@ -122,21 +116,20 @@ func (r *run) apply(c cluster.Change) {
 }
 
 // advanceClock moves to the next thing that is due, and reports whether there is one.
-// The cores' timers count only if they are soaks or retries: a deadline is what being stuck ends in.
+// The orchestrator's timer counts if it is for a soak or a retry. One for a timeout, which lies far ahead, means that the run is stuck.
 func (r *run) advanceClock() bool {
-	next := r.agenda.First()
-	horizon := r.now.Add(time.Duration(r.spec.VerifyTimeout) / 2)
+	next := r.Next()
+	horizon := r.Now.Add(time.Duration(r.spec.VerifyTimeout) / 2)
 	if wake := r.orchestrator.Wake(); !wake.IsZero() && wake.Before(horizon) && (next.IsZero() || wake.Before(next)) {
 		next = wake
 	}
 	if next.IsZero() {
 		return false
 	}
-	for r.now = next; !r.agenda.First().IsZero() && !r.agenda.First().After(r.now); {
-		_, do := r.agenda.Next()
-		do()
+	for r.Now = next; r.Next().Equal(next); {
+		r.Step()
 	}
 	return true
 }
 
-func (r *run) after(d events.Duration, do func()) { r.agenda.Add(r.now.Add(time.Duration(d)), do) }
+func (r *run) after(d events.Duration, do func()) { r.After(time.Duration(d), do) }

@@ -16,7 +16,8 @@ func hosted(etcd ...string) (*fixture, *app) {
 		w.nodes[name].Labels["pool"] = "worker"
 	}
 	w.deployment("kube-apiserver", "w-1", "w-2", "cp-1").needs("512Mi").withPDB("maxUnavailable", "1")
-	return w, w.statefulSet("etcd", etcd...).withPDB("maxUnavailable", "1").each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"pool": "worker"} })
+	return w, w.statefulSet("etcd", etcd...).withPDB("maxUnavailable", "1").
+		each(func(s *corev1.PodSpec) { s.NodeSelector = map[string]string{"pool": "worker"} })
 }
 
 // blockers leaves out the warnings of downtime that come with a tight cluster.
@@ -32,37 +33,40 @@ func (f forecast) blockers(want ...string) forecast {
 	return f.finds(want...)
 }
 
-func TestSiblingPendingForMemoryExhaustsTheBudget(t *testing.T) {
+func TestSiblingPendingForMemoryExhaustsThePDB(t *testing.T) {
 	w, etcd := hosted("w-1", "w-2", "")
 	etcd.needs("5Gi").unschedulable(2, "0/6 nodes are available: 3 Insufficient memory. preemption: not helpful")
 	w.nodes["w-3"].Status.Allocatable = memory("4Gi")
 	w.plan(t).blockers("blocker BudgetExhausted shop/etcd").
-		says("shop/etcd-0 must leave w-1", "PDB shop/etcd (maxUnavailable: 1) allows none", "shop/etcd-2 is Pending: 0/6 nodes are available: 3 Insufficient memory", "or add a node")
+		says("shop/etcd-0 must leave w-1", "PDB shop/etcd (maxUnavailable: 1) allows none",
+			"shop/etcd-2 is Pending: 0/6 nodes are available: 3 Insufficient memory", "or add a node")
 
 	w, etcd = hosted("w-1", "w-2", "")
 	etcd.needs("5Gi")
 	w.plan(t).blockers()
 }
 
-func TestSiblingPendingForAntiAffinityExhaustsTheBudget(t *testing.T) {
+func TestSiblingPendingForAntiAffinityExhaustsThePDB(t *testing.T) {
 	w, etcd := hosted("w-1", "w-2", "w-3", "")
 	etcd.apart()
-	w.plan(t).blockers("blocker BudgetExhausted shop/etcd").says("shop/etcd-3 is Pending", "3 node(s) didn't match pod anti-affinity rules", "add a node that runs none of its replicas")
+	w.plan(t).blockers("blocker BudgetExhausted shop/etcd").
+		says("shop/etcd-3 is Pending", "3 node(s) didn't match pod anti-affinity rules", "add a node that runs none of its replicas")
 	w.node("w-4").Labels["pool"] = "worker"
 	w.plan(t).blockers()
 }
 
-func TestSiblingPendingForAVolumeOnACordonedNodeExhaustsTheBudget(t *testing.T) {
+func TestSiblingPendingForAVolumeOnACordonedNodeExhaustsThePDB(t *testing.T) {
 	w, etcd := hosted("w-1", "w-2", "")
 	etcd.local("w-1", "w-2", "w-3")
 	w.nodes["w-3"].Spec.Unschedulable = true
-	w.plan(t, atOnce("2")).blockers("blocker BudgetExhausted shop/etcd").says("shop/etcd-2 is Pending", "volume node affinity conflict", "kubectl uncordon w-3")
+	w.plan(t, atOnce("2")).blockers("blocker BudgetExhausted shop/etcd").
+		says("shop/etcd-2 is Pending", "volume node affinity conflict", "kubectl uncordon w-3")
 	w.plan(t).blockers("blocker BudgetExhausted shop/etcd", "blocker NodeCordoned w-3").says("kubectl uncordon w-3")
 	w.nodes["w-3"].Spec.Unschedulable = false
 	w.plan(t, atOnce("2")).blockers()
 }
 
-func TestSiblingThatRunsButIsNotReadyExhaustsTheBudget(t *testing.T) {
+func TestSiblingThatRunsButIsNotReadyExhaustsThePDB(t *testing.T) {
 	w, etcd := hosted("w-1", "w-2", "w-3")
 	etcd.unready(2)
 	w.plan(t).blockers("blocker BudgetExhausted shop/etcd").says("shop/etcd-2 runs on w-3 but is not Ready", "describe pod etcd-2")
@@ -73,5 +77,6 @@ func TestSiblingThatRunsButIsNotReadyExhaustsTheBudget(t *testing.T) {
 func TestSiblingThatTheDrainItselfStrandsBlocks(t *testing.T) {
 	w, etcd := hosted("w-1", "w-1", "w-2")
 	etcd.local("w-1", "w-1", "w-2")
-	w.plan(t).blockers("blocker NoRoomForReplacement shop/etcd-0").says("shop/etcd-1 must leave w-1", "shop/etcd-0 is Pending", "move its volume")
+	w.plan(t).blockers("blocker NoRoomForReplacement shop/etcd-0").
+		says("shop/etcd-1 must leave w-1", "shop/etcd-0 is Pending", "move its volume")
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/refit-k8s/refit/internal/model/eviction"
 )
 
-// elsewhere is where a pod runs that the operator is taken to have found a place for.
+// elsewhere is the node name of a pod for which the user is assumed to have added capacity. No such Node exists.
 const elsewhere = "a node that is yet to be added"
 
-// unblock is called when nothing more would happen. It records why, takes that
-// obstacle away as an operator would, and reports whether the play can go on.
+// unblock is called when nothing more would happen. It records why, removes that
+// obstacle as a user would, and reports whether the run can go on.
 func (r *run) unblock() bool {
 	moved := false
 	for _, node := range slices.Sorted(maps.Keys(r.draining)) {
@@ -23,18 +23,16 @@ func (r *run) unblock() bool {
 		}
 	}
 	if moved = moved || r.clearRecoveries(); !moved {
-		r.block("", events.Finding{
-			Severity: events.Blocker, Reason: "NotModelled", Object: "rollout", Message: "The rehearsal stopped, waiting for this: " + r.waitingFor,
-			Fix: "Remove that cause. What comes after it was not rehearsed.",
-		})
+		r.block("", warning("NotModelled", "", "rollout", "The simulation stopped, waiting for this: "+r.waitingFor,
+			"Remove that cause. What comes after it was not simulated."))
 	}
 	return moved
 }
 
-// clearRecoveries deals with the pods that a node which has come back waits for in vain, and reports whether there were any.
-// They are those that it displaced or, failing any, those that were preempted for them.
+// clearRecoveries places the unschedulable pods that keep an uncordoned node from counting as done, and reports whether there were any.
+// They are the pods that its drain displaced or, if there are none, the pods that were preempted for those.
 func (r *run) clearRecoveries() bool {
-	displaced := slices.DeleteFunc(slices.Clone(r.unschedulable), func(u *pendingPod) bool { return u.from == "" || r.state.Pods[u.pod.UID] == nil })
+	displaced := slices.DeleteFunc(slices.Clone(r.unschedulable), func(u *pendingPod) bool { return u.from == "" || r.deleted(u) })
 	awaited := slices.DeleteFunc(slices.Clone(displaced), func(u *pendingPod) bool { return r.phases[u.from] != events.PhaseRecovering })
 	if len(awaited) == 0 && r.unblockOrderedSets() {
 		return true
@@ -48,21 +46,22 @@ func (r *run) clearRecoveries() bool {
 	return len(awaited) > 0
 }
 
-// clearObstacle deals with one obstacle, and reports whether it could.
+// clearObstacle removes one obstacle, and reports whether it could.
 func (r *run) clearObstacle(o eviction.Obstacle) bool {
 	b := r.state.PDBs[o.Object]
 	under := func(p *cluster.Pod) bool { return b != nil && slices.Contains(r.state.PDBsOf(p), b) }
-	if at := slices.IndexFunc(r.unschedulable, func(u *pendingPod) bool { return u.from != "" && under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
+	exhausts := func(u *pendingPod) bool { return o.Reason == "BudgetExhausted" && under(u.pod) }
+	if at := slices.IndexFunc(r.unschedulable, func(u *pendingPod) bool { return u.from != "" && exhausts(u) }); at >= 0 {
 		r.blockOnCapacity(r.unschedulable[at], fmt.Sprintf("PDB %s then stops the drain of %s.", b.Key(), o.Node), o.Chain)
 		return true
 	}
-	if at := slices.IndexFunc(r.unschedulable, func(u *pendingPod) bool { return under(u.pod) }); at >= 0 && o.Reason == "BudgetExhausted" {
+	if at := slices.IndexFunc(r.unschedulable, exhausts); at >= 0 { // it was Pending before the rollout
 		r.block(workloadOf(r.unschedulable[at].pod), o.Finding)
 		r.placeElsewhere(r.unschedulable[at])
 		return true
 	}
 	held := slices.DeleteFunc(slices.Clone(r.state.PodsOn(o.Node)), func(p *cluster.Pod) bool {
-		return p.Key() != o.Object && (!under(p) || r.drain.Rules().TreatmentOf(r.state, p, r.now).Action != eviction.Evict)
+		return p.Key() != o.Object && (!under(p) || r.drain.Rules().TreatmentOf(r.state, p, r.Now).Action != eviction.Evict)
 	})
 	switch {
 	case o.Reason == "EvictionWebhook": // only a drain can show what the webhook does
@@ -87,10 +86,10 @@ func (r *run) clearObstacle(o eviction.Obstacle) bool {
 	return len(held) > 0
 }
 
-// blockOnCapacity records that a replacement with no place stops the rollout, and gives it one off the model's nodes.
+// blockOnCapacity records that an unschedulable replacement stops the rollout, and places it elsewhere.
 func (r *run) blockOnCapacity(u *pendingPod, consequence string, chain []string) {
 	f := r.noCapacityFinding(u, consequence)
-	f.Severity, f.Chain = events.Blocker, chain
+	f.Chain = chain
 	r.block(workloadOf(u.pod), f)
 	r.placeElsewhere(u)
 }
@@ -101,9 +100,6 @@ func (r *run) placeElsewhere(u *pendingPod) {
 }
 
 func (r *run) noCapacityFinding(u *pendingPod, consequence string) events.Finding {
-	return events.Finding{
-		Severity: events.Warning, Reason: "NoRoomForReplacement", Node: u.from, Object: u.pod.Key(),
-		Message: fmt.Sprintf("With %s drained, the replacement of %s fits nowhere (%s). %s", u.from, u.pod.Key(), u.pod.Trouble, consequence),
-		Fix:     eviction.CapacityFix(u.pod),
-	}
+	message := fmt.Sprintf("With %s drained, the replacement of %s fits nowhere (%s). %s", u.from, u.pod.Key(), u.pod.Trouble, consequence)
+	return warning("NoRoomForReplacement", u.from, u.pod.Key(), message, eviction.CapacityFix(u.pod))
 }

@@ -10,16 +10,15 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// noteUnmodelled warns, once for each workload, of what else has a say in where a pod's replacement runs.
+// noteUnmodelled warns, once for each workload, of what else decides where a pod's replacement runs.
 func (r *run) noteUnmodelled(p *cluster.Pod, from string, what ...string) {
 	if len(what) == 0 || r.warned[cluster.OwnerNamed(p)] {
 		return
 	}
 	r.warned[cluster.OwnerNamed(p)] = true
-	f := warning("NotModelled", p.Key(), fmt.Sprintf("Where the replacement of %s can run also depends on %s, which the rehearsal does not model.", p.Key(), strings.Join(what, " and ")),
-		"Check yourself that it can run on another node.")
-	f.Node = from
-	r.warnings = append(r.warnings, f)
+	r.warnings = append(r.warnings, warning("NotModelled", from, p.Key(),
+		"Where the replacement of "+p.Key()+" can run also depends on "+strings.Join(what, " and ")+", which the plan does not model.",
+		"Check yourself that it can run on another node."))
 }
 
 func (r *run) claimsOf(p *cluster.Pod) (claims []*cluster.Claim) {
@@ -31,28 +30,29 @@ func (r *run) claimsOf(p *cluster.Pod) (claims []*cluster.Claim) {
 	return claims
 }
 
-// noteSharedClaims warns of a volume that a pod leaves behind in use: elsewhere, its replacement cannot start until the last user has gone.
+// noteSharedClaims warns of a ReadWriteOnce volume that other pods keep on an evicted pod's node.
+// Its replacement cannot start elsewhere until they have gone.
 func (r *run) noteSharedClaims(p *cluster.Pod) {
 	for _, c := range r.claimsOf(p) {
 		if c.OneNode && p.OwnerKind != "" && slices.ContainsFunc(r.state.PodsOn(p.Node), func(other *cluster.Pod) bool {
-			return other.Namespace == c.Namespace && slices.Contains(other.Claims, c.Name) && other.Name != p.Name && !cluster.Terminating(other) && !cluster.Finished(other)
+			stays := other.Name != p.Name && !cluster.Terminating(other) && !cluster.Finished(other)
+			return stays && other.Namespace == c.Namespace && slices.Contains(other.Claims, c.Name)
 		}) {
-			r.noteUnmodelled(p, p.Node, fmt.Sprintf("the other pods that keep ReadWriteOnce claim %s/%s on their node", c.Namespace, c.Name))
+			r.noteUnmodelled(p, p.Node,
+				fmt.Sprintf("the other pods that keep ReadWriteOnce claim %s/%s on their node", c.Namespace, c.Name))
 		}
 	}
 }
 
-// fewAttachments is a number of volumes that any node is taken to be able to attach.
+// fewAttachments is a number of volumes that any node is assumed to be able to attach.
 const fewAttachments = 4
 
 // attachedTo counts a node's single-node volumes by CSI driver.
-func (r *run) attachedTo(node string) (counts map[string]int) {
+func (r *run) attachedTo(node string) map[string]int {
+	counts := map[string]int{}
 	for _, p := range r.state.PodsOn(node) {
 		for _, c := range r.claimsOf(p) {
 			if v := r.state.Volumes[c.Volume]; v != nil && v.Driver != "" && c.OneNode && !cluster.Finished(p) {
-				if counts == nil {
-					counts = map[string]int{}
-				}
 				counts[v.Driver]++
 			}
 		}
@@ -76,11 +76,11 @@ func (r *run) noteAttachments(u *pendingPod, node string) {
 	counts := r.attachedTo(node)
 	for _, driver := range slices.Sorted(maps.Keys(counts)) {
 		if counts[driver] > max(r.attached[driver], fewAttachments) {
-			f := warning("NotModelled", u.pod.Key(),
-				fmt.Sprintf("With the replacement of %s, %s would have %d volumes of %s, more than any node has now. The rehearsal does not model attach limits.", u.pod.Key(), node, counts[driver], driver),
-				"Check that the limits leave room for a node's volumes: kubectl describe csinode "+node)
-			f.Node, r.attached[driver] = u.from, math.MaxInt
-			r.warnings = append(r.warnings, f)
+			r.warnings = append(r.warnings, warning("NotModelled", u.from, u.pod.Key(),
+				fmt.Sprintf("With the replacement of %s, %s would have %d volumes of %s, more than any node has now. "+
+					"The plan does not model attach limits.", u.pod.Key(), node, counts[driver], driver),
+				"Check that the limits leave room for a node's volumes: kubectl describe csinode "+node))
+			r.attached[driver] = math.MaxInt
 		}
 	}
 }

@@ -34,7 +34,7 @@ func TestAnotherUpgraderIsAWarning(t *testing.T) {
 	w.plan(t).finds("warning OtherUpgrader kube-system/kured", "warning OtherUpgrader w-3").says("kured is installed", "Stop it")
 }
 
-func TestInputWithoutBudgetsIsNotTakenForFine(t *testing.T) {
+func TestInputWithoutPDBsIsNotTakenForFine(t *testing.T) {
 	w := workers()
 	w.objects = slices.DeleteFunc(w.objects, func(o runtime.Object) bool { _, is := o.(*policyv1.PodDisruptionBudget); return is })
 	if f := w.plan(t).finds("warning NotModelled budgets"); !slices.Contains(f.Unseen, "PodDisruptionBudget") {

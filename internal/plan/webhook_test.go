@@ -17,15 +17,17 @@ func (w *fixture) webhook(name, resource string) {
 	})
 }
 
-func TestAShutBudgetIsNoCertainBlockerWhereAWebhookMayMoveThePod(t *testing.T) {
+func TestAShutPDBIsNoCertainBlockerWhereAWebhookMayMoveThePod(t *testing.T) {
 	const evictions, blocked, managed = "pods/eviction", "blocker BudgetNeverAllows shop/bus", "warning BudgetManaged shop/bus"
 	for name, c := range map[string]struct {
 		setUp func(*fixture)
 		want  string
 	}{
-		"no webhook":                     {func(*fixture) {}, blocked},
-		"a policy engine":                {func(w *fixture) { w.webhook("policy.example.com", "*/*") }, blocked},
-		"KubeVirt, which ignores Kafka":  {func(w *fixture) { w.webhook("virt-launcher-eviction-interceptor.kubevirt.io", evictions) }, blocked},
+		"no webhook":      {func(*fixture) {}, blocked},
+		"a policy engine": {func(w *fixture) { w.webhook("policy.example.com", "*/*") }, blocked},
+		"KubeVirt, which ignores Kafka": {
+			func(w *fixture) { w.webhook("virt-launcher-eviction-interceptor.kubevirt.io", evictions) }, blocked,
+		},
 		"Drain Cleaner":                  {func(w *fixture) { w.webhook("strimzi-drain-cleaner.strimzi.io", evictions) }, managed},
 		"Drain Cleaner, by its workload": {func(w *fixture) { w.deployment("strimzi-drain-cleaner", "w-2") }, managed},
 		"an unknown webhook":             {func(w *fixture) { w.webhook("mover.example.com", evictions) }, "warning NotModelled shop/bus"},

@@ -8,7 +8,6 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/history/status"
-	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 // This file is a user who types the commands that Refit prints, and requires them to work.
@@ -18,7 +17,7 @@ var printedCommand = regexp.MustCompile(`refit (retry|release|skip|resume)( --po
 // advice is a printed command that has been typed.
 type advice struct {
 	text string
-	// changes is how many events its rollout had had by then.
+	// changes is how many times its rollout had changed by then.
 	changes int
 }
 
@@ -49,17 +48,17 @@ func (s *sim) follow(r *followed, text string) bool {
 	return true
 }
 
-// checkAnswer objects to the refusal of a printed command, unless the rollout has moved on since it was printed.
+// checkAnswer reports the refusal of a printed command, unless the rollout has moved on since it was printed.
 func (s *sim) checkAnswer(r *followed, e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.InstructionAnswered:
 		typed, is := r.advised[e.Cause]
-		if is && !data.Accepted && typed.changes == r.changes && s.now.Sub(s.faultsEnd) > maxSilence/2 {
+		if is && !data.Accepted && typed.changes == r.changes && s.Now.Sub(s.faultsEnd) > maxSilence/2 {
 			s.problem("%s printed %q, and refuses it: %s", r.ID, typed.text, data.Reason)
 		}
 		r.changes++
 	case *events.RolloutFinished:
-		if typed, is := r.advised[""]; is && r.Step == nil && s.now.Sub(s.faultsEnd) > maxSilence/2 {
+		if typed, is := r.advised[""]; is && r.Step == nil && s.Now.Sub(s.faultsEnd) > maxSilence/2 {
 			s.problem("Refit printed %q, and refuses it: %s", typed.text, data.Reason)
 		}
 	case *events.NodeChanged, *events.RolloutPaused, *events.RolloutResumed:
@@ -67,7 +66,8 @@ func (s *sim) checkAnswer(r *followed, e events.Event) {
 	}
 }
 
-// followAdvice does what a rollout at rest says, and reports whether it says anything. The same advice must not come back with nothing changed.
+// followAdvice does what a rollout at rest advises, and reports whether it advises anything.
+// The same advice must not come back with nothing changed.
 func (s *sim) followAdvice(r *followed) bool {
 	text := r.Waiting.Message
 	for _, n := range r.Nodes {
@@ -93,8 +93,8 @@ func (s *sim) followAdvice(r *followed) bool {
 // uncordonOwn lifts the cordons that are the user's own, and reports whether there were any.
 func (s *sim) uncordonOwn() (lifted bool) {
 	for _, name := range s.truth.NodeNames() {
-		if hold := s.truth.Nodes[name].Managed; hold.Cordoned && !hold.Owned() {
-			s.editAsOutsider(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
+		if m := s.truth.Nodes[name].Managed; m.Cordoned && !m.Owned() {
+			s.uncordon(name)
 			lifted, s.user.progress = true, s.user.progress+1
 		}
 	}

@@ -21,13 +21,13 @@ type agent struct {
 	deaths int
 	// standIn says that the skew service reports in its place.
 	standIn bool
-	// reporting says that a report is on the agenda. The last two are what was last reported.
+	// reporting says that a report is scheduled.
 	reporting  bool
 	lastStatus events.KubeletStatus
 	lastPods   []*cluster.Pod
 	// works counts the programs that it has started.
 	works int
-	// stalled is when it next reads a command, and overtaken one that will reach it only after a change of leader.
+	// stalled is when it next reads a command. overtaken is a command that will reach it only after a change of leader.
 	stalled   time.Time
 	overtaken *events.Event
 }
@@ -38,26 +38,24 @@ type entry struct {
 	reported bool
 }
 
-func newAgent() agent { return agent{alive: true} }
-
 func (s *sim) killAgent(h *host, d time.Duration) {
 	h.alive = false
 	h.deaths++
 	death := h.deaths
-	s.after(25*time.Second, func() {
+	s.After(25*time.Second, func() {
 		if !h.alive {
 			h.standIn = true
 			s.report(h.name)
 		}
 	})
-	s.after(d, func() {
+	s.After(d, func() {
 		if h.deaths == death {
 			s.restartAgent(h)
 		}
 	})
 }
 
-// restartAgent has an agent say everything again, and read the last command of each kind that it may have missed.
+// restartAgent has an agent publish its status again, and read the last command of each kind that it may have missed.
 func (s *sim) restartAgent(h *host) {
 	if !s.exists(h) {
 		return
@@ -67,10 +65,10 @@ func (s *sim) restartAgent(h *host) {
 		return
 	}
 	h.alive, h.standIn, h.lastStatus, h.lastPods = true, false, events.KubeletStatus{}, nil
-	seen := map[events.CommandKind]bool{events.CommandConfirmEmpty: true}
+	seen := map[events.CommandKind]bool{}
 	for _, e := range slices.Backward(s.stored[events.StreamLog]) {
 		if cmd, is := e.Data.(*events.Command); is && e.Node == h.name && cmd.Kind.ForAgent() && !seen[cmd.Kind] {
-			if seen[cmd.Kind] = true; h.entry(cmd.ID) == nil && !s.now.Add(h.offset).After(cmd.Expires) {
+			if seen[cmd.Kind] = true; h.entry(cmd.ID) == nil && !s.Now.Add(h.offset).After(cmd.Expires) {
 				s.take(h, e)
 			}
 		}
@@ -93,12 +91,12 @@ func (s *sim) report(node string) {
 		return
 	}
 	h.reporting = true
-	s.after(s.upTo(100*time.Millisecond), func() {
+	s.After(s.upTo(100*time.Millisecond), func() {
 		if h.reporting = false; !s.exists(h) || (!h.alive && !h.standIn) {
 			return
 		}
 		if !s.natsUp() {
-			s.after(time.Second, func() { s.report(node) })
+			s.After(time.Second, func() { s.report(node) })
 			return
 		}
 		status, pods := s.statusOf(h), s.truth.PodsOn(node)
@@ -117,9 +115,12 @@ func (s *sim) report(node string) {
 	})
 }
 
+// usesKubeadm reports whether the hosts' driver is kubeadm, with which no worker may lag by more than one minor.
+func (s *sim) usesKubeadm() bool { return s.rollsBack && !s.combined && s.Workers == 0 }
+
 func (s *sim) statusOf(h *host) events.KubeletStatus {
 	n := s.truth.Nodes[h.name]
-	status := n.Status(h.components(s.now))
+	status := n.Status(h.components(s.Now))
 	if n.Managed.Owned() {
 		status.Heartbeat = h.heartbeat
 	}
@@ -127,14 +128,15 @@ func (s *sim) statusOf(h *host) events.KubeletStatus {
 		return status
 	}
 	status.Reporter, status.RebootPending = events.ReporterAgent, h.rebootPending
-	status.Driver = &events.Driver{Name: "simulated", Versions: releases, Actions: []string{"hook", "patch"}, Combined: s.combined, Commands: []events.CommandKind{
+	status.Driver = &events.Driver{Name: "simulated", Versions: releases, Actions: []string{"hook", "patch"}, Combined: s.combined}
+	status.Driver.Commands = []events.CommandKind{
 		events.CommandStage, events.CommandUpgradeControlPlane, events.CommandUpgradeKubelet, events.CommandReboot, events.CommandAction,
-	}}
+	}
 	if status.Driver.Resumes = s.rollsBack || s.combined || s.PowerCuts > 0; s.rollsBack {
 		status.Driver.Commands = append(status.Driver.Commands, events.CommandRollBackKubelet)
-		if !s.combined && s.Workers == 0 {
-			status.Driver.Name = skew.Kubeadm // whose route brings the kubelets level after each hop
-		}
+	}
+	if s.usesKubeadm() {
+		status.Driver.Name = skew.Kubeadm
 	}
 	if at := slices.IndexFunc(h.entries, func(e *entry) bool { return !e.reported && e.Command.Kind != events.CommandStage }); at >= 0 {
 		status.Working = h.entries[at].Command.ID
@@ -143,7 +145,8 @@ func (s *sim) statusOf(h *host) events.KubeletStatus {
 }
 
 func (s *sim) publishAsAgent(h *host, to events.Event, data events.Payload) error {
-	return s.publish(events.Event{ID: s.newID(), Source: "agent", Time: s.now.Add(h.offset), Node: h.name, Rollout: to.Rollout, Cause: to.ID, Data: data})
+	now := s.Now.Add(h.offset)
+	return s.publish(events.Event{ID: s.NewID(), Source: "agent", Time: now, Node: h.name, Rollout: to.Rollout, Cause: to.ID, Data: data})
 }
 
 // deliverCommand gives a command to whatever agent has its node's name now.
@@ -156,13 +159,6 @@ func (s *sim) deliverCommand(e events.Event) {
 
 func (s *sim) take(h *host, e events.Event) {
 	cmd := *e.Data.(*events.Command)
-	if cmd.Kind == events.CommandConfirmEmpty {
-		result := command.Result(cmd, events.CommandSucceeded, "", s.now.Add(h.offset))
-		if result.Pods = s.uidsOn(h.name); s.apiUp() {
-			_ = s.publishAsAgent(h, e, result)
-		}
-		return
-	}
 	known := h.entry(cmd.ID)
 	if known == nil {
 		known = &entry{Entry: command.Entry{Command: cmd}, event: e}
@@ -181,7 +177,7 @@ func (s *sim) serve(h *host) {
 	if at < 0 || !h.alive {
 		return
 	}
-	e, now := h.entries[at], s.now.Add(h.offset)
+	e, now := h.entries[at], s.Now.Add(h.offset)
 	switch step, result := e.Next(h.boot, now); {
 	case step == command.Wait:
 	case step == command.Report:
@@ -190,7 +186,7 @@ func (s *sim) serve(h *host) {
 			return
 		}
 		if s.faultsActive() && s.oneIn(20) {
-			s.countFault("an agent dies just after its result")
+			s.countFault("an agent dies just after its result", harmful)
 			s.killAgent(h, s.upTo(time.Minute))
 			return
 		}
@@ -198,7 +194,7 @@ func (s *sim) serve(h *host) {
 		s.report(h.name)
 		s.serve(h)
 	case !s.apiUp():
-		s.after(time.Second, func() { s.serve(h) })
+		s.After(time.Second, func() { s.serve(h) })
 	default:
 		var err error
 		if h.leader, err = command.Permit(e.Command, s.log, s.truth.Nodes[h.name], h.leader, now); err != nil {
@@ -213,7 +209,7 @@ func (s *sim) serve(h *host) {
 func (s *sim) startWork(h *host, e *entry) {
 	e.Started, e.Running, e.Result, e.Boot = true, true, nil, h.boot
 	began := invariant.Began{Node: h.name, Command: e.Command, Hook: e.Command.Action == "hook", Combined: s.combined}
-	// It can tell the time only by its own clock, and who leads only by the mark.
+	// The agent knows the time only by its own clock, and the leader only by the Node's ownership annotation.
 	if began.Command.Expires = began.Command.Expires.Add(-h.offset); e.Command.Kind != events.CommandStage {
 		began.Leader = s.truth.Nodes[h.name].Managed.Owner.Epoch
 	}
@@ -229,7 +225,7 @@ func (s *sim) startWork(h *host, e *entry) {
 	s.trace("%s begins %s %s", h.name, e.Command.Kind, e.Command.ID)
 	s.fact(began)
 	s.work(h, e.Command, func(status events.CommandStatus) {
-		e.Running, e.Result = false, command.Result(e.Command, status, "", s.now.Add(h.offset))
+		e.Running, e.Result = false, command.Result(e.Command, status, "", s.Now.Add(h.offset))
 		s.noteWork(e.event, status)
 		s.fact(invariant.Ended{Node: h.name, Command: e.Command.ID, Status: status, Finished: e.Result.Finished})
 		s.serve(h)

@@ -7,28 +7,30 @@ import (
 	"github.com/refit-k8s/refit/internal/history/invariant"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/internal/simulator"
 )
 
-// api is the simulated API server. Its state is the truth.
+// api is the simulated API server. truth is the cluster as it really is, which each service's cache trails.
 type api struct {
 	truth    *cluster.State
 	revision uint64
-	// apiDownUntil is when the API server next answers, and throttled when it stops refusing some requests.
+	// apiDownUntil is when the API server next answers, and throttledUntil when it stops refusing some requests.
 	apiDownUntil, throttledUntil time.Time
 	// slots is how many pods fit on a node.
-	slots                        int
+	slots int
+	// managed says that the control plane is a provider's. The other two describe the driver that every host has.
 	managed, combined, rollsBack bool
 	// running says that the cluster is built, so that pods take time to start.
 	running bool
 	// unschedulable names a workload whose new pods find no node.
 	unschedulable string
-	// asked holds the pods whose eviction a webhook has heard.
+	// asked holds the pods whose eviction a webhook has seen.
 	asked map[string]bool
 }
 
-func (s *sim) apiUp() bool { return !s.now.Before(s.apiDownUntil) }
+func (s *sim) apiUp() bool { return !s.Now.Before(s.apiDownUntil) }
 
-// write changes the truth, and tells the watches.
+// write changes an object, and notifies the watches.
 func (s *sim) write(c cluster.Change) {
 	s.revision++
 	channel := watchOthers
@@ -65,37 +67,22 @@ func (s *sim) editNode(name string, edit func(*cluster.Node)) {
 	}
 }
 
-// perform answers an effect as the API server does: only if the object still is as its sender saw it.
+// perform adds the API server's faults to [simulator.Perform].
 func (s *sim) perform(e decision.Effect) decision.Outcome {
 	switch {
 	case !s.apiUp():
 		return decision.Outcome{Answer: decision.Errored, Message: "connection refused"}
-	case s.now.Before(s.throttledUntil) && s.oneIn(2):
+	case s.Now.Before(s.throttledUntil) && s.oneIn(2):
 		return decision.Outcome{Answer: decision.Errored, Message: "too many requests", RetryAfter: events.Duration(time.Second)}
-	case e.PatchNode != nil:
-		return s.setHold(e.PatchNode)
-	case e.Scale != nil:
-		return s.setScale(e.Scale)
 	case e.Remove != nil:
-		return s.evict(e.Remove)
+		s.fact(invariant.Removed{Node: e.Remove.Node, Pod: e.Remove.Name, UID: e.Remove.UID, Outright: e.Remove.Delete})
+		s.callWebhook(s.truth.Pods[e.Remove.UID])
 	}
-	return decision.Listing(s.truth.PodsOn(e.List.Node))
+	return simulator.Perform(s.truth, s, e)
 }
 
-func (s *sim) uidsOn(node string) (uids []string) {
-	for _, p := range s.truth.PodsOn(node) {
-		uids = append(uids, p.UID)
-	}
-	return uids
-}
-
-func (s *sim) setHold(e *decision.PatchNode) decision.Outcome {
-	switch n := s.truth.Nodes[e.Node]; {
-	case n == nil || n.UID != e.UID:
-		return decision.Outcome{Answer: decision.Gone}
-	case n.Managed != e.From:
-		return decision.Outcome{Answer: decision.Outdated, Fresh: &cluster.Change{Node: n}}
-	}
+// PatchNode implements [simulator.Cluster].
+func (s *sim) PatchNode(e *decision.PatchNode) {
 	s.faultsOnNodePatch(e)
 	s.trace("%s is written: %+v", e.Node, e.To)
 	from, to := e.From.Owner.Rollout, e.To.Owner.Rollout
@@ -108,39 +95,16 @@ func (s *sim) setHold(e *decision.PatchNode) decision.Outcome {
 	}
 	s.editNode(e.Node, func(n *cluster.Node) { n.Managed = e.To })
 	s.renewLease(s.hosts[e.Node])
-	return decision.Outcome{Answer: decision.Done, Fresh: &cluster.Change{Node: s.truth.Nodes[e.Node]}}
 }
 
-func (s *sim) setScale(e *decision.SetScale) decision.Outcome {
-	key, answer := cluster.WorkloadKey("Deployment", e.Namespace, e.Name), decision.Outdated
-	if w := s.truth.Workloads[key]; w.Scale == e.From {
-		s.fact(invariant.ScaleWritten{Deployment: e.Name, From: e.From, To: e.To})
-		s.scale(w, e.To)
-		answer = decision.Done
-	}
-	return decision.Outcome{Answer: answer, Fresh: &cluster.Change{Workload: s.truth.Workloads[key]}}
+// SetScale implements [simulator.Cluster].
+func (s *sim) SetScale(w *cluster.Workload, e *decision.SetScale) {
+	s.fact(invariant.ScaleWritten{Deployment: e.Name, From: e.From, To: e.To})
+	s.scale(w, e.To)
 }
 
-func (s *sim) evict(e *decision.RemovePod) decision.Outcome {
-	p, o := s.truth.Pods[e.UID], decision.Outcome{Answer: decision.Done}
-	s.fact(invariant.Removed{Node: e.Node, Pod: e.Name, UID: e.UID, Outright: e.Delete})
-	if p == nil {
-		return decision.Outcome{Answer: decision.Gone}
-	}
-	s.callWebhook(p)
-	b := s.truth.PDBs[p.Namespace+"/"+p.OwnerName]
-	switch {
-	case cluster.Terminating(p):
-	case b == nil, e.Delete, p.Phase == "Pending", b.Allowed > 0, !p.Ready && b.Healthy >= b.Desired:
-		s.terminate(p)
-	default:
-		o = decision.Outcome{Answer: decision.Outdated, Message: "Cannot evict pod as it would violate the pod's disruption budget."}
-	}
-	if b != nil {
-		o.Fresh = &cluster.Change{PDB: s.truth.PDBs[b.Key()]}
-	}
-	return o
-}
+// RemovePod implements [simulator.Cluster].
+func (s *sim) RemovePod(p *cluster.Pod, _ *decision.RemovePod) { s.terminate(p) }
 
 // apiServers returns what each API server says of itself now.
 func (s *sim) apiServers() cluster.Change {

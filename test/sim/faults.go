@@ -15,73 +15,80 @@ import (
 
 type fault struct {
 	name   string
+	impact impact
 	inject func(*sim)
 }
 
-// faults are struck at random times, and on cue. Others strike on the way, wherever the code asks whether it is stormy.
+// faults are injected at random times, or just after a node changes its phase. ambush.go has those that need an exact moment.
 var faults = []fault{
-	{"a service is about to die", func(s *sim) { s.withLeader(func(l *leader) { l.callsUntilFault, l.freezeFor = 1+s.rand.IntN(12), 0 }) }},
-	{"a service is killed", func(s *sim) { s.withLeader(func(l *leader) { l.ended(errCrash) }) }},
-	{"a service is about to freeze", func(s *sim) {
+	{"a service is about to die", harmful, func(s *sim) {
+		s.withLeader(func(l *leader) { l.callsUntilFault, l.freezeFor = 1+s.rand.IntN(12), 0 })
+	}},
+	{"a service is killed", harmful, func(s *sim) { s.withLeader(func(l *leader) { l.ended(errCrash) }) }},
+	{"a service is about to freeze", harmful, func(s *sim) {
 		s.withLeader(func(l *leader) {
 			l.callsUntilFault, l.freezeFor = 1+s.rand.IntN(12), 4*time.Second+s.upTo(pick(s, 10*time.Second, 4*time.Minute))
 		})
 	}},
-	{"two processes both believe that they lead", func(s *sim) {
+	{"two processes both believe that they lead", harmful, func(s *sim) {
 		s.withLeader(func(l *leader) {
 			s.elect(l.service, 0)
-			s.after(s.upTo(30*time.Second), func() { l.ended(conn.ErrDeposed) })
+			s.After(s.upTo(30*time.Second), func() { l.ended(conn.ErrDeposed) })
 		})
 	}},
-	{"events are delayed", func(s *sim) {
+	{"events are delayed", harmful, func(s *sim) {
 		s.withLeader(func(l *leader) {
 			l.delay(pick(s, followLog, followResults, followStatus), s.upTo(pick(s, 10*time.Second, 3*time.Minute)))
 		})
 	}},
-	{"events are stored again, past the deduplication window", (*sim).redeliver},
-	{"NATS is away", func(s *sim) {
-		s.natsDownUntil = later(s.natsDownUntil, s.now.Add(s.upTo(time.Minute)))
+	{"events are stored again, past the deduplication window", harmless, (*sim).redeliver},
+	{"NATS is down", harmful, func(s *sim) {
+		s.natsDownUntil = later(s.natsDownUntil, s.Now.Add(s.upTo(time.Minute)))
 		s.dropClients()
 	}},
-	{"NATS loses its data", func(s *sim) {
+	{"NATS loses its data", harmful, func(s *sim) {
 		if s.oneIn(4) {
 			s.loseLog()
 		}
 	}},
-	{"the API server is down", func(s *sim) { s.apiDownUntil = later(s.apiDownUntil, s.now.Add(s.upTo(time.Minute))) }},
-	{"the API server throttles, and loses answers", func(s *sim) { s.throttledUntil = s.now.Add(s.upTo(time.Minute)) }},
-	{"an agent is killed, or cut off", func(s *sim) { s.killAgent(s.anyHost(), s.upTo(pick(s, 10*time.Second, 5*time.Minute))) }},
-	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},
-	{"a host goes bad", func(s *sim) { s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut) }},
-	{"a host goes down", func(s *sim) { s.powerCycle(s.anyHost(), s.upTo(3*time.Minute)) }},
-	{"a node is added", func(s *sim) { s.join("n-"+strconv.Itoa(len(s.hosts)), releases[1]) }},
-	{"a node is deleted", func(s *sim) { s.replaceNode(false) }},
-	{"a node is recreated under its name", func(s *sim) { s.replaceNode(true) }},
-	{"a Node is deleted, and its kubelet registers it again", func(s *sim) { s.registerAgain(s.anyHost()) }},
-	{"someone moves a node to another pool", func(s *sim) {
+	{"the API server is down", harmful, func(s *sim) { s.apiDownUntil = later(s.apiDownUntil, s.Now.Add(s.upTo(time.Minute))) }},
+	{"the API server throttles, and loses answers", harmful, func(s *sim) { s.throttledUntil = s.Now.Add(s.upTo(time.Minute)) }},
+	{"an agent is killed, or cut off", harmful, func(s *sim) { s.killAgent(s.anyHost(), s.upTo(pick(s, 10*time.Second, 5*time.Minute))) }},
+	{"a host goes bad", harmful, (*sim).breakHost},
+	{"a host goes bad", harmful, (*sim).breakHost}, // twice as likely as the others
+	{"an alert fires", harmless, (*sim).fireAlert},
+	{"Prometheus is down", harmless, func(s *sim) { s.prometheusDownUntil = s.Now.Add(s.upTo(time.Minute)) }},
+	{"a host goes down", harmful, func(s *sim) { s.powerCycle(s.anyHost(), s.upTo(3*time.Minute)) }},
+	{"a node is added", harmless, func(s *sim) { s.join("n-"+strconv.Itoa(len(s.hosts)), releases[1]) }},
+	{"a node is deleted", harmful, func(s *sim) { s.replaceNode(false) }},
+	{"a node is recreated under its name", harmful, func(s *sim) { s.replaceNode(true) }},
+	{"a Node is deleted, and its kubelet registers it again", harmful, func(s *sim) { s.registerAgain(s.anyHost()) }},
+	{"someone moves a node to another pool", harmless, func(s *sim) {
 		s.editNode(s.anyHost().name, func(n *cluster.Node) {
 			n.Labels = maps.Clone(n.Labels)
 			n.Labels["pool"] = pick(s, "a", "b")
 		})
 	}},
-	{"someone pauses or resumes a pool", func(s *sim) { s.setPool(pick(s, "pool-a", "pool-b"), !s.oneIn(3)) }},
-	{"someone cordons a node", func(s *sim) { s.editNode(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = true }) }},
-	{"someone uncordons a node", func(s *sim) { s.editAsOutsider(s.anyHost().name, func(n *cluster.Node) { n.Managed.Cordoned = false }) }},
-	{"someone uncordons a node for a moment", func(s *sim) {
+	{"someone pauses or resumes a pool", harmless, func(s *sim) { s.setPool(pick(s, "pool-a", "pool-b"), !s.oneIn(3)) }},
+	{"someone cordons a node", harmless, func(s *sim) { s.cordon(s.anyHost().name) }},
+	{"someone uncordons a node", harmless, func(s *sim) { s.uncordon(s.anyHost().name) }},
+	{"someone uncordons a node for a moment", harmless, func(s *sim) {
 		name := s.anyHost().name
-		s.editAsOutsider(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
-		s.after(s.upTo(10*time.Second), func() { s.editNode(name, func(n *cluster.Node) { n.Managed.Cordoned = true }) })
+		s.uncordon(name)
+		s.After(s.upTo(10*time.Second), func() { s.cordon(name) })
 	}},
-	{"someone scales a workload", func(s *sim) { s.rescale(s.truth.Workloads[pick(s, slices.Sorted(maps.Keys(s.truth.Workloads))...)]) }},
-	{"an operator keeps its pods behind a webhook", (*sim).addMachines},
-	{"an etcd member is unhealthy", func(s *sim) {
+	{"someone scales a workload", harmless, func(s *sim) {
+		s.rescale(s.truth.Workloads[pick(s, slices.Sorted(maps.Keys(s.truth.Workloads))...)])
+	}},
+	{"an operator keeps its pods behind a webhook", harmless, (*sim).addMachines},
+	{"an etcd member is unhealthy", harmful, func(s *sim) {
 		if h := s.hosts["cp-"+pick(s, "1", "2", "3")]; h != nil {
-			h.etcdDownUntil = later(h.etcdDownUntil, s.now.Add(s.upTo(2*time.Minute)))
+			h.etcdDownUntil = later(h.etcdDownUntil, s.Now.Add(s.upTo(2*time.Minute)))
 			s.report(h.name)
-			s.agenda.Add(h.etcdDownUntil, func() { s.report(h.name) })
+			s.At(h.etcdDownUntil, func() { s.report(h.name) })
 		}
 	}},
-	{"the operator steers at random", func(s *sim) {
+	{"the user gives a random instruction", harmless, func(s *sim) {
 		if open := s.open(); len(open) > 0 {
 			verb, node := pick(s, events.VerbPause, events.VerbPause, events.VerbAbort, events.VerbResume), ""
 			if s.oneIn(2) {
@@ -90,43 +97,36 @@ var faults = []fault{
 			s.instruct(pick(s, open...), verb, node)
 		}
 	}},
-	{"the operator asks for another rollout", func(s *sim) { s.request(s.spec()) }},
-	{"the operator asks for the same again", func(s *sim) {
+	{"the user asks for another rollout", harmless, func(s *sim) { s.request(s.spec()) }},
+	{"the user asks for the same again", harmless, func(s *sim) {
 		if open := s.open(); len(open) > 0 && open[0].Spec.Kind != "" {
 			s.request(open[0].Spec)
 		}
 	}},
 }
 
-// harmless are the faults that Refit must take in its stride: none is a reason for a node to fail.
-var harmless = []string{
-	"an operator keeps its pods behind a webhook", "a node claims the pod of another as a mirror pod",
-	"a node is added", "someone moves a node to another pool", "someone pauses or resumes a pool", "someone cordons a node",
-	"someone uncordons a node", "someone uncordons a node for a moment", "someone scales a workload", "the operator steers at random",
-	"the operator asks for another rollout", "the operator asks for the same again", "events are stored again, past the deduplication window",
-	"another node is cordoned while a verdict is awaited", "a pod lands on a node, and its report is late",
-	"someone scales a workload during its surge", "a node joins that is too old for the hop",
-	"someone uncordons a node that has been drained",
+func (s *sim) breakHost() {
+	s.anyHost().flaw = pick(s, slow, failing, lying, lagging, powerCut)
 }
 
 func (s *sim) setPool(name string, paused bool) {
 	pool := &events.Pool{Name: name, Selector: strings.Replace(name, "-", "=", 1), Paused: paused}
-	if s.publish(events.Event{ID: s.newID(), Source: "cli", Time: s.now, Data: pool}) == nil {
+	if s.publish(events.Event{ID: s.NewID(), Source: "cli", Time: s.Now, Data: pool}) == nil {
 		s.truth.Apply(cluster.Change{Pool: pool})
 		s.user.progress++
 	}
 }
 
-func (s *sim) faultsActive() bool { return s.Workers == 0 && s.now.Before(s.faultsEnd) }
+func (s *sim) faultsActive() bool { return s.Workers == 0 && s.Now.Before(s.faultsEnd) }
 
 // planFaults picks a few kinds for this run, so that those come together often.
 func (s *sim) planFaults() {
 	if s.Workers > 0 {
-		s.after(time.Second, s.exhaustPDB)
+		s.After(time.Second, s.exhaustPDB)
 		return
 	}
 	span := pick(s, time.Minute, 3*time.Minute, 8*time.Minute)
-	s.faultsEnd = s.now.Add(span + 3*time.Second)
+	s.faultsEnd = s.Now.Add(span + 3*time.Second)
 	var kinds []fault
 	for range 1 + s.rand.IntN(6) {
 		kinds = append(kinds, pick(s, faults...))
@@ -136,7 +136,7 @@ func (s *sim) planFaults() {
 	for range s.rand.IntN(16) {
 		f := pick(s, kinds...)
 		if s.oneIn(3) {
-			s.after(3*time.Second+s.upTo(span), func() { s.inject(f) })
+			s.After(3*time.Second+s.upTo(span), func() { s.inject(f) })
 			continue
 		}
 		if s.oneIn(2) {
@@ -144,7 +144,7 @@ func (s *sim) planFaults() {
 		}
 		s.cues[cue] = append(s.cues[cue], f)
 	}
-	s.agenda.Add(s.faultsEnd, func() {
+	s.At(s.faultsEnd, func() {
 		s.eachLeader(func(l *leader) { l.callsUntilFault = 0 })
 		for _, h := range s.hosts {
 			h.flaw = ""
@@ -154,15 +154,15 @@ func (s *sim) planFaults() {
 
 func (s *sim) inject(f fault) {
 	if s.faultsActive() {
-		s.countFault(f.name)
+		s.countFault(f.name, f.impact)
 		f.inject(s)
 	}
 }
 
-// cue strikes the faults that wait for this change of some node's phase. Most windows of harm open at one, and are short.
+// cue injects the faults that wait for this change of some node's phase. Most races begin at such a change, and are short.
 func (s *sim) cue(node string) {
 	for _, f := range s.cues[s.changes] {
-		s.after(s.upTo(pick(s, 30*time.Millisecond, 2*time.Second, 15*time.Second)), func() {
+		s.After(s.upTo(pick(s, 30*time.Millisecond, 2*time.Second, 15*time.Second)), func() {
 			s.cueNode = node
 			s.inject(f)
 		})
@@ -175,15 +175,16 @@ func (s *sim) exhaustPDB() {
 	w := s.truth.Workloads[cluster.WorkloadKey("Deployment", namespace, "app-1")]
 	s.unschedulable = w.Name
 	s.scale(w, cluster.Scale{Replicas: w.Scale.Replicas + 1})
-	s.faultsEnd = s.now.Add(10 * time.Minute)
-	s.agenda.Add(s.faultsEnd, func() {
+	s.faultsEnd = s.Now.Add(10 * time.Minute)
+	s.At(s.faultsEnd, func() {
 		s.unschedulable = ""
 		s.schedule()
 	})
 }
 
 func (s *sim) withLeader(do func(*leader)) {
-	if svc := pick(s, s.services[0], s.services[1], s.services[2], s.services[2]); len(svc.leaders) > 0 && !svc.leaders[len(svc.leaders)-1].deposed {
+	svc := pick(s, s.services[0], s.services[1], s.services[2], s.services[2]) // the last is the orchestrator
+	if len(svc.leaders) > 0 && !svc.leaders[len(svc.leaders)-1].deposed {
 		do(svc.leaders[len(svc.leaders)-1])
 	}
 }
@@ -200,7 +201,7 @@ func (s *sim) redeliver() {
 	for range 10 {
 		if stored := s.stored[pick(s, events.StreamLog, events.StreamResults)]; len(stored) > 0 {
 			e := pick(s, stored...)
-			s.agenda.Add(later(s.now, s.published[e.ID].Add(dedupWindow)), func() {
+			s.At(later(s.Now, s.published[e.ID].Add(dedupWindow)), func() {
 				if _, kept := s.published[e.ID]; kept {
 					_ = s.publish(e)
 				}
@@ -210,13 +211,13 @@ func (s *sim) redeliver() {
 }
 
 func (s *sim) dropClients() {
-	s.eachLeader(func(l *leader) { s.after(3*time.Second, func() { l.ended(conn.ErrDeposed) }) })
+	s.eachLeader(func(l *leader) { s.After(3*time.Second, func() { l.ended(conn.ErrDeposed) }) })
 	for _, name := range s.truth.NodeNames() {
 		s.killAgent(s.hosts[name], time.Second)
 	}
 }
 
-// loseLog leaves only the marks on the objects. The operator asks again for what was going on.
+// loseLog leaves only the ownership annotations on the objects. The user asks again for what was going on.
 func (s *sim) loseLog() {
 	s.count("the log is lost")
 	for _, r := range s.open() {
@@ -227,7 +228,7 @@ func (s *sim) loseLog() {
 	}
 	s.eachLeader(func(l *leader) { l.ended(errNoNATS) })
 	s.newLog()
-	s.natsDownUntil = s.now.Add(5 * time.Second)
+	s.natsDownUntil = s.Now.Add(5 * time.Second)
 	s.dropClients()
 }
 
@@ -240,7 +241,7 @@ func (s *sim) rescale(w *cluster.Workload) {
 
 func (s *sim) join(name, kubelet string) {
 	s.addNode(name, kubelet, false)
-	s.hosts[name].editedByOutsider = s.now
+	s.hosts[name].editedByOutsider = s.Now
 }
 
 func (s *sim) replaceNode(again bool) {
@@ -249,6 +250,6 @@ func (s *sim) replaceNode(again bool) {
 		return
 	}
 	if s.deleteNode(h.name); again {
-		s.after(s.upTo(pick(s, time.Millisecond, 20*time.Second)), func() { s.join(h.name, releases[1]) })
+		s.After(s.upTo(pick(s, time.Millisecond, 20*time.Second)), func() { s.join(h.name, releases[1]) })
 	}
 }

@@ -49,23 +49,20 @@ func (s *sim) build() {
 func (s *sim) spec() events.Spec {
 	minutes := func(n int) events.Duration { return events.Duration(time.Duration(n) * time.Minute) }
 	spec := events.Spec{
-		Kind: pick(s, events.KindUpgrade, events.KindUpgrade, events.KindMaintain, events.KindMaintain, events.KindDrain), MaxUnavailable: pick(s, "1", "2", "3", "50%"),
-		Drain:     events.DrainOptions{IgnoreDaemonSets: true, Timeout: minutes(2), Surge: !s.oneIn(4)},
-		OnTimeout: pick(s, events.TimeoutPause, events.TimeoutSkip, events.TimeoutAbort), WorkTimeout: minutes(4), VerifyTimeout: minutes(2),
-		Pacing: events.Pacing{OneZone: s.oneIn(6), Canary: pick(s, 0, 0, 0, 1), MaxFailures: pick(s, 1, 1, 2), Soak: pick(s, 0, 0, minutes(1))},
-	}
-	if s.oneIn(6) {
-		spec.Pacing.Limits = []events.Limit{{Selector: "pool=a", MaxUnavailable: pick(s, "1", "50%")}}
-	}
-	if s.oneIn(8) && s.now.Before(epoch.Add(3*time.Minute)) {
-		spec.Pacing.Windows = []events.Window{{Start: "06:04", End: "05:00", TimeZone: "UTC"}}
+		Kind:           pick(s, events.KindUpgrade, events.KindUpgrade, events.KindMaintain, events.KindMaintain, events.KindDrain),
+		MaxUnavailable: pick(s, "1", "2", "3", "50%"),
+		Drain:          events.DrainOptions{IgnoreDaemonSets: true, Timeout: minutes(2), Surge: !s.oneIn(4)},
+		OnTimeout:      pick(s, events.TimeoutPause, events.TimeoutSkip, events.TimeoutAbort),
+		WorkTimeout:    minutes(4), VerifyTimeout: minutes(2),
+		Pacing: s.pacing(),
 	}
 	if spec.Kind == events.KindUpgrade {
-		if spec.Target, spec.Continuous = releases[pick(s, 2, 2, 3)], s.oneIn(2); s.managed {
-			spec.Target = releases[1]
+		if spec.Target, spec.Continuous = releases[pick(s, 2, 2, 3)], s.oneIn(2); s.managed && !s.oneIn(8) {
+			spec.Target = releases[1] // any later version needs the provider to move first
 		}
-		if last := slices.Max(s.truth.NodeNames()); s.oneIn(8) {
-			spec.Exclude = []string{last}
+		if names := s.truth.NodeNames(); s.oneIn(8) {
+			last := names[len(names)-1]
+			spec.Exclude = []string{pick(s, last, last, last, names[0])} // the first is of the control plane, if there is one
 		}
 	} else {
 		names := slices.Clone(s.truth.NodeNames())

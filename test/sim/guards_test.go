@@ -4,7 +4,6 @@ package sim
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,7 +21,8 @@ type guard struct {
 	passes                bool
 }
 
-// The fence's check that the mark names the command is not here: in every seed tried, its other checks refuse such a command too.
+// The fence's check that the ownership annotation names the command is not here.
+// In every seed tried, its other checks refuse such a command too.
 var guards = []guard{
 	{"working", "services/orchestrator/core/phase_verify.go", `r.Working != ""`, false},
 	{"new-boot", "services/orchestrator/core/task_reboot.go", `op.OldBoot != "" && (n.BootID == op.OldBoot || n.BootID == "")`, false},
@@ -69,8 +69,6 @@ var guards = []guard{
 
 // twins are guards of which either alone keeps the promise. They are taken out together.
 var twins = [][]string{{"verdict", "own-verdict"}, {"still-cordoned", "cordon-at-host", "undrained"}}
-
-var limit = flag.Int("limit", 2000, "how many seeds a guard's absence has in which to show")
 
 // switchable builds the simulation from a copy of the source in which the variable OUT names guards to take out.
 func switchable(t *testing.T) string {
@@ -124,29 +122,53 @@ func switchable(t *testing.T) string {
 	return program
 }
 
+var failedSeed = regexp.MustCompile(`seed (\d+): .{0,150}`)
+
+// firstFailure runs some seeds with the named guards taken out. It returns the seed that fails and its problem, or "" if none does.
+func firstFailure(t *testing.T, program string, first, count uint64, out ...string) (seed uint64, problem string) {
+	cmd := exec.Command(program, "-test.run=TheInvariantsHold", "-failures=1", fmt.Sprint("-first=", first), fmt.Sprint("-seeds=", count))
+	cmd.Env = append(os.Environ(), "OUT="+strings.Join(out, " "))
+	text, err := cmd.CombinedOutput()
+	if err == nil {
+		return 0, ""
+	}
+	match := failedSeed.FindStringSubmatch(string(text))
+	if match == nil {
+		t.Fatalf("the simulation fails, and names no seed: %v\n%s", err, text)
+	}
+	seed, _ = strconv.ParseUint(match[1], 10, 64) // the pattern admits only digits
+	return seed, match[0]
+}
+
+// For each guard, some seed must fail without it and pass with it. The stored seed is tried first, which takes a moment.
+// A change to a core can turn that seed into another run. The test then searches, which is slow, and -update stores what it finds.
 func TestTheSimulationMissesNoGuard(t *testing.T) {
-	program, cases := switchable(t), slices.Clone(twins)
+	program, cases := switchable(t), []string{}
+	for _, names := range twins {
+		cases = append(cases, strings.Join(names, "+"))
+	}
 	for _, g := range guards {
 		if !slices.Contains(slices.Concat(twins...), g.name) {
-			cases = append(cases, []string{g.name})
+			cases = append(cases, g.name)
 		}
 	}
-	play := func(seeds int, out ...string) string {
-		cmd := exec.Command(program, "-test.run=Invariants", "-failures=1", "-seeds", strconv.Itoa(seeds))
-		cmd.Env = append(os.Environ(), "OUT="+strings.Join(out, " "))
-		text, _ := cmd.CombinedOutput()
-		return string(regexp.MustCompile(`seed \d+: .{0,150}`).Find(text))
-	}
-	// A seed that fails anyway would pass for a guard's.
-	if failure := play(*limit); failure != "" {
-		t.Fatalf("with every guard in place: %s", failure)
-	}
-	for _, names := range cases {
-		t.Run(strings.Join(names, "+"), func(t *testing.T) {
-			failure := play(*limit, names...)
-			if t.Log(failure); failure == "" {
-				t.Errorf("%d seeds pass without it", *limit)
+	stored := storedSeeds(t, "testdata/guard-seeds.json", cases)
+	for _, name := range cases {
+		t.Run(name, func(t *testing.T) {
+			out := strings.Split(name, "+")
+			seed, problem := firstFailure(t, program, stored[name], 1, out...)
+			if problem == "" {
+				t.Logf("seed %d passes without it, so this searches: run with -update to store another", stored[name])
+				seed, problem = firstFailure(t, program, 1, *limit, out...)
 			}
+			if problem == "" {
+				t.Fatalf("%d seeds pass without it", *limit)
+			}
+			if _, anyway := firstFailure(t, program, seed, 1); anyway != "" {
+				t.Fatalf("with every guard in place: %s", anyway)
+			}
+			stored[name] = seed
+			t.Log(problem)
 		})
 	}
 }

@@ -14,12 +14,12 @@ import (
 // host is a simulated machine, with its kubelet.
 type host struct {
 	name, uid string
-	// kubelet is the version that runs, and plane that of the control plane, if it has one.
-	kubelet, apiServer string
-	up, serving        bool
-	boot               string
-	offset             time.Duration
-	// heartbeat is by its own clock. beating says that the next is on the agenda.
+	// These are the versions that run. A worker has only the first.
+	kubelet, apiServer, scheduler string
+	up, serving                   bool
+	boot                          string
+	offset                        time.Duration
+	// heartbeat is by its own clock. renewing says that the next is scheduled.
 	heartbeat time.Time
 	renewing  bool
 	// flaw is how its next piece of work goes wrong.
@@ -37,21 +37,23 @@ type host struct {
 type flaw string
 
 const (
-	slow     flaw = "a host is slower than its timeout"
-	failing  flaw = "a host's work fails"
-	lying    flaw = "a host says that it did what it did not"
-	lagging  flaw = "a host's new version starts long after its command"
-	powerCut flaw = "a host loses power in its work"
+	slow         flaw = "a host is slower than its timeout"
+	failing      flaw = "a host's work fails"
+	lying        flaw = "a host says that it did what it did not"
+	lagging      flaw = "a host's new version starts long after its command"
+	halfUpgraded flaw = "a host upgrades its API server, and not its scheduler"
+	powerCut     flaw = "a host loses power in its work"
 )
 
 func (s *sim) addNode(name, kubelet string, controlPlane bool) {
-	h := &host{name: name, uid: s.newID(), kubelet: kubelet, up: true, serving: true, boot: s.newID(), agent: newAgent()}
+	h := &host{name: name, uid: s.NewID(), kubelet: kubelet, up: true, serving: true, boot: s.NewID(), agent: agent{alive: true}}
 	n := &cluster.Node{
-		Name: name, UID: h.uid, Ready: true, Kubelet: "v" + kubelet, BootID: h.boot, ControlPlane: controlPlane, Allocatable: cluster.Resources{"pods": int64(s.slots)},
-		Labels: map[string]string{corev1.LabelTopologyZone: pick(s, "zone-a", "zone-b", "zone-c"), "pool": pick(s, "a", "b")},
+		Name: name, UID: h.uid, Ready: true, Kubelet: "v" + kubelet, BootID: h.boot, ControlPlane: controlPlane,
+		Allocatable: cluster.Resources{"pods": int64(s.slots)},
+		Labels:      map[string]string{corev1.LabelTopologyZone: pick(s, "zone-a", "zone-b", "zone-c"), "pool": pick(s, "a", "b")},
 	}
 	if controlPlane {
-		h.apiServer = kubelet
+		h.apiServer, h.scheduler = kubelet, kubelet
 	}
 	if s.Workers == 0 && s.oneIn(4) {
 		h.offset = s.upTo(2*time.Minute) - time.Minute
@@ -69,7 +71,7 @@ func (s *sim) addNode(name, kubelet string, controlPlane bool) {
 
 func (s *sim) deleteNode(name string) {
 	h := s.hosts[name]
-	h.up, h.alive, h.editedByOutsider = false, false, s.now
+	h.up, h.alive, h.editedByOutsider = false, false, s.Now
 	s.write(cluster.Change{Node: s.truth.Nodes[name], Gone: true})
 	for _, p := range slices.Clone(s.truth.PodsOn(name)) {
 		s.remove(p)
@@ -85,17 +87,21 @@ func (s *sim) registerAgain(h *host) {
 	}
 	n := *s.truth.Nodes[h.name]
 	s.write(cluster.Change{Node: s.truth.Nodes[h.name], Gone: true})
-	h.uid, h.editedByOutsider, h.lastPods, s.user.released[h] = s.newID(), s.now, nil, true
+	h.uid, h.editedByOutsider, h.lastPods, s.user.released[h] = s.NewID(), s.Now, nil, true
 	n.UID, n.Managed = h.uid, cluster.Managed{}
 	s.write(cluster.Change{Node: &n})
 	s.publishVersions(h)
 	s.schedule()
 }
 
-// editAsOutsider is a change to a Node that is not Refit's.
-func (s *sim) editAsOutsider(name string, edit func(*cluster.Node)) {
-	s.hosts[name].editedByOutsider = s.now
-	s.editNode(name, edit)
+// cordon and uncordon are the changes of someone other than Refit.
+func (s *sim) cordon(name string) {
+	s.editNode(name, func(n *cluster.Node) { n.Managed.Cordoned = true })
+}
+
+func (s *sim) uncordon(name string) {
+	s.hosts[name].editedByOutsider = s.Now
+	s.editNode(name, func(n *cluster.Node) { n.Managed.Cordoned = false })
 }
 
 // exists reports whether a host's Node is still there.
@@ -103,7 +109,10 @@ func (s *sim) exists(h *host) bool { return s.truth.Nodes[h.name] != nil && s.ho
 
 func (h *host) components(now time.Time) (all []events.Component) {
 	if h.apiServer != "" {
-		all = []events.Component{{Name: events.Etcd, Version: "3.5.26"}, {Name: events.APIServer, Version: h.apiServer}, {Name: events.Scheduler, Version: h.apiServer}}
+		all = []events.Component{
+			{Name: events.Etcd, Version: "3.5.26"}, {Name: events.APIServer, Version: h.apiServer},
+			{Name: events.Scheduler, Version: h.scheduler},
+		}
 	}
 	for at := range all {
 		all[at].Ready = h.serving && (at > 0 || !now.Before(h.etcdDownUntil))
@@ -111,13 +120,13 @@ func (h *host) components(now time.Time) (all []events.Component) {
 	return all
 }
 
-// publishVersions tells everyone what a host now runs.
+// publishVersions shows what a host now runs in its Node, its report and the checker's facts.
 func (s *sim) publishVersions(h *host) {
 	if !s.exists(h) {
 		return
 	}
 	runs := invariant.Runs{Node: h.name, Versions: map[string]string{}}
-	for _, c := range h.components(s.now) {
+	for _, c := range h.components(s.Now) {
 		runs.Versions[c.Name] = c.Version
 	}
 	if s.fact(runs); h.up {
@@ -134,9 +143,9 @@ func (s *sim) renewLease(h *host) {
 		return
 	}
 	h.renewing = true
-	s.after(5*time.Second+s.upTo(5*time.Second), func() {
+	s.After(5*time.Second+s.upTo(5*time.Second), func() {
 		if h.renewing = false; h.up && s.apiUp() && s.exists(h) {
-			h.heartbeat = s.now.Add(h.offset)
+			h.heartbeat = s.Now.Add(h.offset)
 			s.fact(invariant.Heartbeat{Node: h.name, Renewed: h.heartbeat})
 			s.report(h.name)
 		}
@@ -144,7 +153,7 @@ func (s *sim) renewLease(h *host) {
 	})
 }
 
-// powerCycle takes a host down. The cluster goes on calling it Ready unless that lasts.
+// powerCycle takes a host down. Its Node stays Ready unless that lasts beyond the grace period.
 func (s *sim) powerCycle(h *host, d time.Duration) {
 	if !h.up {
 		return
@@ -154,24 +163,24 @@ func (s *sim) powerCycle(h *host, d time.Duration) {
 	for _, e := range h.entries {
 		if e.Running {
 			e.Running = false
-			s.fact(invariant.Ended{Node: h.name, Command: e.Command.ID, Status: events.CommandUnknown, Finished: s.now.Add(h.offset)})
+			s.fact(invariant.Ended{Node: h.name, Command: e.Command.ID, Status: events.CommandUnknown, Finished: s.Now.Add(h.offset)})
 		}
 	}
 	s.probe()
 	if grace := 40 * time.Second; d > grace {
-		s.after(grace, func() {
+		s.After(grace, func() {
 			if !s.exists(h) {
 				return
 			}
 			s.editNode(h.name, func(n *cluster.Node) { n.Ready = false })
-			for _, uid := range s.uidsOn(h.name) {
-				s.editPod(uid, func(p *cluster.Pod) { p.Ready = false })
-				s.start(uid)
+			for _, p := range slices.Clone(s.truth.PodsOn(h.name)) {
+				s.editPod(p.UID, func(p *cluster.Pod) { p.Ready = false })
+				s.start(p.UID)
 			}
 		})
 	}
-	s.after(d, func() {
-		h.up, h.serving, h.boot, h.rebootPending = s.exists(h), true, s.newID(), false
+	s.After(d, func() {
+		h.up, h.serving, h.boot, h.rebootPending = s.exists(h), true, s.NewID(), false
 		s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
 		s.publishVersions(h)
 	})
@@ -184,10 +193,13 @@ func (s *sim) work(h *host, cmd events.Command, done func(events.CommandStatus))
 	shows := s.upTo(lasts + 5*time.Second)
 	if h.flaw != "" && (cmd.Kind != events.CommandStage || s.oneIn(8)) {
 		flaw, h.flaw = h.flaw, ""
-		s.countFault(string(flaw))
+		s.countFault(string(flaw), harmful)
+	}
+	if flaw == "" && cmd.Kind == events.CommandUpgradeControlPlane && s.injectOneIn(20, harmful, string(halfUpgraded)) {
+		flaw = halfUpgraded
 	}
 	if cmd.Version != "" && cmd.Kind != events.CommandStage && h.cuts < s.PowerCuts {
-		flaw, h.cuts, s.lastHarm = powerCut, h.cuts+1, s.now
+		flaw, h.cuts, s.lastHarm = powerCut, h.cuts+1, s.Now
 	}
 	if cmd.Kind == events.CommandStage {
 		lasts += s.Download
@@ -200,39 +212,42 @@ func (s *sim) work(h *host, cmd events.Command, done func(events.CommandStatus))
 	case lagging:
 		shows = lasts + s.upTo(100*time.Second)
 	case powerCut:
-		s.after(s.upTo(lasts), func() { s.powerCycle(h, s.upTo(time.Minute)) })
+		s.After(s.upTo(lasts), func() { s.powerCycle(h, s.upTo(time.Minute)) })
 	}
 	h.works++
 	alive, work := func() bool { return h.up && h.boot == boot }, h.works
 	if flaw != failing && flaw != lying {
-		s.after(shows, func() {
+		s.After(shows, func() {
 			if alive() && (h.works == work || cmd.Version == "") {
-				s.takeEffect(h, cmd)
+				s.takeEffect(h, cmd, flaw)
 			}
 		})
 	}
-	s.after(lasts, func() {
+	s.After(lasts, func() {
 		if alive() {
 			done(status)
 		}
 	})
 }
 
-func (s *sim) takeEffect(h *host, cmd events.Command) {
+func (s *sim) takeEffect(h *host, cmd events.Command, f flaw) {
 	switch cmd.Kind {
 	case events.CommandReboot:
-		if s.exists(h) && !s.truth.Nodes[h.name].Managed.Owner.Work && s.user.trusted(h) {
-			s.problem("%s reboots after it was returned", h.name)
+		if s.exists(h) && !s.truth.Nodes[h.name].Managed.Owner.Work && !s.user.released[h] {
+			s.problem("%s reboots after it was uncordoned", h.name)
 		}
 		s.powerCycle(h, 10*time.Second+s.upTo(time.Minute))
 	case events.CommandUpgradeKubelet, events.CommandRollBackKubelet:
 		h.kubelet = cmd.Version
 	case events.CommandUpgradeControlPlane:
+		if f != halfUpgraded {
+			h.scheduler = cmd.Version
+		}
 		if h.apiServer, h.serving = cmd.Version, false; s.combined {
 			h.kubelet = cmd.Version
 		}
 		s.fact(invariant.EtcdHealth{Node: h.name})
-		s.after(s.upTo(15*time.Second), func() {
+		s.After(s.upTo(15*time.Second), func() {
 			h.serving = true
 			s.fact(invariant.EtcdHealth{Node: h.name, Healthy: true})
 			s.publishVersions(h)

@@ -14,16 +14,16 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// This file judges what the user is told against what has truly happened.
+// This file checks what the user is told of nodes and outcomes against what has really happened.
 
 const (
-	// clockSlack is how long before its event's time a decision may have missed a change: a leader's clock can be 20 s wrong.
+	// clockSlack is how far an event's time may be from the true time: a leader's clock can be 20 s wrong.
 	clockSlack = 25 * time.Second
 	// harmLasts is how long after a fault a node may fail of it: a slow host, and then a timeout.
 	harmLasts = 11 * time.Minute
 )
 
-// nodeFacts is what a rollout has truly done to one node.
+// nodeFacts is what a rollout has really done to one node.
 type nodeFacts struct {
 	// boot is the host's boot id when the rollout took the node.
 	boot string
@@ -31,6 +31,8 @@ type nodeFacts struct {
 	worked, released bool
 	// skipped says that a skip has been accepted, and nothing since.
 	skipped bool
+	// left says that the rollout has given up on the node, and inProgress that its journal has the node in progress.
+	left, inProgress bool
 	// draining is when its latest drain was asked for.
 	draining time.Time
 }
@@ -42,16 +44,14 @@ func (r *followed) factsOf(node string) *nodeFacts {
 	return r.nodeFacts[node]
 }
 
-func (s *sim) noteWork(order events.Event, status events.CommandStatus) {
-	cmd := order.Data.(*events.Command)
-	for _, r := range s.user.rollouts {
-		if r.ID == order.Rollout && status == events.CommandSucceeded && (cmd.Action == "patch" || cmd.Kind == events.CommandLocal) {
-			r.factsOf(order.Node).worked = true
-		}
+func (s *sim) noteWork(sent events.Event, status events.CommandStatus) {
+	cmd := sent.Data.(*events.Command)
+	if status == events.CommandSucceeded && (cmd.Action == "patch" || cmd.Kind == events.CommandLocal) {
+		s.rollout(sent.Rollout).factsOf(sent.Node).worked = true
 	}
 }
 
-// checkEvent judges an event that the user's view of a rollout has just taken in.
+// checkEvent checks an event that the user's view of a rollout has just taken in.
 func (s *sim) checkEvent(r *followed, e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted:
@@ -62,7 +62,7 @@ func (s *sim) checkEvent(r *followed, e events.Event) {
 		s.readPause(r, data.Reason)
 	case *events.InstructionAnswered:
 		if data.Accepted && e.Node != "" {
-			r.factsOf(e.Node).skipped = strings.Contains(data.Reason, " is skipped")
+			r.factsOf(e.Node).skipped = slices.Contains(r.skips, e.Cause)
 		}
 	case *events.DrainRequested:
 		r.factsOf(e.Node).draining = e.Time
@@ -111,17 +111,21 @@ func (r *followed) wasShown(node string) bool {
 }
 
 func (s *sim) checkPhase(r *followed, e events.Event, change *events.NodeChanged) {
-	switch d := r.factsOf(e.Node); change.Phase {
+	switch facts := r.factsOf(e.Node); change.Phase {
 	case events.PhaseAdmitted:
-		if d.boot == "" {
-			d.boot = s.hosts[e.Node].boot
+		if facts.left = false; facts.boot == "" {
+			facts.boot = s.hosts[e.Node].boot
 		}
 		// To resume a pool is to ask for its nodes.
 		if !r.wasShown(e.Node) && len(s.truth.Pools) == 0 {
 			s.problem("%s takes %s, which its user was never shown", r.ID, e.Node)
 		}
+	case events.PhaseSkipped, events.PhaseHandedOver:
+		facts.left = facts.left || change.Outcome != events.Succeeded
+	case events.PhasePending:
+		s.count("a node is put back in the queue")
 	case events.PhaseReturned:
-		if d.skipped {
+		if facts.skipped {
 			s.problem("%s said that it skips %s, and has gone on with it", r.ID, e.Node)
 		}
 	case events.PhaseFailed:
@@ -134,14 +138,16 @@ func (s *sim) checkPhase(r *followed, e events.Event, change *events.NodeChanged
 // hasCause reports whether something has happened that can make a node fail, or its drain time out.
 func (s *sim) hasCause(r *followed, e events.Event) bool {
 	// A pod that finds no node holds up a recovery, and the drains that share its PDB.
-	return s.now.Sub(s.lastHarm) < harmLasts || s.now.Sub(s.lastUnschedulable) < harmLasts || len(s.truth.PodsOn("")) > 0 ||
+	unschedulable := s.Now.Sub(s.lastUnschedulable) < harmLasts || len(s.truth.PodsOn("")) > 0
+	h := s.hosts[e.Node]
+	return s.Now.Sub(s.lastHarm) < harmLasts || unschedulable || h.scheduler != h.apiServer ||
 		r.factsOf(e.Node).released || s.outlastedDeadline(r, e) || s.missedEarlierReboot(r, e.Node)
 }
 
 // missedEarlierReboot reports whether a host has not had a reboot that an earlier rollout asked for, and that r does not repeat.
 func (s *sim) missedEarlierReboot(r *followed, node string) bool {
-	n := s.truth.Nodes[node]
-	return n != nil && n.Managed.Owner.Rebooted == s.hosts[node].boot && !slices.Contains(r.Spec.Work, events.Task{Kind: events.CommandReboot})
+	n, reboot := s.truth.Nodes[node], events.Task{Kind: events.CommandReboot}
+	return n != nil && n.Managed.Owner.Rebooted == s.hosts[node].boot && !slices.Contains(r.Spec.Work, reboot)
 }
 
 func (s *sim) outlastedDeadline(r *followed, e events.Event) bool {
@@ -149,21 +155,13 @@ func (s *sim) outlastedDeadline(r *followed, e events.Event) bool {
 	return !began.IsZero() && e.Time.Sub(began) >= time.Duration(r.Spec.Drain.Timeout)-2*clockSlack && len(r.Node(e.Node).Findings) > 0
 }
 
-func (s *sim) checkTaints(r *followed, wait *events.RolloutWaiting) {
-	if wait.Reason != "Window" || !wait.Idle {
-		return
-	}
-	s.count("a rollout waits for its window")
-	for _, name := range s.truth.NodeNames() {
-		if s.truth.Nodes[name].Managed.TaintedBy == r.ID && s.now.Before(wait.Deadline.Add(-clockSlack)) {
-			s.problem("%s taints %s while it waits for its window", r.ID, name)
-		}
-	}
-}
-
 // checkSuccess requires of exit status 0 that the command's promise holds for every node that it named.
 // A node that someone has changed since the given time is exempt.
 func (s *sim) checkSuccess(r *followed, known time.Time) {
+	// No exclusion or outside change excuses an API server: the cluster is at the version of its oldest.
+	if oldest, _ := s.apiServerVersions(); r.Spec.Kind == events.KindUpgrade && oldest < r.Spec.Target {
+		s.problem("upgrade of %s exits 0 (%s), and an API server runs %s", r.ID, r.State, oldest)
+	}
 	names := r.Spec.Nodes
 	if len(names) == 0 {
 		names = s.truth.NodeNames()
@@ -178,22 +176,22 @@ func (s *sim) checkSuccess(r *followed, known time.Time) {
 }
 
 func (s *sim) brokenPromise(r *followed, h *host) string {
-	n, d, seen := s.truth.Nodes[h.name], r.factsOf(h.name), r.Node(h.name)
+	n, facts, seen := s.truth.Nodes[h.name], r.factsOf(h.name), r.Node(h.name)
 	awaited := r.Result == nil && seen != nil && seen.Phase == events.PhaseWorking
 	switch {
 	case r.Spec.Kind == events.KindDrain || awaited:
-		return s.undrained(h, d)
+		return s.undrained(h, facts)
 	case n != nil && n.Managed.Owner.Work && n.Managed.Owner.Rollout == r.ID && r.Result != nil:
 		return "has work that is not verified"
 	case r.Spec.Kind == events.KindUpgrade:
-		if n != nil && (h.kubelet < r.Spec.Target || (h.apiServer != "" && h.apiServer < r.Spec.Target)) {
-			return fmt.Sprintf("runs kubelet %s and control plane %q", h.kubelet, h.apiServer)
+		if n != nil && (h.kubelet < r.Spec.Target || (h.scheduler != "" && h.scheduler < r.Spec.Target)) {
+			return fmt.Sprintf("runs kubelet %s and scheduler %q", h.kubelet, h.scheduler)
 		}
-	case d.released, r.Spec.IfRebootPending && !h.rebootPending:
+	case facts.released, r.Spec.IfRebootPending && !h.rebootPending:
 	default:
 		for _, task := range r.Spec.Work {
-			rebooted := task.Kind == events.CommandReboot && d.boot != "" && d.boot != h.boot
-			if !rebooted && (task.Kind == events.CommandReboot || !d.worked) {
+			rebooted := task.Kind == events.CommandReboot && facts.boot != "" && facts.boot != h.boot
+			if !rebooted && (task.Kind == events.CommandReboot || !facts.worked) {
 				return "has not had its " + string(task.Kind)
 			}
 		}
@@ -201,16 +199,16 @@ func (s *sim) brokenPromise(r *followed, h *host) string {
 	return ""
 }
 
-func (s *sim) undrained(h *host, d *nodeFacts) string {
+func (s *sim) undrained(h *host, facts *nodeFacts) string {
 	n := s.truth.Nodes[h.name]
 	switch {
-	case d.draining.IsZero():
+	case facts.draining.IsZero():
 		return "was never drained"
 	case n == nil:
 	case !n.Managed.Cordoned:
 		return "is not cordoned"
 	// A cordon that is lifted and put back while no service watches leaves no trace.
-	case h.editedByOutsider.After(d.draining.Add(-clockSlack)):
+	case h.editedByOutsider.After(facts.draining.Add(-clockSlack)):
 	case slices.ContainsFunc(s.truth.PodsOn(h.name), func(p *cluster.Pod) bool { return p.OwnerKind != "DaemonSet" }):
 		return "still has pods"
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/simulator"
 )
 
 // This file is the simulated controllers, scheduler and kubelets, as far as they deal with pods.
@@ -21,10 +22,11 @@ var placement = cluster.TrimPod(&corev1.Pod{}).Placement
 
 func (s *sim) addWorkload(kind, name string, replicas int, b *cluster.PDB) {
 	if b != nil {
-		b.Namespace, b.Name, b.UID, b.Selector = namespace, name, s.newID(), &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
+		b.Namespace, b.Name, b.UID = namespace, name, s.NewID()
+		b.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
 		s.write(cluster.Change{PDB: b})
 	}
-	s.scale(&cluster.Workload{Kind: kind, Namespace: namespace, Name: name, UID: s.newID()}, cluster.Scale{Replicas: replicas})
+	s.scale(&cluster.Workload{Kind: kind, Namespace: namespace, Name: name, UID: s.NewID()}, cluster.Scale{Replicas: replicas})
 	if kind == "DaemonSet" {
 		for _, node := range s.truth.NodeNames() {
 			s.addDaemon(node)
@@ -33,7 +35,7 @@ func (s *sim) addWorkload(kind, name string, replicas int, b *cluster.PDB) {
 }
 
 func (s *sim) newPod(kind, owner string) *cluster.Pod {
-	uid := s.newID()
+	uid := s.NewID()
 	return &cluster.Pod{
 		Namespace: namespace, Name: owner + "-" + strings.TrimSuffix(uid, "-00000"), UID: uid, Labels: map[string]string{"app": owner},
 		OwnerKind: kind, OwnerName: owner, Phase: "Pending", Placement: placement,
@@ -49,34 +51,26 @@ func (s *sim) scale(old *cluster.Workload, to cluster.Scale) {
 	s.reconcile(w.Kind, w.Name)
 }
 
-// reconcile is a workload's controller, and its budget's. A StatefulSet replaces a pod only once it has gone.
+// reconcile does the work of a workload's controller, and of the disruption controller.
 func (s *sim) reconcile(kind, name string) {
 	w := s.truth.Workloads[cluster.WorkloadKey(kind, namespace, name)]
 	if w == nil || kind == "DaemonSet" {
 		return
 	}
-	var pods []*cluster.Pod
-	for g := range s.truth.Groups(namespace, "app", name) {
-		for p := range g.Pods() {
-			if p.OwnerName == name && (kind == "StatefulSet" || !cluster.Terminating(p)) {
-				pods = append(pods, p)
-			}
-		}
-	}
+	pods := simulator.Replicas(s.truth, w)
 	for range w.Scale.Replicas - len(pods) {
 		s.write(cluster.Change{Pod: s.newPod(kind, name)})
 	}
 	s.recount(name)
 	if len(pods) > w.Scale.Replicas && kind == "Deployment" {
-		slices.SortFunc(pods, func(a, b *cluster.Pod) int { return cmp.Compare(a.UID, b.UID) })
-		s.terminate(pods[max(0, slices.IndexFunc(pods, func(p *cluster.Pod) bool { return !p.Ready }))])
+		s.terminate(simulator.FirstToScaleDown(pods))
 	}
 	s.schedule()
 }
 
 func (s *sim) recount(owner string) {
 	if old := s.truth.PDBs[namespace+"/"+owner]; old != nil {
-		if b := s.truth.Recount(old); b.Allowed != old.Allowed || b.Healthy != old.Healthy || b.Desired != old.Desired || b.Expected != old.Expected {
+		if b := s.truth.Recount(old); b.Healthy != old.Healthy || b.Expected != old.Expected || b.Desired != old.Desired {
 			s.write(cluster.Change{PDB: b})
 		}
 	}
@@ -91,7 +85,7 @@ func (s *sim) editPod(uid string, edit func(*cluster.Pod)) {
 	}
 }
 
-// schedule places each pod that waits on the best of a few nodes: one that Refit does not steer away from, and then the emptiest.
+// schedule binds each Pending pod to the best of a few nodes: one without Refit's taint, and then the emptiest.
 func (s *sim) schedule() {
 	for _, p := range slices.Clone(s.truth.PodsOn("")) {
 		names, best, bestScore, tried := s.truth.NodeNames(), "", math.MaxInt, 0
@@ -111,7 +105,7 @@ func (s *sim) schedule() {
 		if best != "" {
 			s.write(cluster.Change{Pod: p, Gone: true})
 			s.bind(p, best)
-		} else if s.lastUnschedulable = s.now; p.Trouble == "" {
+		} else if s.lastUnschedulable = s.Now; p.Trouble == "" {
 			s.editPod(p.UID, func(p *cluster.Pod) { p.Trouble = cmp.Or(s.Trouble, "0/3 nodes are available: 3 Too many pods.") })
 		}
 	}
@@ -125,15 +119,15 @@ func (s *sim) bind(unbound *cluster.Pod, node string) {
 		s.start(p.UID)
 		return
 	}
-	s.after(time.Second+s.upTo(8*time.Second), func() { s.start(p.UID) })
+	s.After(time.Second+s.upTo(8*time.Second), func() { s.start(p.UID) })
 }
 
-// start is the kubelet's part, which waits for its host to be up. So does stop.
+// start has the kubelet run a pod. Like stop, it waits for the host to be up.
 func (s *sim) start(uid string) {
 	switch p := s.truth.Pods[uid]; {
 	case p == nil || cluster.Terminating(p):
 	case !s.hosts[p.Node].up:
-		s.after(5*time.Second, func() { s.start(uid) })
+		s.After(5*time.Second, func() { s.start(uid) })
 	default:
 		s.editPod(uid, func(p *cluster.Pod) { p.Phase, p.Ready = "Running", true })
 	}
@@ -144,8 +138,8 @@ func (s *sim) terminate(p *cluster.Pod) {
 		s.remove(p)
 		return
 	}
-	s.editPod(p.UID, func(p *cluster.Pod) { p.Deleted = s.now.Add(30 * time.Second) })
-	s.after(s.upTo(6*time.Second), func() { s.stop(p.UID) })
+	s.editPod(p.UID, func(p *cluster.Pod) { p.Deleted = s.Now.Add(30 * time.Second) })
+	s.After(s.upTo(6*time.Second), func() { s.stop(p.UID) })
 	s.reconcile(p.OwnerKind, p.OwnerName)
 }
 
@@ -153,7 +147,7 @@ func (s *sim) stop(uid string) {
 	switch p := s.truth.Pods[uid]; {
 	case p == nil:
 	case !s.hosts[p.Node].up:
-		s.after(5*time.Second, func() { s.stop(uid) })
+		s.After(5*time.Second, func() { s.stop(uid) })
 	default:
 		s.remove(p)
 	}

@@ -18,7 +18,7 @@ import (
 	skewcore "github.com/refit-k8s/refit/services/skew/core"
 )
 
-// A channel keeps its order, and no two share one.
+// channel is a watch or a consumer. Each delivers in order, but there is no order between two.
 type channel int
 
 const (
@@ -62,7 +62,7 @@ type leader struct {
 	// busy is when each channel next delivers, and turn when the engine next runs.
 	busy [channels]time.Time
 	turn time.Time
-	// callsUntilFault counts down the calls to its ports. At the last, the process dies or, with stall, is frozen for that long.
+	// callsUntilFault counts down the calls to its ports. At the last, the process dies or, with freezeFor, is frozen for that long.
 	callsUntilFault int
 	freezeFor       time.Duration
 	frozen          time.Time
@@ -75,7 +75,7 @@ func (s *sim) elect(svc *service, wait time.Duration) {
 		return
 	}
 	svc.electing = true
-	s.after(wait, func() {
+	s.After(wait, func() {
 		if svc.electing = false; !s.natsUp() || !s.apiUp() {
 			s.elect(svc, 2*time.Second)
 			return
@@ -83,7 +83,7 @@ func (s *sim) elect(svc *service, wait time.Duration) {
 		l := &leader{sim: s, service: svc, log: s.log}
 		if s.faultsActive() && s.oneIn(4) {
 			l.offset = s.upTo(40*time.Second) - 20*time.Second
-			s.countFault("a leader's clock is wrong")
+			s.countFault("a leader's clock is wrong", harmful)
 		}
 		if s.faultsActive() && s.oneIn(8) {
 			l.callsUntilFault = 1 + s.rand.IntN(6)
@@ -119,7 +119,7 @@ func (l *leader) takeOver() {
 			l.receive(channelOf(e), e)
 		}
 	}
-	l.wake(l.now)
+	l.wake(l.Now)
 }
 
 // listing is what a new leader's watches and the status stream begin with.
@@ -128,13 +128,13 @@ func (l *leader) listing() []engine.Item {
 	if l.Standing {
 		changes = append(changes, l.apiServers(), cluster.Change{Platform: &cluster.Platform{Policy: new(skew.PolicyFor(l.truth, nil))}})
 	}
-	letters := []engine.Item{{Changes: changes}}
+	items := []engine.Item{{Changes: changes}}
 	for _, subject := range slices.Sorted(maps.Keys(l.latest)) {
 		if e := l.latest[subject]; l.reads(e) {
-			letters = append(letters, engine.Item{Status: &e})
+			items = append(items, engine.Item{Status: &e})
 		}
 	}
-	return letters
+	return items
 }
 
 func (l *leader) watches(c cluster.Change) bool {
@@ -186,7 +186,7 @@ func (l *leader) receive(ch channel, e events.Event) {
 	case ch == followStatus && l.reads(e):
 		l.deliver(ch, func() engine.Item { return engine.Item{Status: &e} })
 	case ch == followStatus || !l.Takes(e):
-	case question: // the service first looks afresh
+	case question: // the skew service first asks the API servers for their versions
 		l.busy[ch] = later(l.busy[ch], l.busy[watchNodes])
 		l.deliver(ch, func() engine.Item { return engine.Item{Event: &e, Changes: []cluster.Change{l.apiServers()}} })
 	default:
@@ -201,33 +201,33 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-func (l *leader) deliver(ch channel, letter func() engine.Item) {
-	l.busy[ch] = later(l.busy[ch], l.now.Add(l.upTo(time.Duration(pick(l.sim, 5, 5, 50, 400))*time.Millisecond)))
-	l.agenda.Add(l.busy[ch], func() {
-		l.inbox = append(l.inbox, letter())
-		l.wake(l.now.Add(l.upTo(10 * time.Millisecond)))
+func (l *leader) deliver(ch channel, item func() engine.Item) {
+	l.busy[ch] = later(l.busy[ch], l.Now.Add(l.upTo(time.Duration(pick(l.sim, 5, 5, 50, 400))*time.Millisecond)))
+	l.At(l.busy[ch], func() {
+		l.inbox = append(l.inbox, item())
+		l.wake(l.Now.Add(l.upTo(10 * time.Millisecond)))
 	})
 }
 
-// wake has the engine turn at some time, unless it is to before.
+// wake schedules a turn of the engine, unless an earlier one is scheduled.
 func (l *leader) wake(at time.Time) {
 	if at = later(at, l.frozen); l.dead || (!l.turn.IsZero() && !l.turn.After(at)) {
 		return
 	}
 	l.turn = at
-	l.agenda.Add(at, func() {
+	l.At(at, func() {
 		if l.dead || !l.turn.Equal(at) {
 			return
 		}
-		letters := l.inbox
+		items := l.inbox
 		l.inbox, l.turn = nil, time.Time{}
-		if !l.ended(l.engine.Turn(context.Background(), letters)) && !l.engine.Wake().IsZero() {
-			l.wake(later(l.now, l.engine.Wake().Add(-l.offset)))
+		if !l.ended(l.engine.Turn(context.Background(), items)) && !l.engine.Wake().IsZero() {
+			l.wake(later(l.Now, l.engine.Wake().Add(-l.offset)))
 		}
 	})
 }
 
-// ended ends the term at an error, and has a standby take over unless one has.
+// ended ends the term if there is an error, and reports whether it is over. A standby takes over, unless one already has.
 func (l *leader) ended(err error) bool {
 	if err != nil && !l.dead {
 		l.trace("%s ends its term: %v", l.Name, err)
@@ -251,7 +251,7 @@ func (l *leader) call(do func() error) error {
 		defer l.freeze(l.freezeFor)
 		return do()
 	}
-	if l.countFault("a service dies between two calls"); l.oneIn(2) {
+	if l.countFault("a service dies between two calls", harmful); l.oneIn(2) {
 		_ = do()
 	}
 	return errCrash
@@ -259,21 +259,21 @@ func (l *leader) call(do func() error) error {
 
 // freeze stops the process for longer than its lease. What it was about to send goes out when it wakes.
 func (l *leader) freeze(d time.Duration) {
-	l.countFault("a leader is frozen, and wakes beside the next")
-	l.frozen, l.turn, l.deposed = l.now.Add(d), time.Time{}, true
+	l.countFault("a leader is frozen, and wakes beside the next", harmful)
+	l.frozen, l.turn, l.deposed = l.Now.Add(d), time.Time{}, true
 	l.elect(l.service, 3*time.Second)
-	l.after(d+time.Second, func() { l.ended(conn.ErrDeposed) })
+	l.After(d+time.Second, func() { l.ended(conn.ErrDeposed) })
 }
 
-func (l *leader) Stamp() (time.Time, string) { return l.now.Add(l.offset), l.newID() }
+func (l *leader) Stamp() (time.Time, string) { return l.Now.Add(l.offset), l.NewID() }
 
 func (l *leader) Journal(rollout string) engine.Journal {
 	return &journalHandle{leader: l, rollout: rollout}
 }
 
 func (l *leader) Publish(_ context.Context, e events.Event) error {
-	if l.frozen.After(l.now) {
-		l.agenda.Add(l.frozen, func() { _ = l.publish(e) })
+	if l.frozen.After(l.Now) {
+		l.At(l.frozen, func() { _ = l.publish(e) })
 		return nil
 	}
 	return l.call(func() error {
@@ -286,24 +286,26 @@ func (l *leader) Publish(_ context.Context, e events.Event) error {
 
 func (l *leader) Perform(_ context.Context, rollout string, e decision.Effect) {
 	if l.callsUntilFault--; l.callsUntilFault == 0 && l.freezeFor == 0 {
-		l.countFault("a service dies between two effects")
+		l.countFault("a service dies between two effects", harmful)
 		l.ended(errCrash)
 	}
 	if l.dead {
 		return
 	}
-	l.after(l.upTo(40*time.Millisecond), func() {
+	l.After(l.upTo(40*time.Millisecond), func() {
 		outcome := decision.Outcome{Answer: decision.Errored, Message: "this process is no longer the leader"}
-		if !l.deposed {
+		if e.Query != nil {
+			outcome = l.query(rollout)
+		} else if !l.deposed {
 			outcome = l.perform(e)
 		}
-		if outcome.Answer == decision.Done && l.now.Before(l.throttledUntil) && l.oneIn(3) {
+		if outcome.Answer == decision.Done && l.Now.Before(l.throttledUntil) && l.oneIn(3) {
 			outcome = decision.Outcome{Answer: decision.Errored, Message: "the answer was lost"}
 		}
 		outcome.Effect = e
-		l.after(l.upTo(40*time.Millisecond), func() {
+		l.After(l.upTo(40*time.Millisecond), func() {
 			l.inbox = append(l.inbox, engine.Item{Outcome: &outcome, Rollout: rollout})
-			l.wake(l.now)
+			l.wake(l.Now)
 		})
 	})
 }

@@ -1,6 +1,9 @@
 // Package sim runs the real cores, their engine and the agent's core against a simulated
 // cluster, NATS and hosts, on a virtual clock, with faults. A seed decides everything.
 //
+// faults.go and ambush.go inject the faults, and user.go asks for rollouts. The run is checked by
+// internal/history/invariant, and by outcomes.go, blockers.go, pacing.go and advice.go for what the user is told.
+//
 // Nothing here may depend on the order of a map, or a seed would not reproduce its run.
 package sim
 
@@ -11,13 +14,12 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/refit-k8s/refit/internal/history/export"
 	"github.com/refit-k8s/refit/internal/history/invariant"
-	"github.com/refit-k8s/refit/internal/plan/simclock"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/internal/simulator"
 	drain "github.com/refit-k8s/refit/services/drain/core"
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 	skewcore "github.com/refit-k8s/refit/services/skew/core"
@@ -27,11 +29,11 @@ import (
 type Run struct {
 	// Problems are the ways in which Refit broke its promises.
 	Problems []string
-	// Invariants is the checker's verdict over the truth and the journals.
+	// Invariants is the checker's verdict on the simulated cluster and on the journals.
 	Invariants invariant.Result
 	// Logs are the rollouts' records, in the order of their requests.
 	Logs []*Log
-	// Seen counts the faults that struck, and how the rollouts ended.
+	// Seen counts the faults that were injected, the rare cases that were reached, and how the rollouts ended.
 	Seen map[string]int
 }
 
@@ -56,7 +58,7 @@ func (l *Log) Export() []byte {
 type Options struct {
 	// Trace is told of every fault, event and write.
 	Trace io.Writer
-	// Workers, if set, makes it one upgrade of that many, with no fault but a budget that allows nothing for a time.
+	// Workers, if set, makes it one upgrade of that many, with no fault but a PDB that allows nothing for a time.
 	Workers int
 	// PowerCuts is how many of each host's first installs a power cut interrupts.
 	PowerCuts int
@@ -74,21 +76,20 @@ var epoch = time.Date(2026, time.March, 1, 6, 0, 0, 0, time.UTC)
 type sim struct {
 	Run
 	Options
-	rand   *rand.Rand
-	now    time.Time
-	agenda simclock.Queue
-	ids    int
+	rand *rand.Rand
+	simulator.Clock
 	// faultsEnd is when the faults stop.
 	faultsEnd time.Time
-	// lastHarm is when a fault last struck that can make a node fail, and crowded when a pod last found no node.
+	// lastHarm is the time of the last fault that can make a node fail. lastUnschedulable is when a pod last found no node.
 	lastHarm, lastUnschedulable time.Time
-	// cues holds faults by the number of changes of phase after which they strike. spotlight is the node of the latest.
+	// cues holds faults by the number of changes of phase after which they are injected. cueNode is the node of the latest.
 	cues    map[int][]fault
 	changes int
 	cueNode string
 
 	api
 	streams
+	prometheus
 	services   []*service
 	hosts      map[string]*host
 	user       user
@@ -98,7 +99,8 @@ type sim struct {
 
 // Simulate runs a seed to its end.
 func Simulate(seed uint64, options Options) (run Run) {
-	s := &sim{Run: Run{Seen: map[string]int{}}, Options: options, rand: rand.New(rand.NewPCG(seed, 0)), now: epoch, hosts: map[string]*host{}}
+	s := &sim{Options: options, rand: rand.New(rand.NewPCG(seed, 0)), hosts: map[string]*host{}}
+	s.Now, s.Seen = epoch, map[string]int{}
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.problem("panic: %v\n%s", cause, debug.Stack())
@@ -111,22 +113,18 @@ func Simulate(seed uint64, options Options) (run Run) {
 		s.services = append(s.services, &service{Role: role})
 		s.elect(s.services[len(s.services)-1], 0)
 	}
-	s.after(2*time.Second, s.begin)
+	s.After(2*time.Second, s.begin)
 	s.planFaults()
 	// A run that goes on for this many turns is a livelock.
 	for turns := 200_000 + 5000*options.Workers; !s.user.done && len(s.Problems) == 0; turns-- {
 		if turns == 0 {
 			s.problem("the run never comes to rest")
 		}
-		var do func()
-		s.now, do = s.agenda.Next()
-		do()
+		s.Step()
 	}
 	s.checkInvariants()
 	return s.Run
 }
-
-func (s *sim) after(d time.Duration, do func()) { s.agenda.Add(s.now.Add(d), do) }
 
 // upTo returns a random duration above zero.
 func (s *sim) upTo(d time.Duration) time.Duration { return 1 + time.Duration(s.rand.Int64N(int64(d))) }
@@ -135,15 +133,9 @@ func (s *sim) oneIn(n int) bool { return s.rand.IntN(n) == 0 }
 
 func pick[T any](s *sim, among ...T) T { return among[s.rand.IntN(len(among))] }
 
-// newID leaves room for the counter that a core puts at the end of an id.
-func (s *sim) newID() string {
-	s.ids++
-	return strconv.Itoa(s.ids) + "-00000"
-}
-
 func (s *sim) trace(format string, args ...any) {
 	if s.Trace != nil {
-		_, _ = fmt.Fprintf(s.Trace, "%s  %s\n", s.now.Format("15:04:05.000"), fmt.Sprintf(format, args...))
+		_, _ = fmt.Fprintf(s.Trace, "%s  %s\n", s.Now.Format("15:04:05.000"), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -152,24 +144,28 @@ func (s *sim) count(what string) {
 	s.trace("* %s", what)
 }
 
-// countFault counts a fault.
-func (s *sim) countFault(what string) {
-	if s.count(what); !slices.Contains(harmless, what) {
-		s.lastHarm = s.now
+// impact says whether a fault excuses the failure of a node.
+type impact bool
+
+const harmful, harmless impact = true, false
+
+func (s *sim) countFault(what string, i impact) {
+	if s.count(what); i == harmful {
+		s.lastHarm = s.Now
 	}
 }
 
 func (s *sim) problem(format string, args ...any) {
-	s.Problems = append(s.Problems, s.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+	s.Problems = append(s.Problems, s.Now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
 func (s *sim) fact(facts ...invariant.Fact) {
 	for _, f := range facts {
-		s.facts = append(s.facts, invariant.Moment{Time: s.now, Fact: f})
+		s.facts = append(s.facts, invariant.Moment{Time: s.Now, Fact: f})
 	}
 }
 
-// checkInvariants checks the invariants over the truth, and over each core's own view.
+// checkInvariants checks the invariants on what happened in the simulated cluster, and on what the journals record.
 func (s *sim) checkInvariants() {
 	slices.SortStableFunc(s.facts, func(a, b invariant.Moment) int { return a.Time.Compare(b.Time) })
 	s.Invariants = invariant.Check(invariant.FromCluster, s.facts)

@@ -75,15 +75,6 @@ func TestTheInvariantsHoldThroughAnyFaults(t *testing.T) {
 	}
 }
 
-// Each of these once showed a fault that fewer than one seed in 500 shows. A change to the simulation may turn them into other runs.
-func TestRareSeedsStillPass(t *testing.T) {
-	for _, seed := range []uint64{503, 5444, 11512, 33375, 63207} {
-		if run := Simulate(seed, Options{}); len(run.Problems) > 0 {
-			t.Errorf("seed %d: %s", seed, run.Problems[0])
-		}
-	}
-}
-
 // verifyLog takes each log through a file, and has the cores decide it again.
 func verifyLog(run Run) (problems []string) {
 	for _, log := range run.Logs {

@@ -31,7 +31,7 @@ type streams struct {
 	checkpoints map[[2]string]checkpoint
 	published   map[string]time.Time
 	epochs      uint64
-	// manual is the operator's own work that is out, by node.
+	// manual is the user's own work that has been asked for, by node.
 	manual map[string]string
 	// natsDownUntil is when the server next answers.
 	natsDownUntil time.Time
@@ -39,16 +39,17 @@ type streams struct {
 
 func (s *sim) newLog() {
 	s.streams = streams{
-		log: s.newID(), stored: map[string][]events.Event{}, latest: map[string]events.Event{},
-		journals: map[[2]string][]journal.Entry{}, checkpoints: map[[2]string]checkpoint{}, published: map[string]time.Time{}, manual: map[string]string{},
+		log: s.NewID(), stored: map[string][]events.Event{}, latest: map[string]events.Event{},
+		journals: map[[2]string][]journal.Entry{}, checkpoints: map[[2]string]checkpoint{},
+		published: map[string]time.Time{}, manual: map[string]string{},
 	}
 }
 
-func (s *sim) natsUp() bool { return !s.now.Before(s.natsDownUntil) }
+func (s *sim) natsUp() bool { return !s.Now.Before(s.natsDownUntil) }
 
 func (s *sim) record(rollout string, r export.Record) {
 	if at := slices.IndexFunc(s.Logs, func(l *Log) bool { return l.Rollout == rollout }); at >= 0 {
-		r.At = s.now
+		r.At = s.Now
 		s.Logs[at].Records = append(s.Logs[at].Records, r)
 	}
 }
@@ -57,7 +58,7 @@ func (s *sim) publish(e events.Event) error {
 	if !s.natsUp() {
 		return errNoNATS
 	}
-	if last, known := s.published[e.ID]; known && s.now.Sub(last) < dedupWindow {
+	if last, known := s.published[e.ID]; known && s.Now.Sub(last) < dedupWindow {
 		return nil
 	}
 	switch e.Stream = events.StreamLog; data := e.Data.(type) {
@@ -73,9 +74,9 @@ func (s *sim) publish(e events.Event) error {
 		e.Stream = events.StreamResults
 	case *events.Command:
 		if data.Kind.ForAgent() {
-			s.after(s.faultsOnCommand(e, data), func() { s.deliverCommand(e) })
+			s.After(s.faultsOnCommand(e, data), func() { s.deliverCommand(e) })
 		} else if _, again := s.published[e.ID]; data.Kind == events.CommandLocal && !again {
-			s.after(s.upTo(50*time.Millisecond), func() { s.runProgram(e, *data) })
+			s.After(s.upTo(50*time.Millisecond), func() { s.runProgram(e, *data) })
 		}
 	}
 	if s.Trace != nil {
@@ -83,7 +84,7 @@ func (s *sim) publish(e events.Event) error {
 		s.trace("[%s] %s: %s", e.Rollout, e.Node, text)
 	}
 	_, again := s.published[e.ID]
-	e.Sequence, s.published[e.ID] = uint64(len(s.stored[e.Stream])+1), s.now
+	e.Sequence, s.published[e.ID] = uint64(len(s.stored[e.Stream])+1), s.Now
 	s.stored[e.Stream] = append(s.stored[e.Stream], e)
 	s.record(e.Rollout, export.Record{Event: &e})
 	if !again {
@@ -107,7 +108,7 @@ type checkpoint struct {
 }
 
 // Long is false for a frozen leader, which in truth has yet to return from publishing.
-func (b *journalHandle) Long() bool { return b.faultsActive() && b.oneIn(20) && !b.frozen.After(b.now) }
+func (b *journalHandle) Long() bool { return b.faultsActive() && b.oneIn(20) && !b.frozen.After(b.Now) }
 
 func (b *journalHandle) Save(_ context.Context, c journal.Checkpoint) {
 	b.checkpoints[[2]string{b.Name, b.rollout}] = checkpoint{c, b.read}
@@ -136,8 +137,8 @@ func (b *journalHandle) Read(_ context.Context, each func(journal.Entry) error) 
 
 func (b *journalHandle) Append(_ context.Context, entry journal.Entry) error {
 	key := [2]string{b.Name, b.rollout}
-	if b.frozen.After(b.now) {
-		return conn.ErrDeposed // by the time that it gets to this, another has written
+	if b.frozen.After(b.Now) {
+		return conn.ErrDeposed // another leader will have written by the time that it wakes
 	}
 	return b.call(func() error {
 		switch {
@@ -154,13 +155,15 @@ func (b *journalHandle) Append(_ context.Context, entry journal.Entry) error {
 		b.record(b.rollout, export.Record{Service: b.Name, Entry: &entry})
 		b.decided(entry)
 		b.checkRecovery(entry)
+		b.checkPacing(entry)
 		return nil
 	})
 }
 
 const adopted = "a leader adopts the recorded decisions"
 
-// checkRecovery reports what the engine survives in production, and no core of one release should give it cause for.
+// checkRecovery reports a core's panic, and a replay that differs.
+// The engine survives both, but neither should happen within one release.
 func (b *journalHandle) checkRecovery(entry journal.Entry) {
 	switch {
 	case entry.Failure != "":
@@ -181,9 +184,11 @@ func (s *sim) decided(entry journal.Entry) {
 	}
 	for _, e := range entry.Output.Events {
 		for _, f := range s.statements.Of(e) {
-			// When an operator's work ended is known only by the leader's clock.
+			// When the user's work ended is known only by the leader's clock.
 			if _, released := f.(invariant.Released); released && s.manual[e.Node] != "" {
-				s.fact(invariant.Ended{Node: e.Node, Command: s.manual[e.Node], Status: events.CommandSucceeded, Finished: entry.Input.Time})
+				s.fact(invariant.Ended{
+					Node: e.Node, Command: s.manual[e.Node], Status: events.CommandSucceeded, Finished: entry.Input.Time,
+				})
 				delete(s.manual, e.Node)
 			}
 			s.fact(f)

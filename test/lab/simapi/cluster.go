@@ -15,6 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/simulator"
 )
 
 const (
@@ -105,13 +108,15 @@ func (c *Cluster) evict(name string) (runtime.Object, *apierrors.StatusError) {
 	if pod.DeletionTimestamp != nil {
 		return done, nil
 	}
-	if isReady(pod) && !c.count(app, -1) {
+	if !simulator.MayEvict(cluster.TrimPod(pod), cluster.Trim(c.get(budgets, app)).PDB) {
 		c.Refusals.Add(1)
 		refusal := apierrors.NewTooManyRequests("the budget allows no disruption", 0)
 		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause}}
 		return nil, refusal
 	}
-	c.Evictions.Add(1)
+	if c.Evictions.Add(1); isReady(pod) {
+		c.count(app, -1)
+	}
 	c.editPod(name, func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(30 * time.Second))) })
 	c.after(c.PodStop, func() { c.put(pods, name, nil) })
 	c.replace(app, pod.Namespace)
@@ -138,14 +143,13 @@ func (c *Cluster) editPod(name string, edit func(*corev1.Pod)) {
 	c.put(pods, name, &pod)
 }
 
-// count changes a PDB's number of healthy pods, unless that would violate the PDB.
-func (c *Cluster) count(app string, change int32) bool {
+// count changes a PDB's number of healthy pods.
+func (c *Cluster) count(app string, change int) {
 	b := *c.get(budgets, app).(*policyv1.PodDisruptionBudget)
-	b.Status.CurrentHealthy += change
-	if b.Status.DisruptionsAllowed += change; b.Status.DisruptionsAllowed >= 0 {
-		c.put(budgets, app, &b)
-	}
-	return b.Status.DisruptionsAllowed >= 0
+	old := cluster.Trim(&b).PDB
+	counted := old.WithCounts(old.Healthy+change, old.Expected)
+	b.Status.CurrentHealthy, b.Status.DisruptionsAllowed = int32(counted.Healthy), int32(counted.Allowed)
+	c.put(budgets, app, &b)
 }
 
 // schedule picks the emptiest of the most recently preferred nodes, or else each schedulable node in turn.

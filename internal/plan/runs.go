@@ -4,7 +4,8 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
@@ -12,28 +13,28 @@ import (
 )
 
 const (
-	// podsPerPlan is how many pods the runs move in all. A larger cluster gets fewer runs: they cost more, and one pod's luck matters less.
+	// podsPerPlan is how many pods the runs move in all.
+	// A larger cluster gets fewer runs: they cost more, and where one pod lands matters less.
 	podsPerPlan         = 30_000
 	fewestRuns, maxRuns = 2, 96
 )
 
-// simulateAll runs several placements side by side. The second is the unlucky one.
+// simulateAll simulates the rollout several times in parallel. In the second run the scheduler makes the worst choices.
 func simulateAll(start []cluster.Change, pods int, spec events.Spec, times Times) []*record {
 	records := make([]*record, min(max(podsPerPlan/max(pods, 1), fewestRuns), maxRuns))
-	var playing sync.WaitGroup
-	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
+	var runs errgroup.Group
+	runs.SetLimit(runtime.GOMAXPROCS(0))
 	for at := range records {
-		cores <- struct{}{}
-		playing.Go(func() {
+		runs.Go(func() error {
 			choice := scheduler.Choice{Rand: rand.New(rand.NewPCG(uint64(at), 0)), WorstCase: at == 1, Noisy: at%2 == 1}
 			r := newRun(start, spec, vary(times, at), choice)
 			r.simulate()
-			r.took, r.typical = r.now.Sub(epoch), !choice.WorstCase
+			r.took, r.typical = r.Now.Sub(epoch), !choice.WorstCase
 			records[at] = new(r.record)
-			<-cores
+			return nil
 		})
 	}
-	playing.Wait()
+	_ = runs.Wait() // no run fails
 	return records
 }
 
@@ -45,13 +46,15 @@ func vary(t Times, run int) Times {
 	return t
 }
 
-// blocker is a blocker that a run has met. Which replica meets it is down to chance, so runs are compared by workload.
+// blocker is a finding that stopped a run. Which replica causes it is down to chance, so runs are compared by workload.
 type blocker struct {
 	workload string
 	events.Finding
 }
 
+// block records a finding as a blocker, whatever its severity was.
 func (r *record) block(workload string, f events.Finding) {
+	f.Severity = events.Blocker
 	r.blockers = append(r.blockers, blocker{workload, f})
 }
 
@@ -62,40 +65,41 @@ func workloadOf(p *cluster.Pod) string {
 	return p.OwnerKind + " " + p.Namespace + "/" + p.OwnerName
 }
 
-// mergeRuns turns the runs' stops into findings. A workload that stops nine ordinary runs in ten is a blocker. So are the other stops
-// of such a run if as many have others, as when room is short for one pod or another. The rest is down to the scheduler.
+// mergeRuns turns the runs' blockers into findings. A workload that stops nine typical runs in ten is a blocker of the plan.
+// If as many runs are stopped by one workload or another, as when capacity is short, those of one run stand for all.
+// Any other blocker depends on the scheduler's choices, and becomes a warning.
 func mergeRuns(runs []*record) []events.Finding {
 	always := func(met func(blocker) bool) bool {
-		ordinary, spared := 0, 0
+		typical, passed := 0, 0
 		for _, r := range runs {
 			if r.typical {
-				if ordinary++; !slices.ContainsFunc(r.blockers, met) {
-					spared++
+				if typical++; !slices.ContainsFunc(r.blockers, met) {
+					passed++
 				}
 			}
 		}
-		return 10*spared <= ordinary
+		return 10*passed <= typical
 	}
-	witness := runs[max(0, slices.IndexFunc(runs, func(r *record) bool { return r.typical && len(r.blockers) > 0 }))]
+	example := runs[max(0, slices.IndexFunc(runs, func(r *record) bool { return r.typical && len(r.blockers) > 0 }))]
 	certain := map[string]bool{}
-	for _, s := range witness.blockers {
+	for _, s := range example.blockers {
 		certain[s.workload] = certain[s.workload] || always(func(other blocker) bool { return other.workload == s.workload })
 	}
 	oneOrAnother := always(func(s blocker) bool { return !certain[s.workload] })
-	findings, said := slices.Clone(runs[0].warnings), map[string]bool{}
-	for _, s := range witness.blockers {
+	findings, reported := slices.Clone(runs[0].warnings), map[string]bool{}
+	for _, s := range example.blockers {
 		if certain[s.workload] || oneOrAnother {
-			findings, said[s.workload] = append(findings, s.Finding), true
+			findings, reported[s.workload] = append(findings, s.Finding), true
 		}
 	}
-	if len(said) > 0 {
-		return findings // what else might go wrong depends on how these are mended
+	if len(reported) > 0 {
+		return findings // what else might go wrong depends on how these are fixed
 	}
 	for _, r := range runs {
 		for _, s := range r.blockers {
-			if !said[s.workload] {
+			if !reported[s.workload] {
 				s.Severity, s.Reason, s.Message = events.Warning, "PlacementDependent", "If the scheduler chooses badly: "+s.Message
-				findings, said[s.workload] = append(findings, s.Finding), true
+				findings, reported[s.workload] = append(findings, s.Finding), true
 			}
 		}
 	}

@@ -10,9 +10,11 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/simulator"
 )
 
-// orderedSets is the controller of StatefulSets that start their pods in order: it replaces a pod only while all those before it are Ready.
+// orderedSets simulates StatefulSets with podManagementPolicy OrderedReady,
+// which replace a pod only while all those with lower ordinals are Ready.
 type orderedSets struct {
 	// missing holds each set's pods that are terminating or await their replacement, in order.
 	missing map[cluster.Owner][]missingPod
@@ -24,8 +26,6 @@ type missingPod struct {
 	pod  *cluster.Pod
 	gone bool
 }
-
-func newOrderedSets() orderedSets { return orderedSets{missing: map[cluster.Owner][]missingPod{}} }
 
 // byOrdinal orders the pods of one set, whose names differ only in the number at the end.
 func byOrdinal(a, b *cluster.Pod) int {
@@ -40,14 +40,14 @@ func (r *run) ordered(p *cluster.Pod) bool {
 	return w != nil && w.Ordered
 }
 
-// queueUncreated lines up the pods that a set has yet to create, as copies of its last.
+// queueUncreated queues the pods that a set has yet to create, as copies of its last.
 func (r *run) queueUncreated() {
 	for _, w := range r.state.Workloads {
 		owner := cluster.Owner{Kind: w.Kind, Namespace: w.Namespace, Name: w.Name}
 		if !w.Ordered || r.state.Missing(owner) == 0 || len(r.state.OwnedBy(owner).Unready) == 0 {
 			continue
 		}
-		pods := r.podsOf(w)
+		pods := simulator.Replicas(r.state, w)
 		last := slices.MaxFunc(pods, byOrdinal)
 		ordinal, _ := strconv.Atoi(strings.TrimPrefix(last.Name, w.Name+"-")) // a name written by hand may have none
 		for range w.Scale.Replicas - len(pods) {
@@ -63,12 +63,13 @@ func (r *run) queueUncreated() {
 			r.enqueue(missingPod{pod: &p, gone: true})
 		}
 	}
-	r.changed = nil // they wait for a change, and a map has given their order
+	r.changed = nil // they wait for a change anyway, and the map's order must not reach the run
 }
 
 func (l *orderedSets) enqueue(a missingPod) {
 	owner := cluster.OwnerNamed(a.pod)
-	if at, listed := slices.BinarySearchFunc(l.missing[owner], a, func(a, b missingPod) int { return byOrdinal(a.pod, b.pod) }); listed {
+	at, listed := slices.BinarySearchFunc(l.missing[owner], a, func(a, b missingPod) int { return byOrdinal(a.pod, b.pod) })
+	if listed {
 		l.missing[owner][at] = a
 	} else {
 		l.missing[owner] = slices.Insert(l.missing[owner], at, a)
@@ -92,10 +93,11 @@ func (r *run) unreadyPredecessor(p *cluster.Pod) *cluster.Pod {
 	return nil
 }
 
-// recreateInOrder replaces at most one pod of each set, as that pod then holds the rest.
+// recreateInOrder replaces at most one pod of each set, since the rest then wait for that pod.
 func (r *run) recreateInOrder() {
 	for at, owner := range r.changed {
-		if line := r.missing[owner]; len(line) > 0 && line[0].gone && r.unreadyPredecessor(line[0].pod) == nil && !slices.Contains(r.changed[:at], owner) {
+		queue := r.missing[owner]
+		if len(queue) > 0 && queue[0].gone && r.unreadyPredecessor(queue[0].pod) == nil && !slices.Contains(r.changed[:at], owner) {
 			r.recreate(owner)
 		}
 	}
@@ -110,17 +112,18 @@ func (r *run) recreate(owner cluster.Owner) {
 	r.created = append(r.created, &pendingPod{pod: r.create(p), from: p.Node})
 }
 
-// unblockOrderedSets records the pods that are never replaced, replaces them, and reports whether there were any.
+// unblockOrderedSets records a blocker for each pod that would never be replaced, replaces it, and reports whether there were any.
 func (r *run) unblockOrderedSets() (cleared bool) {
 	for _, owner := range slices.SortedFunc(maps.Keys(r.missing), func(a, b cluster.Owner) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
 		p := r.missing[owner][0].pod
-		if holder := r.unreadyPredecessor(p); holder != nil && p.Node != "" {
+		if unready := r.unreadyPredecessor(p); unready != nil && p.Node != "" {
 			r.block(workloadOf(p), events.Finding{
 				Severity: events.Blocker, Reason: "ReplacementHeld", Node: p.Node, Object: p.Key(),
-				Message: fmt.Sprintf("Once evicted, %s is not recreated: its StatefulSet starts pods in order, and %s is not Ready.", p.Key(), holder.Key()),
-				Fix:     fmt.Sprintf("Make that pod Ready first: kubectl -n %s describe pod %s", holder.Namespace, holder.Name),
+				Message: fmt.Sprintf("Once evicted, %s is not recreated: its StatefulSet starts pods in order, and %s is not Ready.",
+					p.Key(), unready.Key()),
+				Fix: fmt.Sprintf("Make that pod Ready first: kubectl -n %s describe pod %s", unready.Namespace, unready.Name),
 			})
 			r.recreate(owner)
 			cleared = true

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -16,10 +15,11 @@ type user struct {
 	rollouts []*followed
 	// more is how many further rollouts they want.
 	more int
-	// released holds the hosts on whose word, and not Refit's, a node was returned.
+	// released holds the hosts whose work they have declared done, with refit release.
 	released map[*host]bool
-	// retried holds the rollouts in which they have had a node tried again, and tidied says that they have released what was left to them.
-	retried      map[string]bool
+	// retried holds the rollouts in which they have had a node tried again.
+	retried map[string]bool
+	// releasedRest says that they have released the nodes that finished rollouts left cordoned.
 	releasedRest bool
 	lastEvent    time.Time
 	// progress counts the changes of nodes' phases, and other signs of progress.
@@ -27,12 +27,12 @@ type user struct {
 	done     bool
 }
 
-// followed is a rollout as its operator knows it.
+// followed is a rollout as the user knows it.
 type followed struct {
 	*status.Rollout
 	log      string
 	sequence uint64
-	// helped counts the operator's attempts to get it going, and aborted says that they have given up.
+	// helped counts the user's attempts to get it going, and aborted says that they have given up.
 	helped  int
 	aborted bool
 	// shown are the nodes that they were told it would work on.
@@ -42,22 +42,24 @@ type followed struct {
 	// advised holds the printed commands that they have typed, by instruction, and under "" the one that began this rollout.
 	advised map[string]advice
 	changes int
-	// stuckOn is what it said when it last came to rest, and stuckAt the count of moves then. rests counts those times.
+	// skips holds the ids of their instructions to skip a node.
+	skips []string
+	// gateOpen is when Prometheus last told it that its gate is open, and nodeDone when it last finished a node.
+	gateOpen, nodeDone time.Time
+	// stuckOn is what it said when it last came to rest, and stuckAt the value of progress then. rests counts those times.
 	stuckOn        string
 	stuckAt, rests int
 }
 
-func (o *user) trusted(h *host) bool { return !o.released[h] }
-
 const (
-	// maxSilence is how long the log may be silent before a rollout counts as being at rest. It is over every timeout.
+	// maxSilence is how long the log may be silent before a rollout counts as being at rest. It is longer than every timeout.
 	maxSilence = 6 * time.Minute
 	maxHelp    = 8
 	maxRests   = 4
 )
 
 func (s *sim) begin() {
-	s.user.released, s.user.lastEvent, s.user.more = map[*host]bool{}, s.now, pick(s, 0, 0, 1)
+	s.user.released, s.user.lastEvent, s.user.more = map[*host]bool{}, s.Now, pick(s, 0, 0, 1)
 	if s.user.retried = map[string]bool{}; s.Workers > 0 {
 		s.user.more = 0
 		spec := events.Spec{
@@ -81,19 +83,19 @@ func (s *sim) request(spec events.Spec) *followed {
 		nodeFacts: map[string]*nodeFacts{}, advised: map[string]advice{},
 	}
 	if !s.natsUp() {
-		s.after(5*time.Second, func() { s.request(spec) })
+		s.After(5*time.Second, func() { s.request(spec) })
 		return nil
 	}
 	r.sequence = uint64(len(s.stored[events.StreamLog]) + 1)
 	s.user.rollouts, s.Logs = append(s.user.rollouts, r), append(s.Logs, &Log{Rollout: r.ID})
 	s.trace("%s is %+v", r.ID, spec)
-	s.publishAsUser(r, "", &events.RolloutRequested{Spec: spec, User: "on-call", Expires: s.now.Add(2 * time.Minute)})
+	s.publishAsUser(r, "", &events.RolloutRequested{Spec: spec, User: "on-call", Expires: s.Now.Add(2 * time.Minute)})
 	return r
 }
 
 func (s *sim) publishAsUser(r *followed, node string, data events.Payload) (id string) {
-	id = s.newID()
-	_ = s.publish(events.Event{ID: id, Source: "cli", Time: s.now, Rollout: r.ID, Node: node, Data: data}) // they will try again
+	id = s.NewID()
+	_ = s.publish(events.Event{ID: id, Source: "cli", Time: s.Now, Rollout: r.ID, Node: node, Data: data}) // they will try again
 	return id
 }
 
@@ -101,14 +103,23 @@ func (s *sim) instruct(r *followed, verb events.Verb, node string) (id string) {
 	if s.user.retried[r.ID] = s.user.retried[r.ID] || verb == events.VerbRetry; verb == events.VerbRelease {
 		s.user.released[s.hosts[node]], r.factsOf(node).released = true, true
 	}
-	return s.publishAsUser(r, node, &events.Instruction{Verb: verb, User: "on-call", Expires: s.now.Add(30 * time.Second)})
+	id = s.publishAsUser(r, node, &events.Instruction{Verb: verb, User: "on-call", Expires: s.Now.Add(30 * time.Second)})
+	if verb == events.VerbSkip {
+		r.skips = append(r.skips, id)
+	}
+	return id
+}
+
+// rollout returns nil for an id that the user has not asked for.
+func (s *sim) rollout(id string) *followed {
+	if at := slices.IndexFunc(s.user.rollouts, func(r *followed) bool { return r.ID == id }); at >= 0 {
+		return s.user.rollouts[at]
+	}
+	return nil
 }
 
 func (s *sim) observe(e events.Event) {
-	for _, r := range s.user.rollouts {
-		if r.ID != e.Rollout || r.Result != nil {
-			continue
-		}
+	if r := s.rollout(e.Rollout); r != nil && r.Result == nil {
 		r.Apply(e)
 		s.checkEvent(r, e)
 		s.checkAnswer(r, e)
@@ -116,13 +127,13 @@ func (s *sim) observe(e events.Event) {
 		case *events.RolloutFinished:
 			s.count("a rollout ends as " + r.State)
 		case *events.NodeChanged:
-			s.user.lastEvent, s.user.progress = s.now, s.user.progress+1
+			s.user.lastEvent, s.user.progress = s.Now, s.user.progress+1
 			s.cue(e.Node)
 		case *events.RolloutResumed:
-			s.user.lastEvent, s.user.progress = s.now, s.user.progress+1
+			s.user.lastEvent, s.user.progress = s.Now, s.user.progress+1
 		case *events.VersionsChanged, *events.Command:
 		default:
-			s.user.lastEvent = s.now
+			s.user.lastEvent = s.Now
 		}
 	}
 }
@@ -131,16 +142,16 @@ func (s *sim) open() []*followed {
 	return slices.DeleteFunc(slices.Clone(s.user.rollouts), func(r *followed) bool { return r.Result != nil || r.log != s.log })
 }
 
-// watchRollouts is the operator's glance at the rollouts, every so often.
+// watchRollouts is the user's periodic check on the rollouts.
 func (s *sim) watchRollouts() {
-	open, silent := s.open(), s.now.Sub(later(s.user.lastEvent, s.faultsEnd))
+	open, silent := s.open(), s.Now.Sub(later(s.user.lastEvent, s.faultsEnd))
 	for _, r := range open {
 		switch {
 		case r.aborted && silent > maxSilence:
 			s.problem("%s does not end, although it is aborted and the faults are over: %+v", r.ID, r.Waiting)
 		case silent > maxSilence:
 			s.checkBlocker(r)
-			if s.user.lastEvent, r.rests = s.now, r.rests+1; r.Waiting == nil || r.rests > maxRests || !s.followAdvice(r) {
+			if s.user.lastEvent, r.rests = s.Now, r.rests+1; r.Waiting == nil || r.rests > maxRests || !s.followAdvice(r) {
 				r.aborted, s.user.progress = true, s.user.progress+1
 				s.instruct(r, events.VerbAbort, "")
 			}
@@ -158,11 +169,11 @@ func (s *sim) watchRollouts() {
 	case s.user.more > 0:
 		s.user.more--
 		s.request(s.spec())
-	case silent > 0 && s.now.Sub(s.user.lastEvent) > 90*time.Second:
+	case silent > 0 && s.Now.Sub(s.user.lastEvent) > 90*time.Second:
 		s.checkSettled()
 		s.user.done = true
 	}
-	s.after(5*time.Second+s.upTo(30*time.Second), s.watchRollouts)
+	s.After(5*time.Second+s.upTo(30*time.Second), s.watchRollouts)
 }
 
 func (s *sim) help(r *followed) {
@@ -180,26 +191,6 @@ func (s *sim) help(r *followed) {
 	if r.Pause != nil && s.oneIn(2) {
 		r.helped++
 		s.instruct(r, events.VerbResume, "")
-	}
-}
-
-// checkBlocker requires a rollout that is at rest to name what holds it, and that to be so.
-func (s *sim) checkBlocker(r *followed) {
-	if r.Waiting == nil {
-		s.problem("%s is at rest, and names no reason", r.ID)
-		return
-	}
-	s.count("a rollout is at rest: " + r.Waiting.Reason)
-	awaitsOperator := slices.ContainsFunc(r.Nodes, awaitsUser)
-	holds := map[string]bool{
-		"Paused": r.Pause != nil, "Operator": awaitsOperator, "AnotherRollout": len(s.open()) > 1,
-		"Unavailable": len(s.truth.Unavailable()) > 0, "PoolLimit": len(s.truth.Unavailable()) > 0,
-		"PoolPaused": slices.ContainsFunc(slices.Collect(maps.Values(s.truth.Pools)), func(p *events.Pool) bool { return p.Paused }),
-		// These rest on the versions, or on the spare room beside a node that awaits its operator.
-		"SkewViolation": true, "Downgrade": true, "NoRoomForReplacement": awaitsOperator, "BudgetExhausted": awaitsOperator,
-	}
-	if !holds[r.Waiting.Reason] {
-		s.problem("%s is at rest for no true reason: %+v", r.ID, *r.Waiting)
 	}
 }
 
