@@ -45,6 +45,8 @@ var guards = []guard{
 	{"stays-drained", "services/orchestrator/core/kind_drain.go", `n != nil && (n.UID != uid || !n.Managed.Cordoned)`, false},
 	{"plan-shown", "services/orchestrator/core/confirm.go", `slices.Contains(c.Progress.Confirmed[node], work)`, true},
 	{"still-pending", "services/orchestrator/core/admit.go", `!r.RebootPending`, false},
+	{"window", "services/orchestrator/core/pacing.go", `case «c.Waiting(next)»:`, false},
+	{"gate", "services/orchestrator/core/pacing.go", `g.Shut != ""`, false},
 	{"window-taints", "services/orchestrator/core/patch.go", `!c.Pacing.OutsideWindow`, true},
 	{"pool-paused", "services/orchestrator/core/spec.go", `!o.kind.works`, true},
 	{"handed-over", "services/orchestrator/core/peers.go", `!owner.HandedOver`, true},

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"flag"
 	"os"
+	"slices"
 	"testing"
 )
 
@@ -49,16 +50,27 @@ var rareCases = []string{
 // A change to the simulation or to a core can turn a seed into another run, in which it would pass and test nothing.
 func TestEachRareSeedReachesItsCaseAndPasses(t *testing.T) {
 	stored := storedSeeds(t, "testdata/rare-seeds.json", rareCases)
+	var stale []string
+	// check reports whether a seed reaches a case, and stores it if so.
+	check := func(name string, seed uint64, run Run) bool {
+		if run.Seen[name] == 0 {
+			return false
+		}
+		if stored[name] = seed; len(run.Problems) > 0 {
+			t.Errorf("seed %d: %s", seed, run.Problems[0])
+		}
+		return true
+	}
 	for _, name := range rareCases {
-		run := Simulate(stored[name], Options{})
-		for seed := uint64(1); *update && run.Seen[name] == 0 && seed <= *limit; seed++ {
-			stored[name], run = seed, Simulate(seed, Options{})
+		if !check(name, stored[name], Simulate(stored[name], Options{})) {
+			stale = append(stale, name)
 		}
-		switch {
-		case len(run.Problems) > 0:
-			t.Errorf("seed %d: %s", stored[name], run.Problems[0])
-		case run.Seen[name] == 0:
-			t.Errorf("seed %d no longer reaches %q: run go test ./test/sim -run RareSeed -update", stored[name], name)
-		}
+	}
+	for seed := uint64(1); *update && len(stale) > 0 && seed <= *limit; seed++ {
+		run := Simulate(seed, Options{})
+		stale = slices.DeleteFunc(stale, func(name string) bool { return check(name, seed, run) })
+	}
+	for _, name := range stale {
+		t.Errorf("seed %d no longer reaches %q: run go test ./test/sim -run RareSeed -update", stored[name], name)
 	}
 }
