@@ -15,7 +15,7 @@ import (
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/model/cluster"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 )
 
 var (
@@ -81,7 +81,7 @@ func choose(open []*status.Rollout, id string, verb events.Verb, node string) (*
 	}
 	command, choices := strings.TrimSpace(string(verb)+" "+node), ""
 	for _, r := range likely {
-		what := strings.Fields(fmt.Sprint(r.Spec.Kind, " ", r.Spec.Target, " ", r.Spec.Selector, " ", skew.List(r.Spec.Nodes)))
+		what := strings.Fields(fmt.Sprint(r.Spec.Kind, " ", r.Spec.Target, " ", r.Spec.Selector, " ", prose.List(r.Spec.Nodes)))
 		choices += fmt.Sprintf("\n  refit %s %s   # %s, %s", command, r.ID, strings.Join(what, " "), r.State)
 	}
 	return nil, fmt.Errorf("%d rollouts are open, so name one:%s", len(likely), choices)

@@ -16,7 +16,7 @@ import (
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/eviction"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/plan"
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
@@ -141,7 +141,7 @@ func (c *Client) keepPendingReboots(p *Prepared, order *rollout.Order, state *cl
 		return exit.Blocked.Wrap(rollout.NoAgent(agentless))
 	}
 	if len(agentless) > 0 {
-		c.Notify("Leaving out %s, where no agent can tell whether a reboot is pending.", skew.List(agentless))
+		c.Notify("Leaving out %s, where no agent can tell whether a reboot is pending.", prose.List(agentless))
 		p.Incomplete = len(p.spec.Nodes) > 0 || p.spec.Selector != ""
 	}
 	if p.spec.Nodes = pending; len(pending) == 0 {

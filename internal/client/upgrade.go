@@ -10,7 +10,7 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/model/cluster"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 	"github.com/refit-k8s/refit/internal/plan"
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
@@ -43,9 +43,9 @@ func (p *Prepared) planUpgrade(order *rollout.Order, state *cluster.State, outli
 		p.refuse("nothing was changed: " + outline.Blockers[0].Message)
 	case p.Result != nil:
 	case len(extra) > 0:
-		p.refuse("the cluster has changed, and now also needs " + skew.List(extra) + ": make a new plan")
+		p.refuse("the cluster has changed, and now also needs " + prose.List(extra) + ": make a new plan")
 	case len(p.Plan.Waves) == 0 && len(behind) > 0:
-		p.end(events.Partial, "left behind, in a paused pool: %s", skew.List(behind))
+		p.end(events.Partial, "left behind, in a paused pool: %s", prose.List(behind))
 	case len(p.Plan.Waves) == 0:
 		p.end(events.Succeeded, "the selected nodes already run %s", p.spec.Target)
 	default:

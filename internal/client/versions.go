@@ -10,7 +10,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/version"
 	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
@@ -47,7 +47,7 @@ func (s *Session) FindVersions(ctx context.Context, order *rollout.Order, state 
 		}
 		q := conn.Question{ID: events.NewID(), Minor: open[0]}
 		asked[q.Minor] = true
-		s.client.Notify("Looking for the patches of %s on %s.", version.OfMinor(q.Minor), skew.List(nodes))
+		s.client.Notify("Looking for the patches of %s on %s.", version.OfMinor(q.Minor), prose.List(nodes))
 		offers := make([]cluster.Offer, len(nodes))
 		var group errgroup.Group
 		group.SetLimit(maxLookups)
@@ -85,7 +85,7 @@ func (s *Session) awaitAgents(ctx context.Context, order *rollout.Order, state *
 			return nil // the caller refuses the upgrade if an agent is still missing
 		}
 		if !announced {
-			s.client.Notify("Waiting up to %s for the agents on %s to start.", agentStartTimeout, skew.List(starting))
+			s.client.Notify("Waiting up to %s for the agents on %s to start.", agentStartTimeout, prose.List(starting))
 		}
 		if err := conn.Sleep(ctx, time.Second); err != nil {
 			return err

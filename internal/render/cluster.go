@@ -10,7 +10,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/history/status"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 )
 
 // Versions adds what each component runs.
@@ -62,7 +62,7 @@ func (p *Page) Rollout(r *status.Rollout, maxNodes int) {
 	case r.Result != nil:
 		p.Line("  %s", r.Result.Reason)
 		if untouched := r.Untouched(); len(untouched) > 0 {
-			p.Line("  Not started: %s", skew.List(untouched))
+			p.Line("  Not started: %s", prose.List(untouched))
 		}
 	case r.Step != nil:
 		p.Line("  %s: %s", stepName(r.Step.Part, r.Step.Version, "nodes"), progress(r))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/history/status"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 )
 
 // Event adds one event as a line of progress, with its findings beneath.
@@ -141,7 +141,7 @@ func describeBlocked(b *events.DrainBlocked) (string, []events.Finding) {
 		}
 	}
 	if len(b.Cleared) > 0 {
-		parts = append(parts, "no longer blocked by "+skew.List(b.Cleared))
+		parts = append(parts, "no longer blocked by "+prose.List(b.Cleared))
 	}
 	if len(blockers) > 0 {
 		parts = append(parts, "blocked")

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/plan"
 )
 
@@ -64,7 +64,7 @@ func (p *Page) Forecast(kind events.RolloutKind, plan *plan.Plan) {
 
 func (p *Page) downtime(plan *plan.Plan) {
 	if len(plan.Downtime) > 0 {
-		p.Line("Downtime, with no pod Ready for a time: %s.", skew.List(plan.Downtime))
+		p.Line("Downtime, with no pod Ready for a time: %s.", prose.List(plan.Downtime))
 	}
 }
 
@@ -97,7 +97,7 @@ func (p *Page) waves(waves []plan.Wave) {
 		var cells []string
 		first, nodes := waves[0], 0
 		for ; len(waves) > 0 && waves[0].Part == first.Part && waves[0].Version == first.Version; waves = waves[1:] {
-			cells, nodes = append(cells, "["+skew.List(waves[0].Nodes)+"]"), nodes+len(waves[0].Nodes)
+			cells, nodes = append(cells, "["+prose.List(waves[0].Nodes)+"]"), nodes+len(waves[0].Nodes)
 		}
 		text := strings.Join(cells, " ")
 		if len(cells) > shown || len(text) > 200 {

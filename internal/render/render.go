@@ -8,7 +8,7 @@ import (
 	"unicode"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 )
 
 // Page is text under construction.
@@ -81,7 +81,7 @@ func (p *Page) findings(findings []events.Finding, inFull int) {
 			p.Cause(f.Message, f.Chain, f.Fix)
 		}
 		if len(rest) > 0 {
-			p.Line("  Likewise %s. -o json has them all.", skew.List(rest))
+			p.Line("  Likewise %s. -o json has them all.", prose.List(rest))
 		}
 	}
 }

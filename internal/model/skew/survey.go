@@ -263,9 +263,6 @@ func (i Instance) String() string {
 	return i.Component + " on " + cmp.Or(i.Node, "a host outside the cluster")
 }
 
-// List is [prose.List].
-func List(names []string) string { return prose.List(names) }
-
 func versionsOf(instances []Instance) string {
 	var texts []string
 	for _, i := range instances {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
@@ -200,7 +201,7 @@ func (c *Core) checkAvailability(n *cluster.Node, drains bool, unavailable []str
 	_, unhealthy := skew.EtcdMembers(c.State, skew.ControlPlane(c.State))
 	if unhealthy = filter(unhealthy, func(node string) bool { return node != n.Name }); len(unhealthy) > 0 {
 		const message = "the etcd member on %s is not healthy, so no other control-plane node may go down"
-		wait = waitFor("QuorumAtRisk", message, skew.List(unhealthy))
+		wait = waitFor("QuorumAtRisk", message, prose.List(unhealthy))
 	}
 	return wait
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
@@ -91,7 +92,7 @@ func (c *Core) pauseForUnplanned(steps []events.Step) bool {
 	for _, step := range steps {
 		if _, step.Nodes = c.splitConfirmed(step); len(step.Nodes) > 0 {
 			unplanned = append(unplanned, step)
-			described = append(described, fmt.Sprintf("%s %s on %s", step.Part, step.Version, skew.List(step.Nodes)))
+			described = append(described, fmt.Sprintf("%s %s on %s", step.Part, step.Version, prose.List(step.Nodes)))
 		}
 	}
 	c.confirm(Planned(unplanned))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
@@ -66,7 +67,7 @@ func (c *Core) blockedBy(blockers []events.Finding) string {
 }
 
 func silentAgents(nodes ...string) string {
-	return fmt.Sprintf("the agent on %s is silent: start it, or go on without the node: refit skip %s", skew.List(nodes), nodes[0])
+	return fmt.Sprintf("the agent on %s is silent: start it, or go on without the node: refit skip %s", prose.List(nodes), nodes[0])
 }
 
 func poolIsPaused(nodes, pool string) string {
@@ -83,10 +84,10 @@ func (c *Core) waitForUnavailable(nodes []string) events.RolloutWaiting {
 	for _, node := range nodes {
 		if n := c.State.Nodes[node]; !n.Managed.Owner.Work {
 			return waitFor("Unavailable", "%s, down or cordoned for other reasons, counts against --max-unavailable: "+
-				"bring it back, or run refit abort and start again with a higher limit", skew.List(nodes))
+				"bring it back, or run refit abort and start again with a higher limit", prose.List(nodes))
 		} else if c.otherOwner(n) == "" {
 			fix = "once it is healthy, run refit release " + node
 		}
 	}
-	return idle(waitFor("Unavailable", "%s, whose work is not verified, counts against --max-unavailable: %s", skew.List(nodes), fix))
+	return idle(waitFor("Unavailable", "%s, whose work is not verified, counts against --max-unavailable: %s", prose.List(nodes), fix))
 }

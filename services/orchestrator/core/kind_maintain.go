@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 )
 
 // maintainKind drains each selected node, runs the spec's tasks on it, verifies it and uncordons it.
@@ -28,7 +28,7 @@ var maintainKind = kind{
 func refuseMaintenance(c *Core, o *Order, nodes []string) (events.Outcome, string) {
 	unpaused := filter(nodes, func(node string) bool { return PausedPool(c.State, c.State.Nodes[node]) == "" })
 	if len(unpaused) == 0 {
-		return events.Refused, poolIsPaused(skew.List(nodes), PausedPool(c.State, c.State.Nodes[nodes[0]]))
+		return events.Refused, poolIsPaused(prose.List(nodes), PausedPool(c.State, c.State.Nodes[nodes[0]]))
 	}
 	twin, repeated := "", map[string]bool{}
 	for _, p := range c.peers() {
@@ -43,6 +43,6 @@ func refuseMaintenance(c *Core, o *Order, nodes []string) (events.Outcome, strin
 	if twin == "" || (o.Spec.IfRebootPending && len(repeated) < len(unpaused)) {
 		return "", ""
 	}
-	list := skew.List(slices.Sorted(maps.Keys(repeated)))
+	list := prose.List(slices.Sorted(maps.Keys(repeated)))
 	return events.Refused, fmt.Sprintf("rollout %s is already waiting to do the same on %s: see refit status %[1]s", twin, list)
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
@@ -109,6 +109,6 @@ func (c *Core) gateAnswered(o decision.Outcome) {
 	case o.Answer != decision.Done:
 		g.Shut = "a gate is shut, because Prometheus gives no answer: " + o.Message
 	case len(o.Series) > 0:
-		g.Shut = "a gate is shut by " + skew.List(o.Series)
+		g.Shut = "a gate is shut by " + prose.List(o.Series)
 	}
 }

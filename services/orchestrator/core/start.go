@@ -9,6 +9,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
@@ -26,7 +27,7 @@ type Outline struct {
 func (o *Order) Outline(s *cluster.State, now time.Time) (Outline, error) {
 	unknown := filter(slices.Concat(o.Spec.Nodes, o.Spec.Exclude), func(name string) bool { return s.Nodes[name] == nil })
 	if len(unknown) > 0 {
-		return Outline{}, fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", skew.List(unknown))
+		return Outline{}, fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", prose.List(unknown))
 	}
 	selected := filter(s.NodeNames(), func(name string) bool { return o.Selects(s.Nodes[name]) })
 	if len(selected) == 0 {
@@ -101,7 +102,7 @@ func NoAgent(nodes []string) error {
 type noAgentError []string
 
 func (nodes noAgentError) Error() string {
-	return fmt.Sprintf("no agent is running on %s: start refit-agent there, or leave the node out with --exclude", skew.List(nodes))
+	return fmt.Sprintf("no agent is running on %s: start refit-agent there, or leave the node out with --exclude", prose.List(nodes))
 }
 
 // start accepts the request, or refuses it with nothing changed.
@@ -120,7 +121,7 @@ func (c *Core) start() {
 	isUnreported := func(name string) bool { return c.State.Listings[name] == nil || c.State.ReportOf(name) == nil }
 	if unreported := filter(c.State.NodeNames(), isUnreported); len(unreported) > 0 {
 		if c.Due(c.Request.Expires) {
-			c.finish(events.Failed, "nothing has reported on "+skew.List(unreported)+": check that the skew service is running")
+			c.finish(events.Failed, "nothing has reported on "+prose.List(unreported)+": check that the skew service is running")
 		}
 		return
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
@@ -148,9 +149,9 @@ func (c *Core) conclude(leftBehind []skew.Instance) {
 	}
 	switch {
 	case len(by[events.Failed]) > 0:
-		c.end(events.Failed, "the work failed on "+skew.List(by[events.Failed]))
+		c.end(events.Failed, "the work failed on "+prose.List(by[events.Failed]))
 	case len(by[events.TimedOut]) > 0:
-		c.end(events.TimedOut, "the drain timed out on "+skew.List(by[events.TimedOut]))
+		c.end(events.TimedOut, "the drain timed out on "+prose.List(by[events.TimedOut]))
 	case len(leftBehind) > 0:
 		c.end(events.Partial, "left behind: "+skew.Describe(leftBehind))
 		selected := func(i skew.Instance) bool { return c.Selects(c.State.Nodes[i.Node]) }
@@ -158,8 +159,8 @@ func (c *Core) conclude(leftBehind []skew.Instance) {
 	case len(by[events.Partial]) == 0:
 		c.end(events.Succeeded, c.kind.succeeded(c.Order))
 	case atOldVersion:
-		c.end(events.Partial, skew.List(by[events.Partial])+" is back in service, and still has to be upgraded")
+		c.end(events.Partial, prose.List(by[events.Partial])+" is back in service, and still has to be upgraded")
 	default:
-		c.end(events.Partial, "skipped: "+skew.List(by[events.Partial]))
+		c.end(events.Partial, "skipped: "+prose.List(by[events.Partial]))
 	}
 }

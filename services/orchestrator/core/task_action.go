@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/model/skew"
+	"github.com/refit-k8s/refit/internal/model/prose"
 )
 
 // actionTask has the agent run a program that its configuration names. Nothing on the Node shows whether it ran to its end.
@@ -15,6 +15,6 @@ var actionTask = taskKind{
 		if slices.Contains(d.Actions, t.Action) {
 			return ""
 		}
-		return fmt.Sprintf("no action %q (it has: %s): add it to the agent's configuration", t.Action, skew.List(d.Actions))
+		return fmt.Sprintf("no action %q (it has: %s): add it to the agent's configuration", t.Action, prose.List(d.Actions))
 	},
 }
