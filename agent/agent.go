@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -106,7 +107,7 @@ func (a *agent) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { _ = ping.Unsubscribe() }()
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx) // it stops the watches if this returns before group.Wait
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
 
@@ -129,13 +130,7 @@ func (a *agent) run(ctx context.Context) (err error) {
 	group.Go(func() error { return a.listen(ctx) })
 	group.Go(func() error { return a.work(ctx) })
 	group.Go(func() error { return a.watchSentinel(ctx) })
-	group.Go(func() error { return a.watchShape(ctx) })
-	group.Go(func() error {
-		for conn.Sleep(ctx, a.Heartbeat) == nil {
-			a.reporter.Repeat(a.Node)
-		}
-		return ctx.Err()
-	})
+	group.Go(func() error { return a.heartbeat(ctx) })
 	zerolog.Ctx(ctx).Info().Str("node", a.Node).Msg("reporting")
 	return group.Wait()
 }
@@ -156,10 +151,8 @@ func (a *agent) pending() ([]*entry, error) {
 	}
 	commandsPending.Set(float64(len(pending)))
 	id := ""
-	for _, e := range pending {
-		if e.Command.Kind != events.CommandStage && id == "" {
-			id = e.Command.ID
-		}
+	if at := slices.IndexFunc(pending, func(e *entry) bool { return e.Command.Kind != events.CommandStage }); at >= 0 {
+		id = pending[at].Command.ID
 	}
 	if old := a.working.Swap(&id); old != nil && *old != id {
 		a.reporter.Repeat(a.Node)

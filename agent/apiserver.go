@@ -4,7 +4,6 @@ package agent
 
 import (
 	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -40,11 +39,7 @@ func KubeletServers(hostRoot string) (servers []kube.Server) {
 }
 
 func serverIn(path string) (_ kube.Server, found bool) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return kube.Server{}, false
-	}
-	config, err := clientcmd.Load(text)
+	config, err := clientcmd.LoadFromFile(path)
 	if err != nil {
 		return kube.Server{}, false
 	}

@@ -48,13 +48,13 @@ func (a *agent) observeSentinel(ctx context.Context) (changed bool) {
 	return a.observed.rebootPending.Swap(pending) != pending
 }
 
-// watchShape reads the static pods' manifests at every heartbeat, since a user may change etcd's by hand.
-func (a *agent) watchShape(ctx context.Context) error {
+// heartbeat repeats the kubelet's status. It first reads the static pods' manifests again, since a user may edit etcd's by hand.
+func (a *agent) heartbeat(ctx context.Context) error {
 	for conn.Sleep(ctx, a.Heartbeat) == nil {
-		// During host work the manifests are of two versions.
-		if *a.working.Load() == "" {
+		if *a.working.Load() == "" { // during host work the manifests are of two versions
 			a.observeShape()
 		}
+		a.reporter.Repeat(a.Node)
 	}
 	return ctx.Err()
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -153,3 +155,11 @@ func (a *agent) fence(ctx context.Context, cmd events.Command) error {
 		}
 	}
 }
+
+var (
+	commandsEnded = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "refit_agent_commands_total", Help: "The results that this agent has reported.",
+	}, []string{"kind", "status"})
+	commandsPending = promauto.NewGauge(prometheus.GaugeOpts{Name: "refit_agent_commands_pending", Help: "Commands running or queued."})
+	rebootPending   = promauto.NewGauge(prometheus.GaugeOpts{Name: "refit_agent_reboot_pending", Help: "1 while a reboot is pending."})
+)

@@ -39,7 +39,6 @@ func Replaces(known Entry, again events.Command) bool {
 // Step is what the agent does next about an entry.
 type Step int
 
-// The steps.
 const (
 	Start Step = iota
 	Wait
@@ -67,7 +66,6 @@ func (e Entry) Next(boot string, now time.Time) (Step, *events.CommandResult) {
 	return Report, result
 }
 
-// Result returns a command's result.
 func Result(cmd events.Command, status events.CommandStatus, reason string, now time.Time) *events.CommandResult {
 	return &events.CommandResult{Command: cmd.ID, Kind: cmd.Kind, Epoch: cmd.Epoch, Status: status, Reason: reason, Finished: now.UTC()}
 }

@@ -3,6 +3,8 @@
 // The facts come from a rollout's journals ([CheckLog]), or from what the API
 // server and the hosts saw. On purpose, the checks share no code with the cores that
 // they check or with the status fold, so that one mistake cannot hide itself.
+//
+// Each invariant has a file. In order: uncordon.go, work.go, skew.go, report.go, pdb.go, unavailable.go, once.go, ownership.go, wait.go.
 package invariant
 
 import (
@@ -15,7 +17,6 @@ import (
 // Source says where a timeline's facts come from.
 type Source int
 
-// The sources.
 const (
 	// FromJournal is one core's own view, so a decision must agree with it exactly.
 	FromJournal Source = iota

@@ -11,7 +11,6 @@ import (
 // Invariant is an invariant's number.
 type Invariant int
 
-// The invariants.
 const (
 	NoEarlyReturn Invariant = iota + 1
 	NoEarlyWork
@@ -39,7 +38,6 @@ func All() []Invariant {
 	return all
 }
 
-// Name returns the invariant's name.
 func (i Invariant) Name() string { return names[i] }
 
 // Violation is one breach of an invariant.
@@ -77,12 +75,11 @@ func (r Result) Of(i Invariant) []Violation {
 }
 
 // Err lists the violations, or is nil.
-func (r Result) Err() error {
-	var errs []error
+func (r Result) Err() (err error) {
 	for _, v := range r.Violations {
-		errs = append(errs, errors.New(v.String()))
+		err = errors.Join(err, errors.New(v.String()))
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 // String gives a line for each invariant, and one for each violation.

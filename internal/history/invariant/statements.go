@@ -14,7 +14,12 @@ func (s *Statements) Of(e events.Event) []Fact {
 	case *events.RolloutStarted:
 		return []Fact{Asked{e.Rollout, data.Spec}}
 	case *events.Instruction:
-		return s.instructed(e.ID, data)
+		if s.verbs == nil {
+			s.verbs = map[string]events.Verb{}
+		}
+		if s.verbs[e.ID] = data.Verb; data.Verb == events.VerbForce {
+			return []Fact{Forced{data.PodUID}}
+		}
 	case *events.InstructionAnswered:
 		switch verb := s.verbs[e.Cause]; {
 		case data.Accepted && verb == events.VerbRelease:
@@ -31,16 +36,6 @@ func (s *Statements) Of(e events.Event) []Fact {
 			return []Fact{Dropped{Rollout: e.Rollout, Node: e.Node, HandedOver: true}}
 		}
 		return []Fact{NodeWaits{e.Node, *data}}
-	}
-	return nil
-}
-
-func (s *Statements) instructed(id string, i *events.Instruction) []Fact {
-	if s.verbs == nil {
-		s.verbs = map[string]events.Verb{}
-	}
-	if s.verbs[id] = i.Verb; i.Verb == events.VerbForce {
-		return []Fact{Forced{i.PodUID}}
 	}
 	return nil
 }

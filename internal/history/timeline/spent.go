@@ -65,7 +65,6 @@ func (s *Timeline) blockedIntervals(n *Node) (all []interval) {
 	return all
 }
 
-// Spent says where the time went.
 func (s *Timeline) Spent() Spent {
 	whole, rest := map[string]time.Duration{}, s.until(time.Time{}).Sub(s.Began)
 	waited := maps.Clone(s.waited)

@@ -59,12 +59,10 @@ type Summary struct {
 	Spent     Spent       `json:"spent"`
 }
 
-// Summary returns the rollout in brief.
 func (s *Timeline) Summary() Summary {
 	return Summary{s, append([]*Wait{}, s.Problems()...), append([]*Workload{}, s.Workloads()...), s.Spent()}
 }
 
-// Write adds the summary to a page.
 func (s Summary) Write(p *render.Page) {
 	const shown = 20
 	p.Line("Rollout %s\n%s\n", s.Rollout, s.headline())
@@ -72,15 +70,17 @@ func (s Summary) Write(p *render.Page) {
 		p.Line("Nothing went wrong.")
 	}
 	s.writeWaits(p, s.Problems[:min(shown, len(s.Problems))])
-	if more := len(s.Problems) - shown; more > 0 {
-		p.Line("and %d more, which --report lists", more)
-	}
+	writeRest(p, len(s.Problems)-shown)
 	writeTable(p, workloadRows(s.Workloads[:min(shown, len(s.Workloads))]))
-	if more := len(s.Workloads) - shown; more > 0 {
-		p.Line("and %d more, which --report lists", more)
-	}
+	writeRest(p, len(s.Workloads)-shown)
 	writeTable(p, shareRows("THE ROLLOUT'S TIME", s.Spent.Rollout))
 	writeTable(p, shareRows("THE NODES' TIME, SUMMED", s.Spent.Nodes))
+}
+
+func writeRest(p *render.Page, count int) {
+	if count > 0 {
+		p.Line("and %d more, which --report lists", count)
+	}
 }
 
 // writeTable leaves out a table that has only its heading.
@@ -162,7 +162,6 @@ type PDBMoment struct {
 	PDBStatus
 }
 
-// Moment returns the state after the last record.
 func (s *Timeline) Moment() Moment {
 	m := Moment{At: s.Now, State: s.State, Nodes: []NodeMoment{}, PDBs: []PDBMoment{}, Notes: s.Notes, timeline: s}
 	if len(s.Versions) > 0 {
@@ -182,7 +181,6 @@ func (s *Timeline) Moment() Moment {
 	return m
 }
 
-// Write adds the moment to a page.
 func (m Moment) Write(p *render.Page) {
 	elapsed := formatDuration(m.At.Sub(m.timeline.Began))
 	p.Line("At %s, %s after the request, the %s was %s.", m.At.Local().Format(dated), elapsed, m.timeline.Title, m.State)

@@ -4,8 +4,10 @@ package auth
 
 import (
 	"cmp"
+	"crypto/ed25519"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -98,7 +100,6 @@ func (c *Credentials) Save(dir string) error {
 	return err
 }
 
-// Role returns the role that the credentials belong to.
 func (c *Credentials) Role() Role { return Role(c.text(fileUser)) }
 
 // Require returns an error unless the credentials are those of one of the roles.
@@ -144,4 +145,35 @@ func (c *Credentials) secure() (nats.Option, error) {
 		return nil, fmt.Errorf("the credentials in %s have no certificate in %s: %s", c.Source, fileCA, advice)
 	}
 	return nats.Secure(&tls.Config{RootCAs: pool, ServerName: c.text(fileServerName), MinVersion: tls.VersionTLS13}), nil
+}
+
+// SigningKey returns the key with which the orchestrator signs commands.
+func (c *Credentials) SigningKey() (ed25519.PrivateKey, error) {
+	parsed, _ := x509.ParsePKCS8PrivateKey(c.block(fileSigningKey))
+	key, ok := parsed.(ed25519.PrivateKey)
+	if !ok {
+		return nil, c.invalid("key", fileSigningKey)
+	}
+	return key, nil
+}
+
+// VerifyingKey returns the key with which an agent verifies the orchestrator's commands. The certificate is only its container.
+func (c *Credentials) VerifyingKey() (ed25519.PublicKey, error) {
+	if certificate, err := x509.ParseCertificate(c.block(fileSigningCert)); err == nil {
+		if key, ok := certificate.PublicKey.(ed25519.PublicKey); ok {
+			return key, nil
+		}
+	}
+	return nil, c.invalid("certificate", fileSigningCert)
+}
+
+func (c *Credentials) invalid(what, file string) error {
+	return fmt.Errorf("the credentials in %s have no Ed25519 %s in %s: make them again with refit-nats init", c.Source, what, file)
+}
+
+func (c *Credentials) block(name string) []byte {
+	if block, _ := pem.Decode(c.Files[name]); block != nil {
+		return block.Bytes
+	}
+	return nil
 }

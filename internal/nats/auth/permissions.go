@@ -132,26 +132,21 @@ func (c *Credentials) ServerConfig() (string, error) {
 	for _, role := range users {
 		refit.Users = append(refit.Users, natsUser{role, c.text(passwordOf(role)), permissions[role]})
 	}
-	return natsText(struct {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false) // nats-server does not read \u003e as the wildcard >
+	encoder.SetIndent("", "  ")
+	err = encoder.Encode(struct {
 		Accounts      map[string]natsAccount `json:"accounts"`
 		Authorization natsAuthorization      `json:"authorization"`
 	}{
 		map[string]natsAccount{account: refit},
 		natsAuthorization{Timeout: reviewTimeout.Seconds() + 1, Callout: natsCallout{public, account, users, []string{account}}},
 	})
+	return text.String(), err
 }
 
 type natsAuthorization struct {
 	Timeout float64     `json:"timeout"`
 	Callout natsCallout `json:"auth_callout"`
-}
-
-// natsText writes JSON as nats-server reads it, which has no escapes for markup.
-func natsText[T any](config T) (string, error) {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	err := encoder.Encode(config)
-	return text.String(), err
 }

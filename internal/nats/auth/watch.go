@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // ErrReplaced ends a program whose credentials have been replaced, so that it is started again with the new ones.
@@ -22,20 +24,11 @@ func (c *Credentials) UntilReplaced(ctx context.Context) context.Context {
 		delete(files, fileToken) // the kubelet renews it, and it is read again at each use
 		return files
 	}
-	go func() {
-		defer cancel(ErrReplaced)
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-			}
-			now, err := Load(c.Source)
-			if err == nil && now.Role() == c.Role() && !maps.EqualFunc(withoutToken(now), withoutToken(c), bytes.Equal) {
-				return
-			}
-		}
-	}()
+	replaced := func(context.Context) (bool, error) {
+		now, err := Load(c.Source)
+		return err == nil && now.Role() == c.Role() && !maps.EqualFunc(withoutToken(now), withoutToken(c), bytes.Equal), nil
+	}
+	go func() { cancel(cmp.Or(wait.PollUntilContextCancel(ctx, time.Second, false, replaced), ErrReplaced)) }()
 	return ctx
 }
 

@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/nats/stream"
@@ -44,12 +44,8 @@ func (c *Client) FollowAgents(ctx context.Context, s stream.Selection, handle ev
 	s.Overwritten = s.Stream == events.StreamStatus
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return stream.Follow(ctx, c.JS, s, t.take, caughtUp) })
-	group.Go(func() (err error) {
-		for err == nil {
-			err = cmp.Or(Sleep(ctx, 250*time.Millisecond), t.release(time.Now()))
-		}
-		return err
-	})
+	release := func(context.Context) (bool, error) { return false, t.release(time.Now()) }
+	group.Go(func() error { return wait.PollUntilContextCancel(ctx, 250*time.Millisecond, false, release) })
 	return group.Wait()
 }
 

@@ -53,13 +53,13 @@ func Ensure(ctx context.Context, client typedcorev1.SecretInterface, generation 
 	keyring := auth.Keyring{}
 	maps.Copy(keyring, stored.Data)
 	current := generationOf(stored)
+	secrets := map[auth.Role]*corev1.Secret{}
 	for _, role := range append([]auth.Role{auth.Services}, auth.Roles...) {
-		secret, err := get(ctx, client, nameOf(role))
-		if err != nil {
+		if secrets[role], err = get(ctx, client, nameOf(role)); err != nil {
 			return err
 		}
-		keyring.Recover(role, secret.Data)
-		current = max(current, generationOf(secret))
+		keyring.Recover(role, secrets[role].Data)
+		current = max(current, generationOf(secrets[role]))
 	}
 	if generation > current {
 		keyring, current = auth.Keyring{}, generation
@@ -72,11 +72,7 @@ func Ensure(ctx context.Context, client typedcorev1.SecretInterface, generation 
 		return err
 	}
 	for _, role := range auth.Roles {
-		secret, err := get(ctx, client, nameOf(role))
-		if err == nil {
-			err = write(ctx, client, secret, keyring.For(role).Files, current)
-		}
-		if err != nil {
+		if err := write(ctx, client, secrets[role], keyring.For(role).Files, current); err != nil {
 			return err
 		}
 	}

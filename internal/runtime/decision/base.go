@@ -39,10 +39,8 @@ func NewBase(source string, borrowed *cluster.State) Base {
 	return Base{State: cluster.New(), source: source}
 }
 
-// Cache implements [Core].
 func (b *Base) Cache() *cluster.State { return b.State }
 
-// Wake implements [Core].
 func (b *Base) Wake() time.Time { return b.wake }
 
 // Revive implements [Core], for a core whose JSON form is complete.

@@ -122,7 +122,6 @@ type ListPods struct {
 // Answer classifies the API server's response to an effect.
 type Answer string
 
-// The answers.
 const (
 	Done Answer = "done"
 	// Gone means that the object no longer exists with that UID.
@@ -158,4 +157,21 @@ func Listing(pods []*cluster.Pod) Outcome {
 		o.Pods, o.Objects = append(o.Pods, p.UID), append(o.Objects, p)
 	}
 	return o
+}
+
+// Role tells the engine how to create one service's cores, and which events to give them.
+type Role struct {
+	// Name is the service's, in events and journals.
+	Name string
+	New  func() Core
+	// Opens picks the event at which a rollout gets a core, and Wants the later ones that the core needs.
+	Opens, Wants func(events.Event) bool
+	// Standing keeps a core running, with no journal, while no rollout has one.
+	Standing bool
+}
+
+// Takes reports whether the service needs an event of the log.
+func (r Role) Takes(e events.Event) bool {
+	_, last := e.Data.(*events.RolloutFinished)
+	return e.Rollout != "" && (last || r.Opens(e) || r.Wants(e))
 }

@@ -19,7 +19,6 @@ func (t Table[K, V]) MarshalJSON() ([]byte, error) {
 	return json.Marshal(rows)
 }
 
-// UnmarshalJSON implements [json.Unmarshaler].
 func (t *Table[K, V]) UnmarshalJSON(text []byte) error {
 	var rows []row[K, V]
 	err := json.Unmarshal(text, &rows)
