@@ -14,7 +14,7 @@ import (
 func main() {
 	var options skew.Options
 	policy := flag.String("policy", "", "upstream, openshift, or a file of limits; the platform's own if empty")
-	flag.DurationVar(&options.Silence, "agent-silence", 25*time.Second, "how long an agent may be silent before this service stands in")
+	flag.DurationVar(&options.Silence, "agent-silence", 25*time.Second, "how long an agent may be silent before skew reports its node")
 	namespace := flag.String("namespace", "refit-system", "the namespace of the agents' pods")
 	prepare := func() (err error) {
 		options.Policy, err = config.Policy(*policy)

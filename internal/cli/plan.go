@@ -11,6 +11,7 @@ import (
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/plan"
 	"github.com/refit-k8s/refit/internal/render"
+	"github.com/refit-k8s/refit/internal/render/plantext"
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
@@ -39,7 +40,7 @@ func (a *app) plan() *cobra.Command {
 		if result == exit.Done && made.Plan.Uncertain() {
 			result = exit.Unknown
 		}
-		return cmp.Or(a.print(made.Plan, func(p *render.Page) { p.Plan(made.Plan) }), made.save(*out), result.Err())
+		return cmp.Or(a.print(made.Plan, func(p *render.Page) { plantext.Plan(p, made.Plan) }), made.save(*out), result.Err())
 	}
 	return cmd
 }

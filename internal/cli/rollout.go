@@ -14,6 +14,7 @@ import (
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/render"
+	"github.com/refit-k8s/refit/internal/render/plantext"
 )
 
 type rolloutID struct {
@@ -27,7 +28,7 @@ func (a *app) runRollout(ctx context.Context, request client.Request, ask, detac
 		return err
 	}
 	if p.Plan != nil {
-		fmt.Fprint(os.Stderr, render.Text(func(page *render.Page) { page.Forecast(request.Spec.Kind, p.Plan) }))
+		fmt.Fprint(os.Stderr, render.Text(func(page *render.Page) { plantext.Forecast(page, request.Spec.Kind, p.Plan) }))
 	}
 	if p.Result == nil && ask {
 		if err := confirm("Upgrade to " + p.Plan.Target + "?"); err != nil {

@@ -3,9 +3,11 @@ package render
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/prose"
@@ -107,4 +109,24 @@ func byCause(findings []events.Finding) (groups [][]events.Finding) {
 		groups[index[key]] = append(groups[index[key]], f)
 	}
 	return groups
+}
+
+// FitFindings prints in full as many findings of each cause as fit on one screen, and at least one. Warnings are shortened first.
+func (p *Page) FitFindings(findings []events.Finding) {
+	const width, height, verdict = 120, 50, 2
+	blockers := slices.DeleteFunc(slices.Clone(findings), func(f events.Finding) bool { return f.Severity != events.Blocker })
+	var part Page
+	for _, inFull := range [][2]int{{4, 4}, {4, 1}, {2, 1}, {1, 1}} {
+		part = Page{}
+		part.findings(blockers, inFull[0])
+		part.findings(findings[len(blockers):], inFull[1])
+		rows := verdict
+		for line := range strings.Lines(p.text.String() + part.text.String()) {
+			rows += 1 + (utf8.RuneCountInString(line)-2)/width
+		}
+		if rows <= height {
+			break
+		}
+	}
+	p.text.WriteString(part.text.String())
 }

@@ -52,7 +52,7 @@ var importRules = []struct{ from, never, except, why string }{
 		why: "only the CLI reads dumps of a cluster",
 	},
 	{
-		from: "internal/history/status", never: "services/...",
+		from: "internal/history/status internal/history/timeline internal/history/web", never: "services/...",
 		why: "a rollout's history comes from its log, and not from today's cores",
 	},
 	{

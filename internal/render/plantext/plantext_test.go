@@ -1,4 +1,4 @@
-package render
+package plantext
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/plan"
+	"github.com/refit-k8s/refit/internal/render"
 )
 
 func planWith(each int, causes ...string) string {
@@ -24,8 +25,8 @@ func planWith(each int, causes ...string) string {
 			})
 		}
 	}
-	var page Page
-	page.Plan(planned)
+	var page render.Page
+	Plan(&page, planned)
 	return page.String()
 }
 
