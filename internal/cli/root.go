@@ -34,7 +34,7 @@ type app struct {
 	kubeFlags                 *genericclioptions.ConfigFlags
 	nats, credentials, output string
 	verbose                   bool
-	chunkSize                 int64
+	chunkSize                 int64 // only drain has the flag, and its default applies to every command
 
 	client   client.Client
 	progress live.Progress

@@ -9,6 +9,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path"
+	"path/filepath"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -107,6 +108,15 @@ func TestAnEmbeddedRunReportsTheOrchestratorsRefusalAndLeavesItsLog(t *testing.T
 	defer s.Close()
 	if latest, err := s.Pick(ctx, ""); err != nil || latest.ID != run.ID || !s.Embedded() {
 		t.Errorf("the folder's latest rollout is %+v: %v", latest, err)
+	}
+}
+
+// A release that named the folder otherwise would lose the logs of earlier ones.
+func TestTheStateFolderIsNamedForTheAPIServersAddress(t *testing.T) {
+	c := newClient(t)
+	c.Kube = func() (*kube.Client, error) { return kube.New(&rest.Config{Host: "https://api.example"}) }
+	if dir, err := c.logDir(); err != nil || dir != filepath.Join(c.StateDir, "cluster-e91cdb47052c") {
+		t.Errorf("got %s, %v", dir, err)
 	}
 }
 

@@ -61,7 +61,7 @@ var importRules = []struct{ from, never, except, why string }{
 		why: "the checker shares no logic with what it checks",
 	},
 	{
-		from: "internal/client/...", never: "internal/cli/... github.com/spf13/cobra",
+		from: "internal/client/...", never: "internal/cli/... internal/render/... github.com/spf13/... golang.org/x/term",
 		why: "the client serves the console and other programs as well as the CLI",
 	},
 	{

@@ -48,7 +48,7 @@ func TestPlanWithManyBlockersFitsOneScreenAndNamesEach(t *testing.T) {
 
 func TestPlanShortensWarningsBeforeBlockers(t *testing.T) {
 	if text := planWith(4, "blocker A", "warning B"); strings.Count(text, "Fix:") != 8 {
-		t.Errorf("there is room for every fix in:\n%s", text)
+		t.Errorf("every fix would fit in:\n%s", text)
 	}
 	text := planWith(4, "blocker A", "warning B", "warning C")
 	if !strings.Contains(text, "fix shop/A-3") || strings.Contains(text, "fix shop/B-1") {
