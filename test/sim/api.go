@@ -87,9 +87,9 @@ func (s *sim) PatchNode(e *decision.PatchNode) {
 	s.trace("%s is written: %+v", e.Node, e.To)
 	from, to := e.From.Owner.Rollout, e.To.Owner.Rollout
 	if to != "" && to != from {
-		s.fact(invariant.Taken{Rollout: to, Node: e.Node, InPlace: !e.To.Cordoned})
+		s.fact(invariant.Admitted{Rollout: to, Node: e.Node, InPlace: !e.To.Cordoned})
 	}
-	s.fact(invariant.HoldWritten{Node: e.Node, From: e.From, To: e.To})
+	s.fact(invariant.NodePatched{Node: e.Node, From: e.From, To: e.To})
 	if to == "" && from != "" {
 		s.fact(invariant.Dropped{Rollout: from, Node: e.Node})
 	}

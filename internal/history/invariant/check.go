@@ -185,7 +185,7 @@ func (f Heartbeat) apply(c *checker) {
 
 func (f Asked) apply(c *checker) { c.specs[f.Rollout], c.open[f.Rollout] = f.Spec, true }
 
-func (f Taken) apply(c *checker) {
+func (f Admitted) apply(c *checker) {
 	if c.inProgress[f.Node] == f.Rollout || c.state.Nodes[f.Node] == nil {
 		return
 	}
@@ -210,7 +210,7 @@ func (f Dropped) apply(c *checker) {
 
 func (f GivenUp) apply(c *checker) { c.node(f.Node).givenUp = true }
 
-func (f HoldWritten) apply(c *checker) {
+func (f NodePatched) apply(c *checker) {
 	c.judgeUncordon(f)
 	c.judgeOwnership(f)
 }

@@ -75,8 +75,8 @@ type Released struct{ Node string }
 // GivenUp is the user's instruction to go on without a node.
 type GivenUp struct{ Node string }
 
-// Taken says that a rollout starts work on a node.
-type Taken struct {
+// Admitted says that a rollout starts work on a node.
+type Admitted struct {
 	Rollout, Node string
 	// InPlace says that the node is to stay in service.
 	InPlace bool
@@ -88,8 +88,8 @@ type Dropped struct {
 	HandedOver    bool
 }
 
-// HoldWritten is Refit's write to a node. It comes before the [Observed] that shows it.
-type HoldWritten struct {
+// NodePatched is Refit's write to a node. It comes before the [Observed] that shows it.
+type NodePatched struct {
 	Node     string
 	From, To cluster.Managed
 }

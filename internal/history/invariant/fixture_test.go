@@ -50,7 +50,7 @@ func (s *scenario) add(facts ...Fact) {
 
 func (s *scenario) pass(d time.Duration) { s.now = s.now.Add(d) }
 func (s *scenario) ask(spec events.Spec) { s.add(Asked{rollout, spec}) }
-func (s *scenario) take(name string)     { s.add(Taken{Rollout: rollout, Node: name}) }
+func (s *scenario) take(name string)     { s.add(Admitted{Rollout: rollout, Node: name}) }
 func (s *scenario) beat(name string)     { s.add(Heartbeat{name, s.now.Add(time.Millisecond)}) }
 func (s *scenario) pod(p cluster.Pod)    { s.add(Observed{cluster.Change{Pod: &p}}) }
 func (s *scenario) podGone(p cluster.Pod) {
@@ -93,7 +93,7 @@ func (s *scenario) controlPlaneAt(v string, names ...string) {
 func (s *scenario) write(name string, edit func(*cluster.Managed)) {
 	to := s.nodes[name].Managed
 	edit(&to)
-	s.add(HoldWritten{name, s.nodes[name].Managed, to})
+	s.add(NodePatched{name, s.nodes[name].Managed, to})
 	s.change(name, func(n *cluster.Node) { n.Managed = to })
 }
 
@@ -172,7 +172,7 @@ func TestAWholeUpgradeExercisesEveryInvariantAndBreaksNone(t *testing.T) {
 		s.claim(before)
 		for _, name := range []string{"cp-1", "cp-2", "cp-3"} {
 			cmd := events.Command{ID: "control-plane-" + name, Kind: events.CommandUpgradeControlPlane, Version: after}
-			s.add(Taken{Rollout: rollout, Node: name, InPlace: true})
+			s.add(Admitted{Rollout: rollout, Node: name, InPlace: true})
 			s.mark(name, cmd)
 			s.add(Began{Node: name, Command: cmd}, Ended{Node: name, Command: cmd.ID, Status: events.CommandSucceeded, Finished: s.now})
 			s.controlPlaneAt(after, name)
@@ -198,7 +198,7 @@ func TestAWholeUpgradeExercisesEveryInvariantAndBreaksNone(t *testing.T) {
 		s.claim(after)
 		s.add(Finished{rollout}, Settled{rollout})
 		got := Check(source, s.timeline)
-		if got.Err() != nil || slices.Contains(got.Examined[NoEarlyReturn:], 0) {
+		if got.Err() != nil || slices.Contains(got.Examined[NoEarlyUncordon:], 0) {
 			t.Errorf("source %d:\n%s", source, got)
 		}
 	}

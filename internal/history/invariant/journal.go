@@ -154,7 +154,7 @@ func (r *Journal) entered(name string, change *events.NodeChanged) {
 	case change.Phase == events.PhaseStaged:
 		return
 	case inProgress(change.Phase):
-		r.add(Taken{Rollout: r.rollout, Node: name, InPlace: change.Part == events.PartControlPlane && !r.combined(name)})
+		r.add(Admitted{Rollout: r.rollout, Node: name, InPlace: change.Part == events.PartControlPlane && !r.combined(name)})
 	default:
 		r.add(Dropped{Rollout: r.rollout, Node: name})
 	}
@@ -182,7 +182,7 @@ func (r *Journal) effect(e decision.Effect) {
 	switch {
 	case e.PatchNode != nil:
 		r.judgeNeed(e.PatchNode)
-		r.add(HoldWritten{e.PatchNode.Node, e.PatchNode.From, e.PatchNode.To})
+		r.add(NodePatched{e.PatchNode.Node, e.PatchNode.From, e.PatchNode.To})
 	case e.Scale != nil:
 		r.add(ScaleWritten{e.Scale.Namespace + "/" + e.Scale.Name, e.Scale.From, e.Scale.To})
 	case e.Remove != nil:

@@ -126,7 +126,7 @@ func checkEdited(edits ...string) Result {
 }
 
 func TestCheckLogPassesASoundLog(t *testing.T) {
-	if got := checkEdited(); got.Err() != nil || slices.Contains(got.Examined[NoEarlyReturn:], 0) {
+	if got := checkEdited(); got.Err() != nil || slices.Contains(got.Examined[NoEarlyUncordon:], 0) {
 		t.Errorf("want every invariant exercised and none broken, got:\n%s", got)
 	}
 }
@@ -137,9 +137,9 @@ func TestCheckLogJudgesAnEditedLog(t *testing.T) {
 		invariant Invariant
 		want      string
 	}{
-		{[]string{"heartbeat"}, NoEarlyReturn, "no heartbeat"},
-		{[]string{"new kubelet"}, NoEarlyReturn, "kubelet ran 1.33.4"},
-		{[]string{"result", "+an old copy refused"}, NoEarlyReturn, "outstanding"},
+		{[]string{"heartbeat"}, NoEarlyUncordon, "no heartbeat"},
+		{[]string{"new kubelet"}, NoEarlyUncordon, "kubelet ran 1.33.4"},
+		{[]string{"result", "+an old copy refused"}, NoEarlyUncordon, "outstanding"},
 		{[]string{"+pod claimed"}, NoEarlyWork, "shop/claimed still on the node"},
 		{[]string{"drained", "+timed out"}, NoEarlyWork, "before a drain was complete"},
 		{[]string{"drained", "+an earlier drain"}, NoEarlyWork, "before a drain was complete"},
@@ -149,8 +149,8 @@ func TestCheckLogJudgesAnEditedLog(t *testing.T) {
 		{[]string{"listed", "+an earlier listing"}, NoEarlyWork, "no fresh listing"},
 		{[]string{"control plane"}, NoSkewViolation, "ahead of an API server"},
 		{[]string{"kubelet seen"}, ReportsAreTrue, "claimed 1.34.3"},
-		{[]string{"+deleted"}, BudgetsHold, "deleted outright"},
-		{[]string{"+deleted", "+forced"}, BudgetsHold, ""},
+		{[]string{"+deleted"}, PDBsHold, "deleted outright"},
+		{[]string{"+deleted", "+forced"}, PDBsHold, ""},
 		{[]string{"marked"}, AtMostOnce, "annotation did not name it"},
 		{[]string{"+new leader"}, AtMostOnce, "deposed"},
 		{[]string{"uncordoned"}, OwnChangesOnly, "left its ownership annotation"},

@@ -6,7 +6,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-func (c *checker) judgeOwnership(f HoldWritten) {
+func (c *checker) judgeOwnership(f NodePatched) {
 	from, to, wrong := f.From, f.To, ""
 	switch theirs := from.Cordoned && !from.Owner.Cordon; {
 	case theirs && !to.Cordoned:

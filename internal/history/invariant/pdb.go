@@ -11,7 +11,7 @@ func (f Removed) apply(c *checker) {
 	case f.Outright && !c.forced[f.UID] && !c.evictionDisabled(f.Node):
 		wrong = "deleted outright, which the user did not ask for"
 	}
-	c.judge(BudgetsHold, f.Pod, wrong)
+	c.judge(PDBsHold, f.Pod, wrong)
 }
 
 // evictionDisabled asks the rollout that is working on the node or, where that is not known, any open one.

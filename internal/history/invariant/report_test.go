@@ -47,7 +47,7 @@ func TestANodeThatIsDeletedInItsWorkKeepsItsPlaceAndIsNoSuccess(t *testing.T) {
 	o.runsProgramOn("w-2")
 	o.moves("w-2", events.PhaseReturned)
 	o.says("", &events.RolloutFinished{Outcome: events.Succeeded})
-	expect(t, o.Result(), OneLedger, "w-2: admitted with w-1 unavailable, and a limit of 1")
+	expect(t, o.Result(), UnavailableNodesCount, "w-2: admitted with w-1 unavailable, and a limit of 1")
 	expect(t, o.Result(), ReportsAreTrue, "w-1: the rollout was called a success, and the node had been deleted")
 }
 

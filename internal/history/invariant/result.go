@@ -12,27 +12,27 @@ import (
 type Invariant int
 
 const (
-	NoEarlyReturn Invariant = iota + 1
+	NoEarlyUncordon Invariant = iota + 1
 	NoEarlyWork
 	NoSkewViolation
 	ReportsAreTrue
-	BudgetsHold
-	OneLedger
+	PDBsHold
+	UnavailableNodesCount
 	AtMostOnce
 	OwnChangesOnly
 	NoSilentWait
 )
 
 var names = [...]string{
-	NoEarlyReturn: "no early uncordon", NoEarlyWork: "no early work", NoSkewViolation: "no skew violation",
-	ReportsAreTrue: "reports are true", BudgetsHold: "PDBs hold", OneLedger: "every unavailable node counts",
+	NoEarlyUncordon: "no early uncordon", NoEarlyWork: "no early work", NoSkewViolation: "no skew violation",
+	ReportsAreTrue: "reports are true", PDBsHold: "PDBs hold", UnavailableNodesCount: "every unavailable node counts",
 	AtMostOnce: "at most once", OwnChangesOnly: "only our own changes", NoSilentWait: "no silent wait",
 }
 
 // All returns the invariants in order.
 func All() []Invariant {
 	var all []Invariant
-	for i := NoEarlyReturn; i <= NoSilentWait; i++ {
+	for i := NoEarlyUncordon; i <= NoSilentWait; i++ {
 		all = append(all, i)
 	}
 	return all

@@ -16,15 +16,15 @@ const admissionLag = 3 * time.Second
 
 func (f EtcdHealth) apply(c *checker) { c.node(f.Node).etcdUnhealthy = !f.Healthy }
 
-func (c *checker) judgeAdmission(f Taken) {
+func (c *checker) judgeAdmission(f Admitted) {
 	spec, known := c.specs[f.Rollout]
 	if !known || spec.Kind == events.KindRelease {
 		return
 	}
-	c.judge(OneLedger, f.Node, c.overLimit(f, spec), c.risksQuorum(f, spec))
+	c.judge(UnavailableNodesCount, f.Node, c.overLimit(f, spec), c.risksQuorum(f, spec))
 }
 
-func (c *checker) overLimit(f Taken, spec events.Spec) string {
+func (c *checker) overLimit(f Admitted, spec events.Spec) string {
 	_, down := c.down[f.Node]
 	costsNothing := spec.Kind != events.KindDrain && (down || c.tooRecent(c.node(f.Node).cameBack, admissionLag))
 	if f.InPlace || costsNothing {
@@ -93,7 +93,7 @@ func limitOf(text string, total int) int {
 	return n
 }
 
-func (c *checker) risksQuorum(f Taken, spec events.Spec) string {
+func (c *checker) risksQuorum(f Admitted, spec events.Spec) string {
 	if !c.controlPlane(f.Node) {
 		return ""
 	}

@@ -31,7 +31,7 @@ func TestEveryUnavailableNodeCounts(t *testing.T) {
 			s.change(name, func(n *cluster.Node) { n.Labels = map[string]string{"pool": "db"} })
 		}
 	}
-	judgeTales(t, OneLedger, []testCase{
+	judgeTales(t, UnavailableNodesCount, []testCase{
 		{name: "within the limit", build: taking(limit("2"), calm, "w-1", "w-2")},
 		{name: "over the default", build: taking(limit(""), calm, "w-1", "w-2"),
 			want: "w-2: admitted with w-1 unavailable, and a limit of 1"},

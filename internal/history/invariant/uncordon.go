@@ -124,7 +124,7 @@ func (c *checker) reverify(name string) {
 	}
 }
 
-func (c *checker) judgeUncordon(f HoldWritten) {
+func (c *checker) judgeUncordon(f NodePatched) {
 	n := c.node(f.Node)
 	returns := (f.From.Cordoned && !f.To.Cordoned) || (f.From.Owner.Work && !f.To.Owner.Work)
 	if !returns || c.state.Nodes[f.Node] == nil {
@@ -132,13 +132,13 @@ func (c *checker) judgeUncordon(f HoldWritten) {
 	}
 	switch w := n.work; {
 	case w == nil && f.From.Owner.Work:
-		c.judge(NoEarlyReturn, f.Node, "uncordoned with its work begun, by a rollout that never admitted it")
+		c.judge(NoEarlyUncordon, f.Node, "uncordoned with its work begun, by a rollout that never admitted it")
 	case w == nil, !w.started():
 	case w.verified:
 		n.uncordonedAgain = true
-		c.judge(NoEarlyReturn, f.Node)
+		c.judge(NoEarlyUncordon, f.Node)
 	default:
-		c.judge(NoEarlyReturn, f.Node, "uncordoned while "+c.unverified(f.Node, w))
+		c.judge(NoEarlyUncordon, f.Node, "uncordoned while "+c.unverified(f.Node, w))
 	}
 }
 

@@ -23,7 +23,7 @@ func TestNoEarlyUncordon(t *testing.T) {
 	}
 	controlPlane := func(edit func(*Runs)) func(*scenario) {
 		return func(s *scenario) {
-			s.add(Taken{Rollout: rollout, Node: "cp-1", InPlace: true})
+			s.add(Admitted{Rollout: rollout, Node: "cp-1", InPlace: true})
 			s.begin("cp-1", events.CommandUpgradeControlPlane, after)
 			s.end("cp-1", events.CommandUpgradeControlPlane, events.CommandSucceeded)
 			runs := Runs{Node: "cp-1", Versions: components(after)}
@@ -52,7 +52,7 @@ func TestNoEarlyUncordon(t *testing.T) {
 	arrive := func(s *scenario) { s.kubeletAt(after, "w-1"); s.beat("w-1") }
 	heartbeat := func(s *scenario) { s.beat("w-1") }
 
-	judgeTales(t, NoEarlyReturn, []testCase{
+	judgeTales(t, NoEarlyUncordon, []testCase{
 		{name: "verified", build: upgraded(arrive)},
 		{name: "fell over after it was verified", build: upgraded(func(s *scenario) { arrive(s); s.ready("w-1", false) })},
 		{name: "old version", build: upgraded(heartbeat), want: "kubelet ran 1.33.4, not 1.34.3"},

@@ -179,7 +179,7 @@ func (r *rig) checkLog(ctx context.Context) error {
 	}
 	result := invariant.CheckLog(record)
 	errs := []error{result.Err()}
-	for _, i := range []invariant.Invariant{invariant.NoEarlyReturn, invariant.NoEarlyWork, invariant.AtMostOnce} {
+	for _, i := range []invariant.Invariant{invariant.NoEarlyUncordon, invariant.NoEarlyWork, invariant.AtMostOnce} {
 		errs = append(errs, same("the export has steps by which to judge "+i.Name(), result.Examined[i] > 0, true))
 	}
 	return errors.Join(errs...)

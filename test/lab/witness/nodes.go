@@ -50,10 +50,10 @@ func ownershipFacts(old *cluster.Node, v nodeVersion) []invariant.Fact {
 	var facts []invariant.Fact
 	name, from, to := old.Name, old.Managed, v.node.Managed
 	if from.Owner.Rollout != to.Owner.Rollout && to.Owned() {
-		facts = append(facts, invariant.Taken{Rollout: to.Owner.Rollout, Node: name, InPlace: !to.Cordoned})
+		facts = append(facts, invariant.Admitted{Rollout: to.Owner.Rollout, Node: name, InPlace: !to.Cordoned})
 	}
 	if v.user == lab.RefitUser && from != to {
-		facts = append(facts, invariant.HoldWritten{Node: name, From: from, To: to})
+		facts = append(facts, invariant.NodePatched{Node: name, From: from, To: to})
 	}
 	if from.Owned() && !to.Owned() {
 		facts = append(facts, invariant.Dropped{Rollout: from.Owner.Rollout, Node: name})

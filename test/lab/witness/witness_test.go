@@ -111,7 +111,7 @@ func (a *actor) careful() {
 	a.record(&events.RolloutFinished{})
 	a.await("both uncordons to be examined", func(ctx context.Context) error {
 		result, err := a.witness.Check(ctx, a.log)
-		if a.must(errors.Join(err, result.Err())); result.Examined[invariant.NoEarlyReturn] != 2 {
+		if a.must(errors.Join(err, result.Err())); result.Examined[invariant.NoEarlyUncordon] != 2 {
 			return errors.New(result.String())
 		}
 		return nil
