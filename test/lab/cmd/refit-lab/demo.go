@@ -130,7 +130,7 @@ func (d *demo) versionAt(address string) (string, error) {
 }
 
 func (d *demo) showAvailability(ctx context.Context) (broken error) {
-	rows := [][]string{{"WORKLOAD", "BUDGET", "REPLICAS", "MUST STAY READY", "LOWEST SEEN"}}
+	rows := [][]string{{"WORKLOAD", "PDB", "REPLICAS", "MUST STAY READY", "LOWEST SEEN"}}
 	for _, a := range d.witness.Availability() {
 		rows = append(rows, []string{a.PDB, a.Terms, strconv.Itoa(a.Replicas), strconv.Itoa(a.Desired), strconv.Itoa(a.Lowest)})
 		if a.Lowest < a.Desired {
