@@ -89,18 +89,15 @@ func (h *Host) check(request hostcall.Request) error {
 
 // spendTime is the part of an operation that passes before its effect shows.
 func (h *Host) spendTime(ctx context.Context, op Op) error {
-	h.mu.Lock()
-	times := h.times
-	h.mu.Unlock()
 	if op == Reboot {
 		h.shutDown(ctx)
 	}
 	return sleep(ctx, map[Op]time.Duration{
-		Stage:               times.Stage,
-		UpgradeControlPlane: times.UpgradeControlPlane,
-		UpgradeKubelet:      times.UpgradeKubelet,
-		Reboot:              times.Reboot,
-		Action:              times.Action,
+		Stage:               h.times.Stage,
+		UpgradeControlPlane: h.times.UpgradeControlPlane,
+		UpgradeKubelet:      h.times.UpgradeKubelet,
+		Reboot:              h.times.Reboot,
+		Action:              h.times.Action,
 	}[op])
 }
 

@@ -134,7 +134,7 @@ func (d *demo) showAvailability(ctx context.Context) (broken error) {
 	for _, a := range d.witness.Availability() {
 		rows = append(rows, []string{a.PDB, a.Terms, strconv.Itoa(a.Replicas), strconv.Itoa(a.Desired), strconv.Itoa(a.Lowest)})
 		if a.Lowest < a.Desired {
-			broken = errors.Join(broken, fmt.Errorf("%s fell below its budget", a.PDB))
+			broken = errors.Join(broken, fmt.Errorf("%s fell below what its PDB requires", a.PDB))
 		}
 	}
 	d.page.Table(rows...)
