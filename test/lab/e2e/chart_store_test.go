@@ -17,7 +17,8 @@ func TestTheChartRendersTheSameEachTime(t *testing.T) {
 	if first := run.Exits(0).Stdout(); first != c.Helm("template").Exits(0).Stdout() || strings.Contains(first, "kind: Secret") {
 		t.Error("two renderings differ, or hold a Secret")
 	}
-	if claims := renderedObject(c, run, "StatefulSet", "refit-nats").Spec.Claims; len(claims) != 1 || claims[0].Spec.StorageClassName != nil {
+	if claims := renderedObject(c, run, "StatefulSet", "refit-nats").Spec.Claims; len(claims) != 1 ||
+		claims[0].Spec.StorageClassName != nil {
 		t.Errorf("with no cluster to look at, NATS claims %+v, want a volume of the default class", claims)
 	}
 	for _, part := range []string{"skew", "drain", "orchestrator"} {
@@ -35,7 +36,8 @@ func TestWhereTheChartKeepsTheLog(t *testing.T) {
 	want := func(nodes string, flags ...string) {
 		t.Helper()
 		run := tryChart(c, flags...)
-		got, nats := renderedObject(c, run, "ConfigMap", "refit-nats").Data["nodes"], renderedObject(c, run, "StatefulSet", "refit-nats").Spec
+		got, nats := renderedObject(c, run, "ConfigMap", "refit-nats").Data["nodes"], renderedObject(c,
+			run, "StatefulSet", "refit-nats").Spec
 		if got != nodes || (len(nats.Claims) == 1) != (nodes == "") || strings.Contains(run.Stdout(), "emptyDir") {
 			t.Errorf("%v: the log is on the nodes %q and %d claims, want %q", flags, got, len(nats.Claims), nodes)
 		}

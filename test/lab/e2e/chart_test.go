@@ -20,7 +20,9 @@ func natsPods(c *labtest.Cluster) []corev1.Pod {
 }
 
 func ownEvictions(c *labtest.Cluster, prefix string) (names []string) {
-	for _, e := range slices.DeleteFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool { return e.Subresource != "eviction" || !e.Succeeded() }) {
+	for _, e := range slices.DeleteFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool {
+		return e.Subresource != "eviction" || !e.Succeeded()
+	}) {
 		if e.Namespace == lab.Namespace && strings.HasPrefix(e.Name, prefix) {
 			names = append(names, e.Name)
 		}
@@ -43,9 +45,12 @@ func TestOnASingleNodeRefitStays(t *testing.T) {
 	for _, op := range c.Work("cp-1", "") {
 		order = append(order, string(op.Op))
 	}
-	cordoned := slices.IndexFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool { return strings.Contains(string(e.Response), `"unschedulable":true`) })
+	cordoned := slices.IndexFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool {
+		return strings.Contains(string(e.Response), `"unschedulable":true`)
+	})
 	// An older kubeadm runs a Job to check the cluster's health, which needs the only node.
-	if controlPlane := c.Work("cp-1", host.UpgradeControlPlane); cordoned < 0 || len(controlPlane) != 1 || c.Requests(lab.RefitUser)[cordoned].Received.Before(controlPlane[0].End) {
+	if controlPlane := c.Work("cp-1", host.UpgradeControlPlane); cordoned < 0 || len(controlPlane) != 1 ||
+		c.Requests(lab.RefitUser)[cordoned].Received.Before(controlPlane[0].End) {
 		t.Errorf("the node was not cordoned after its control plane's upgrade, in %v", order)
 	}
 	if replicas := len(natsPods(c)); replicas != 1 {
@@ -53,7 +58,8 @@ func TestOnASingleNodeRefitStays(t *testing.T) {
 	}
 
 	secrets := func() string {
-		return c.RunKubectl("get", "secrets", "-n", lab.Namespace, "-l", "app.kubernetes.io/name=refit", "-o", "jsonpath={..data}").Exits(0).Stdout()
+		return c.RunKubectl("get", "secrets", "-n", lab.Namespace, "-l", "app.kubernetes.io/name=refit",
+			"-o", "jsonpath={..data}").Exits(0).Stdout()
 	}
 	before := secrets()
 	c.Helm("upgrade", "--reuse-values", "--set", "nats.replicas=3").Exits(1, "nats.replicas cannot change")

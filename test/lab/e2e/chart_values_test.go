@@ -83,7 +83,8 @@ func TestTheChartCountsOnlyNodesThatCanRunItsPods(t *testing.T) {
 		nats, drain := renderedObject(c, run, "StatefulSet", "refit-nats"), renderedObject(c, run, "Deployment", "refit-drain")
 		node := renderedObject(c, run, "ConfigMap", "refit-nats").Data["nodes"]
 		if *nats.Spec.Replicas != test.nats || *drain.Spec.Replicas != test.services || node != test.node {
-			t.Errorf("%v: %d of NATS on %q and %d of a service, want %+v", test.flags, *nats.Spec.Replicas, node, *drain.Spec.Replicas, test)
+			t.Errorf("%v: %d of NATS on %q and %d of a service, want %+v", test.flags, *nats.Spec.Replicas,
+				node, *drain.Spec.Replicas, test)
 		}
 	}
 	tryChart(c, "--set", "nats.node=w-1").Exits(1, "nats.node is w-1, and no node of that name matches nodeSelector")

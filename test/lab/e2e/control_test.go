@@ -131,7 +131,8 @@ func TestTheRolloutPausesAtItsFailureThreshold(t *testing.T) {
 	for _, node := range []string{"w-1", "w-2"} {
 		c.Must(c.Host(node).Inject(host.Fault{Op: host.UpgradeKubelet, Kind: host.Fail, Times: 1, Output: "dpkg was interrupted"}))
 	}
-	upgradeTo(c, labtest.Version, "--max-unavailable", "2", "--max-failures", "2").Exits(1, "w-1: failed", "w-2: failed", "dpkg was interrupted")
+	upgradeTo(c, labtest.Version, "--max-unavailable", "2", "--max-failures", "2").Exits(1,
+		"w-1: failed", "w-2: failed", "dpkg was interrupted")
 	if paused := labtest.Logged[*events.RolloutPaused](c, ""); len(paused) != 1 {
 		t.Errorf("the rollout paused %d times", len(paused))
 	}

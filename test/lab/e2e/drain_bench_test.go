@@ -120,7 +120,8 @@ func (r drainRace) workloads() (all []workload.Workload) {
 			Annotations: map[string]string{kubelet.StartDelay: r.start.String(), kubelet.StopDelay: r.stop.String()},
 			EditPod: func(template *corev1.PodTemplateSpec) {
 				template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-					LabelSelector: &metav1.LabelSelector{MatchLabels: template.Labels}, TopologyKey: corev1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway,
+					LabelSelector: &metav1.LabelSelector{MatchLabels: template.Labels}, TopologyKey: corev1.LabelHostname,
+					MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway,
 				}}
 			},
 		})

@@ -65,15 +65,17 @@ func TestDrainExplainsASiblingThatIsPendingForAntiAffinityAndGoesOnWithANewNode(
 	etcd := d.etcd(3)
 	etcd.AntiAffinity = true
 	d.run(etcd)
-	d.wantOneBlocker(d.drain("w-1", "w-2", "--max-unavailable=2"), 1, 0, []string{"is Pending", "anti-affinity rules", "add a node that runs none of its replicas"}, func() {
-		d.addNodes("w-4")
-	})
+	d.wantOneBlocker(d.drain("w-1", "w-2", "--max-unavailable=2"), 1, 0,
+		[]string{"is Pending", "anti-affinity rules", "add a node that runs none of its replicas"}, func() {
+			d.addNodes("w-4")
+		})
 }
 
 func TestDrainExplainsASiblingWhoseVolumeIsOnACordonedNodeAndGoesOnWhenThatIsUncordoned(t *testing.T) {
 	d := newDrainLab(t, "w-1", "w-2")
 	forEach := func(manifest string) {
-		d.apply(strings.NewReplacer("ORDINAL", "0", "NODE", "w-1").Replace(manifest) + "\n---" + strings.NewReplacer("ORDINAL", "1", "NODE", "w-2").Replace(manifest))
+		d.apply(strings.NewReplacer("ORDINAL", "0", "NODE", "w-1").Replace(manifest) + "\n---" + strings.NewReplacer("ORDINAL",
+			"1", "NODE", "w-2").Replace(manifest))
 	}
 	forEach(`
 apiVersion: v1
@@ -106,9 +108,10 @@ spec:
 	d.addPDB("etcd", "etcd", "maxUnavailable: 1")
 	d.awaitHealthy("etcd", 2)
 	// The cure undoes the drain of w-1, so the command is done only in part.
-	d.wantOneBlocker(d.drain("w-1", "w-2"), 1, 4, []string{"etcd-0 is Pending", "Its volume ties it to w-1", "kubectl uncordon w-1"}, func() {
-		d.kubectl("uncordon", "w-1")
-	})
+	d.wantOneBlocker(d.drain("w-1", "w-2"), 1, 4,
+		[]string{"etcd-0 is Pending", "Its volume ties it to w-1", "kubectl uncordon w-1"}, func() {
+			d.kubectl("uncordon", "w-1")
+		})
 }
 
 // withUnreadySibling leaves one healthy pod on w-1, and returns its name and that of its sibling on w-2.
@@ -159,7 +162,9 @@ func TestWhyExplainsADrainThatKubectlIsStuckIn(t *testing.T) {
 	d := newDrainLab(t, "w-1", "w-2")
 	healthy, unready := d.withUnreadySibling()
 	d.RunKubectl("drain", "w-1", "--ignore-daemonsets").Says("will retry after 5s")
-	chain := []string{"w-1 is cordoned", "BLOCKER BudgetExhausted", d.key(healthy) + " must leave w-1", d.key(unready) + " runs on w-2 but is not Ready"}
+	chain := []string{
+		"w-1 is cordoned", "BLOCKER BudgetExhausted", d.key(healthy) + " must leave w-1", d.key(unready) + " runs on w-2 but is not Ready",
+	}
 	d.Refit("why", "w-1").Exits(3, chain...)
 	d.Refit("why").Exits(3, chain...)
 	dump := d.RunKubectl("get", "nodes,pods,pdb,daemonsets,statefulsets", "-A", "-o", "yaml").Exits(0).Stdout()

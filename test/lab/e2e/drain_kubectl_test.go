@@ -19,7 +19,8 @@ import (
 
 func TestDrainHasEveryFlagOfKubectlWithItsDefault(t *testing.T) {
 	c := labtest.Shared(t)
-	theirs := regexp.MustCompile(`(?m)^ +(-\w, )?(--[\w-]+)='?([^'\n]*)'?:$`).FindAllStringSubmatch(c.RunKubectl("drain", "--help").Exits(0).Stdout(), -1)
+	theirs := regexp.MustCompile(`(?m)^ +(-\w, )?(--[\w-]+)='?([^'\n]*)'?:$`).FindAllStringSubmatch(c.RunKubectl("drain",
+		"--help").Exits(0).Stdout(), -1)
 	if len(theirs) < 11 {
 		t.Fatalf("kubectl's help shows only %d flags", len(theirs))
 	}
@@ -99,7 +100,9 @@ func TestDrainRefusesEvictsAndLeavesTheSamePodsAsKubectl(t *testing.T) {
 	}
 	d.holdDeletions() // or the orphans would be collected
 	d.run(workload.Workload{Kind: workload.DaemonSet, Name: "daemon", EditPod: func(template *corev1.PodTemplateSpec) {
-		template.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+		template.Spec.Volumes = []corev1.Volume{
+			{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+		}
 	}})
 	d.add("plain")
 	d.add("picked")
@@ -117,7 +120,8 @@ func TestDrainRefusesEvictsAndLeavesTheSamePodsAsKubectl(t *testing.T) {
 	for given := range 1<<len(all) - 1 {
 		flags := slices.DeleteFunc(slices.Clone(all), func(flag string) bool { return given&(1<<slices.Index(all, flag)) == 0 })
 		kubectl, refit := d.both(false, nil, flags...)
-		if theirs, ours := d.named("kubectl", kubectl.Stderr()), d.named("refit", refit.Stderr()); len(theirs) == 0 || !slices.Equal(theirs, ours) {
+		if theirs, ours := d.named("kubectl", kubectl.Stderr()), d.named("refit", refit.Stderr()); len(theirs) == 0 ||
+			!slices.Equal(theirs, ours) {
 			t.Errorf("with %v, kubectl refuses %q and refit %q", flags, theirs, ours)
 		}
 	}
@@ -125,7 +129,8 @@ func TestDrainRefusesEvictsAndLeavesTheSamePodsAsKubectl(t *testing.T) {
 	leaving := []string{"bare", "bare-scratch", "finished", "finished-orphan", "foreign-daemon", "orphan", "picked", "plain", "scratch"}
 	for _, dryRun := range []string{"--dry-run=client", "--dry-run=server"} {
 		kubectl, refit := d.both(true, nil, append(all, dryRun)...)
-		if theirs, ours := d.named("kubectl", kubectl.Stdout()), d.named("refit", refit.Stdout()); !slices.Equal(theirs, leaving) || !slices.Equal(ours, leaving) {
+		if theirs, ours := d.named("kubectl", kubectl.Stdout()), d.named("refit", refit.Stdout()); !slices.Equal(theirs, leaving) ||
+			!slices.Equal(ours, leaving) {
 			t.Errorf("with %s, kubectl lists %q and refit %q; want %q", dryRun, theirs, ours, leaving)
 		}
 	}
@@ -193,7 +198,9 @@ subjects: [{kind: User, name: USER}]`))
 			return d.RunKubectl(append([]string{"--kubeconfig", kubeconfig, "auth", "can-i"}, args...)...).Status() == 0
 		})
 	}
-	grant("read", `{apiGroups: ["", policy], resources: [nodes, pods, poddisruptionbudgets], verbs: [get, list, watch]}, {apiGroups: [""], resources: [nodes], verbs: [patch]}`)
+	grant("read",
+		`{apiGroups: ["", policy], resources: [nodes, pods, poddisruptionbudgets], verbs: [get, list, watch]}, `+
+			`{apiGroups: [""], resources: [nodes], verbs: [patch]}`)
 	awaitRight("patch", "nodes")
 	d.drain("w-1", "--kubeconfig", kubeconfig).Exits(1, "nothing was changed", "create pods/eviction", "--no-lock")
 	d.drain("w-1", "--kubeconfig", kubeconfig, "--no-lock", "--surge").Exits(1, "patch deployments", "list horizontalpodautoscalers")
@@ -201,7 +208,9 @@ subjects: [{kind: User, name: USER}]`))
 		t.Fatalf("without the rights, it asked for %+v", asked)
 	}
 
-	grant("evict", `{apiGroups: [""], resources: [pods/eviction], verbs: [create]}, {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]},
+	grant("evict",
+		`{apiGroups: [""], resources: [pods/eviction], verbs: [create]},
+		 {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]},
   {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [refit], verbs: [get, update]}`)
 	awaitRight("create", "pods", "--subresource=eviction")
 	d.drain("w-1", "--kubeconfig", kubeconfig).Exits(0, "evicted "+d.key("web"), "node/w-1 drained")

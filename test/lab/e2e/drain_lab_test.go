@@ -88,7 +88,8 @@ func (d *drainLab) annotate(pod, key, value string) {
 
 func (d *drainLab) patchPDB(name, patch string) {
 	d.T.Helper()
-	_, err := d.Client.PolicyV1().PodDisruptionBudgets(d.ns).Patch(d.T.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	_, err := d.Client.PolicyV1().PodDisruptionBudgets(d.ns).Patch(d.T.Context(), name,
+		types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	d.Must(err)
 }
 
@@ -140,7 +141,8 @@ func (d *drainLab) awaitFinding(reason, object string, texts ...string) (found e
 		for _, blocked := range labtest.Logged[*events.DrainBlocked](d.Cluster, "") {
 			for _, f := range blocked.Findings {
 				whole := strings.Join(append([]string{f.Message, f.Fix}, f.Chain...), "\n")
-				if f.Reason == reason && f.Object == object && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(whole, text) }) {
+				if f.Reason == reason && f.Object == object &&
+					!slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(whole, text) }) {
 					found = f
 					return nil
 				}
@@ -177,18 +179,21 @@ func (d *drainLab) webhook(group, resource string, refusal func(*admissionv1.Adm
 	}))
 	d.T.Cleanup(server.Close)
 	name := strings.ReplaceAll(resource, "/", ".") + ".lab.refit.dev"
-	_, err := d.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(d.T.Context(), &registrationv1.ValidatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Webhooks: []registrationv1.ValidatingWebhook{{
-			Name: name, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
-			ClientConfig:      registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: d.ns}},
-			Rules: []registrationv1.RuleWithOperations{{
-				Operations: []registrationv1.OperationType{registrationv1.OperationAll},
-				Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: []string{resource}},
+	_, err := d.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(d.T.Context(),
+		&registrationv1.ValidatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Webhooks: []registrationv1.ValidatingWebhook{{
+				Name: name, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
+				ClientConfig: registrationv1.WebhookClientConfig{
+					URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
+				},
+				NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: d.ns}},
+				Rules: []registrationv1.RuleWithOperations{{
+					Operations: []registrationv1.OperationType{registrationv1.OperationAll},
+					Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: []string{resource}},
+				}},
 			}},
-		}},
-	}, metav1.CreateOptions{})
+		}, metav1.CreateOptions{})
 	d.Must(err)
 }
 
@@ -196,7 +201,9 @@ func (d *drainLab) webhook(group, resource string, refusal func(*admissionv1.Adm
 func (d *drainLab) addPod(name, node string, edits ...func(*corev1.Pod)) {
 	d.T.Helper()
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}, Annotations: map[string]string{}, OwnerReferences: []metav1.OwnerReference{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
+			"app": name,
+		}, Annotations: map[string]string{}, OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: "lab.refit.dev/v1", Kind: "Keeper", Name: name, UID: types.UID(name), Controller: new(true)},
 		}},
 		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "app", Image: "simulated.invalid/app:1"}}},
@@ -217,5 +224,7 @@ func (d *drainLab) awaitStarted() {
 
 func (d *drainLab) addPDB(name, app, terms string) {
 	d.T.Helper()
-	d.apply(fmt.Sprintf("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: NAMESPACE, name: %s}, spec: {selector: {matchLabels: {app: %s}}, %s}}", name, app, terms))
+	d.apply(fmt.Sprintf("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: NAMESPACE, name: %s}, "+
+		"spec: {selector: {matchLabels: {app: %s}}, %s}}",
+		name, app, terms))
 }

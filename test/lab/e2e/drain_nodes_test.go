@@ -46,7 +46,8 @@ func TestDrainLeavesTheNodesStillToComeSchedulable(t *testing.T) {
 	// With no node outside the drain, w-1 can be emptied only if w-2 still takes pods.
 	run := d.drain("w-1", "w-2", "--rules", d.File("rules.yaml", "pods: [{name: last, action: wait}]"))
 	d.until("both replicas to move", func() bool { return len(d.podsOf("web", "w-2")) == 2 })
-	if next := d.Node("w-2").Spec; next.Unschedulable || len(next.Taints) != 1 || next.Taints[0].Effect != corev1.TaintEffectPreferNoSchedule {
+	if next := d.Node("w-2").Spec; next.Unschedulable || len(next.Taints) != 1 ||
+		next.Taints[0].Effect != corev1.TaintEffectPreferNoSchedule {
 		t.Errorf("the node still to come should only be avoided: %+v", next)
 	}
 	run.Interrupt().Exits(1)

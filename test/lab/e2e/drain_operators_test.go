@@ -30,7 +30,10 @@ func TestAWebhookThatWaitsForAnEvictionRequestGetsOne(t *testing.T) {
 	d.Refit("why", "w-1").Exits(0, "WARNING EvictionWebhook", "pods.eviction.lab.refit.dev")
 
 	run := d.drain("w-1")
-	d.until("the webhook to be asked", func() bool { _, refused := d.evictions(lab.RefitUser, "vm"); return heard("vm") && len(refused) > 0 })
+	d.until("the webhook to be asked", func() bool {
+		_, refused := d.evictions(lab.RefitUser, "vm")
+		return heard("vm") && len(refused) > 0
+	})
 	d.patchPDB("vm", `{"spec":{"minAvailable":0}}`)
 	run.Exits(0, "evicted "+d.key("vm"), "node/w-1 drained")
 }

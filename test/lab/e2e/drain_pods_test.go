@@ -35,7 +35,8 @@ func TestDrainNamesTheFinalizerOrTheUnreachableNodeThatHoldsAPod(t *testing.T) {
 		d.Must(err)
 	}
 	silence()
-	d.drain("w-1", "w-2", "--max-unavailable=2", "--timeout=1s").Exits(3, "w-1 is not empty after 1s", "node/w-2 is not empty, and stays cordoned")
+	d.drain("w-1", "w-2", "--max-unavailable=2", "--timeout=1s").Exits(3, "w-1 is not empty after 1s",
+		"node/w-2 is not empty, and stays cordoned")
 	d.WantCordoned("w-1", "w-2")
 
 	silence() // again, past any report that the kubelet had under way
@@ -59,7 +60,8 @@ func TestDrainWaitsForAPodWhoseNamespaceIsTerminating(t *testing.T) {
 	d.awaitFinding("NamespaceTerminating", d.key("web"), "goes with it")
 	release()
 	run.Exits(0, "node/w-1 drained")
-	if accepted, refused := d.evictions(lab.RefitUser, ""); len(accepted) != 0 || len(refused) != 1 || refused[0].Code != http.StatusForbidden {
+	if accepted, refused := d.evictions(lab.RefitUser, ""); len(accepted) != 0 || len(refused) != 1 ||
+		refused[0].Code != http.StatusForbidden {
 		t.Errorf("want one eviction, answered with 403; got %+v and %+v", accepted, refused)
 	}
 }
@@ -69,13 +71,16 @@ func (d *drainLab) holdDeletions() (release func()) {
 	var released, applies atomic.Bool
 	d.webhook("", "pods", func(r *admissionv1.AdmissionRequest) *metav1.Status {
 		applies.Store(true)
-		if r.Operation != admissionv1.Delete || released.Load() || slices.Contains([]lab.User{lab.Admin, lab.SimulatedKubelet}, r.UserInfo.Username) {
+		if r.Operation != admissionv1.Delete || released.Load() ||
+			slices.Contains([]lab.User{lab.Admin, lab.SimulatedKubelet}, r.UserInfo.Username) {
 			return nil
 		}
 		return &metav1.Status{Code: http.StatusServiceUnavailable, Message: "not now"}
 	})
 	d.until("the webhook to apply", func() bool {
-		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "simulated.invalid/app:1"}}}}
+		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{
+			Containers: []corev1.Container{{Name: "app", Image: "simulated.invalid/app:1"}},
+		}}
 		_, err := d.Client.CoreV1().Pods(d.ns).Create(d.T.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err == nil && applies.Load()
 	})
@@ -135,7 +140,9 @@ kind: VolumeAttachment
 metadata: {name: POD}
 spec: {attacher: lab.refit.dev, nodeName: w-1, source: {persistentVolumeName: POD}}`, "POD", name))
 		d.addPod(name, "w-1", func(p *corev1.Pod) {
-			p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
+			p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
+			}}}
 		})
 	}
 	run := d.drain("w-1", "--pod-selector=app=leaves")

@@ -63,7 +63,8 @@ func TestEachResponseOfTheEvictionAPIIsReadRightAndNeverRetriedInSilence(t *test
 		if name != "absent" && name != "replaced" {
 			uid = string(d.podsOf(name, "")[0].UID)
 		}
-		got := client.Perform(t.Context(), decision.Effect{Remove: &decision.RemovePod{Node: "w-1", Namespace: d.ns, Name: name, UID: uid}}, func() bool { return true })
+		got := client.Perform(t.Context(), decision.Effect{Remove: &decision.RemovePod{Node: "w-1", Namespace: d.ns, Name: name, UID: uid}},
+			func() bool { return true })
 		if got.Answer != want.answer || time.Duration(got.RetryAfter) != want.retryAfter {
 			t.Errorf("%s: got %s, retry after %s (%s); want %+v", name, got.Answer, time.Duration(got.RetryAfter), got.Message, want)
 		}

@@ -23,7 +23,8 @@ func (d *drainLab) wantUnsurged(name string, replicas int32) {
 	deployment, err := d.Client.AppsV1().Deployments(d.ns).Get(d.T.Context(), name, metav1.GetOptions{})
 	d.Must(err)
 	if *deployment.Spec.Replicas != replicas || len(deployment.Labels) != 1 {
-		d.T.Errorf("%s has %d replicas and the labels %v, want %d and only its own", name, *deployment.Spec.Replicas, deployment.Labels, replicas)
+		d.T.Errorf("%s has %d replicas and the labels %v, want %d and only its own", name,
+			*deployment.Spec.Replicas, deployment.Labels, replicas)
 	}
 	d.awaitHealthy(name, replicas)
 	lowest := 0
@@ -91,7 +92,9 @@ spec: {minReplicas: 1, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kin
 	volume, limited, frozen := d.single("volume"), d.single("limited"), d.single("frozen")
 	volume.EditPod = func(template *corev1.PodTemplateSpec) {
 		template.Spec.NodeName = "w-1" // past the scheduler, which would wait for the claim to be bound
-		template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+		template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+		}}}
 	}
 	limited.Memory, frozen.PDB = "1Gi", &workload.PDB{MaxUnavailable: "0"}
 	d.run(volume, limited, frozen, d.single("recreated"), d.single("scaled"))

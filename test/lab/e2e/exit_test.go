@@ -26,7 +26,9 @@ func drainStuckNode(c *labtest.Cluster, more ...string) *labtest.Run {
 }
 
 func evictions(c *labtest.Cluster) int {
-	return len(slices.DeleteFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool { return e.Subresource != "eviction" || !e.Succeeded() }))
+	return len(slices.DeleteFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool {
+		return e.Subresource != "eviction" || !e.Succeeded()
+	}))
 }
 
 func bothWays(t *testing.T, test func(*testing.T, *labtest.Cluster)) {
@@ -60,7 +62,8 @@ func TestExitStatusZeroMeansThatItIsDone(t *testing.T) {
 
 		// w-1 comes after w-2, whose release must not wait for it.
 		c.RunKubectl("label", "node", "w-1", "topology.kubernetes.io/zone=z", "--overwrite").Exits(0)
-		c.Refit("maintain", "w-1", "w-2", "--one-zone", "--manual", "--accept", "shop/ledger").Exits(4, "node/w-2 awaits release", "not drained")
+		c.Refit("maintain", "w-1", "w-2", "--one-zone", "--manual", "--accept", "shop/ledger").Exits(4,
+			"node/w-2 awaits release", "not drained")
 		r := labtest.JSON[status.Rollout](c.Refit("release", "w-2", "-o", "json").Exits(0))
 		if r.Result == nil {
 			follower := c.Refit("status", "--follow").Says("w-1")

@@ -22,7 +22,8 @@ func TestRefitDrainsItsOwnNodes(t *testing.T) {
 		Version: labtest.Version, Installable: []string{labtest.Version}, Timings: labtest.Quick,
 		Nodes: []scenario.Group{{Count: 3, Kubelet: oldKubelet}}, Workloads: []workload.Workload{storefront(3)},
 	})
-	runner := c.InstallChart("--set-json", `operators=[{"kind":"User","name":"on-call"}]`, "--set-json", `viewers=[{"kind":"User","name":"auditor"}]`)
+	runner := c.InstallChart("--set-json", `operators=[{"kind":"User","name":"on-call"}]`,
+		"--set-json", `viewers=[{"kind":"User","name":"auditor"}]`)
 	as := func(user string) []string {
 		kubeconfig, err := c.NewUser(user)
 		c.Must(err)

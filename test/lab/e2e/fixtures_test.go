@@ -26,7 +26,9 @@ func oneMinorBehind(t *testing.T, workers int) *labtest.Cluster {
 
 // storefront returns a Deployment whose PDB allows one disruption. The scheduler spreads its pods over the nodes.
 func storefront(replicas int32) workload.Workload {
-	return workload.Workload{Namespace: "shop", Name: "storefront", Replicas: replicas, CPU: "500m", PDB: &workload.PDB{MaxUnavailable: "1"}}
+	return workload.Workload{
+		Namespace: "shop", Name: "storefront", Replicas: replicas, CPU: "500m", PDB: &workload.PDB{MaxUnavailable: "1"},
+	}
 }
 
 // pinnedTo returns a workload with one pod, which must be on the node.

@@ -38,10 +38,13 @@ func TestHostileFilesAreRefusedUnderACap(t *testing.T) {
 			{"check", "-f", path}, {"plan", "-f", nodes, "--rollout", path}, {"plan", "-f", nodes, "--to", "1.34", "--rules", path},
 			{"check", "-f", nodes, "--policy", path}, {"upgrade", "--plan", path}, {"replay", path}, {"replay", path, "--verify"},
 		} {
-			cmd := exec.Command("sh", append([]string{"-c", `ulimit -d 524288 && ulimit -t 20 && exec "$@"`, "sh", filepath.Join(labtest.Bin(), "refit")}, args...)...)
+			cmd := exec.Command("sh", append([]string{
+				"-c", `ulimit -d 524288 && ulimit -t 20 && exec "$@"`, "sh", filepath.Join(labtest.Bin(), "refit"),
+			}, args...)...)
 			cmd.Env = []string{"HOME=" + dir}
 			out, _ := cmd.CombinedOutput()
-			if cmd.ProcessState.ExitCode() != 2 || !strings.HasPrefix(string(out), "refit: ") || !strings.Contains(string(out), filepath.Base(path)) || len(out) > 2000 {
+			if cmd.ProcessState.ExitCode() != 2 || !strings.HasPrefix(string(out), "refit: ") ||
+				!strings.Contains(string(out), filepath.Base(path)) || len(out) > 2000 {
 				t.Errorf("refit %q ended with %s: %.300s", args, cmd.ProcessState, out)
 			}
 		}

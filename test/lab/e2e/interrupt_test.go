@@ -37,7 +37,8 @@ func TestCtrlCUndoesAnEmbeddedDrain(t *testing.T) {
 func blockingScript(c *labtest.Cluster) (script string, finish func()) {
 	done := filepath.Join(c.T.TempDir(), "done")
 	finish = func() { c.Must(os.WriteFile(done, nil, 0o600)) }
-	return c.File("work.sh", fmt.Sprintf("#!/bin/sh\necho at work\nwhile [ -d %s ] && [ ! -e %s ]; do sleep 0.05; done\n", filepath.Dir(done), done)), finish
+	return c.File("work.sh",
+		fmt.Sprintf("#!/bin/sh\necho at work\nwhile [ -d %s ] && [ ! -e %s ]; do sleep 0.05; done\n", filepath.Dir(done), done)), finish
 }
 
 func TestCtrlCNeverUncordonsANodeWhoseWorkHasBegun(t *testing.T) {

@@ -37,9 +37,13 @@ func placeGuards(c *labtest.Cluster, nodes ...string) {
 	for namespace, prefix := range guardNamespaces {
 		c.Must(workload.EnsureNamespace(c.T.Context(), c.Client, namespace))
 		for _, node := range nodes {
-			manifest += fmt.Sprintf("---\nkind: Pod\napiVersion: v1\nmetadata: {namespace: %s, name: %s-%s, labels: {app: guard}}\nspec: {nodeName: %[3]s, containers: [{name: guard, image: pause}]}\n", namespace, prefix, node)
+			manifest += fmt.Sprintf("---\nkind: Pod\napiVersion: v1\nmetadata: {namespace: %s, name: %s-%s, labels: {app: guard}}\n"+
+				"spec: {nodeName: %[3]s, containers: [{name: guard, image: pause}]}\n",
+				namespace, prefix, node)
 		}
-		manifest += fmt.Sprintf("---\nkind: PodDisruptionBudget\napiVersion: policy/v1\nmetadata: {namespace: %s, name: guard}\nspec: {minAvailable: 2, selector: {matchLabels: {app: guard}}}\n", namespace)
+		manifest += fmt.Sprintf("---\nkind: PodDisruptionBudget\napiVersion: policy/v1\nmetadata: {namespace: %s, name: guard}\n"+
+			"spec: {minAvailable: 2, selector: {matchLabels: {app: guard}}}\n",
+			namespace)
 	}
 	c.Apply(manifest)
 }
@@ -50,7 +54,9 @@ func TestGuardPodsDoNotStopAControlPlaneMigration(t *testing.T) {
 	flags := []string{"--delete-emptydir-data", "--ignore-daemonsets"}
 	seen := filepath.Join(t.TempDir(), "seen")
 	migrate := func(node, ending string) *labtest.Run {
-		script := c.File("migrate.sh", fmt.Sprintf("#!/bin/sh\n%s get node $REFIT_NODE -o jsonpath='{.metadata.name} {.spec.unschedulable}' >%s\n%s\n", c.KubectlPath(), seen, ending))
+		script := c.File("migrate.sh",
+			fmt.Sprintf("#!/bin/sh\n%s get node $REFIT_NODE -o jsonpath='{.metadata.name} {.spec.unschedulable}' >%s\n%s\n",
+				c.KubectlPath(), seen, ending))
 		return c.Refit(slices.Concat([]string{"maintain", node}, flags, []string{"--", script})...)
 	}
 	c.RunKubectl(slices.Concat([]string{"drain", "cp-1", "--dry-run=client"}, flags)...).Exits(1, "kube-apiserver-guard-cp-1")
@@ -65,7 +71,9 @@ func TestGuardPodsDoNotStopAControlPlaneMigration(t *testing.T) {
 	if text, _ := os.ReadFile(seen); string(text) != "cp-1 true" {
 		t.Errorf("the script saw %q, want its node, cordoned", text)
 	}
-	evicted := slices.DeleteFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool { return e.Subresource != "eviction" || !e.Succeeded() })
+	evicted := slices.DeleteFunc(c.Requests(lab.RefitUser), func(e audit.Entry) bool {
+		return e.Subresource != "eviction" || !e.Succeeded()
+	})
 	if len(evicted) != len(guardNamespaces) {
 		t.Errorf("%d guards went through the Eviction API, want %d", len(evicted), len(guardNamespaces))
 	}
@@ -95,7 +103,8 @@ func TestAPatchAndARebootShareOneDrain(t *testing.T) {
 	c.WantUntouched()
 
 	staysReady := holdFault(c, "w-1", host.Fault{Op: host.Reboot, Kind: host.Late})
-	run := c.Refit("maintain", "w-1", "--action", "patch", "--reboot", "--before-drain", "leave-balancer", "--after-return", "join-balancer")
+	run := c.Refit("maintain", "w-1", "--action", "patch", "--reboot", "--before-drain", "leave-balancer",
+		"--after-return", "join-balancer")
 	run.Says("waiting for a new boot id")
 	c.WantCordoned("w-1")
 	if got := c.Node("w-1").Annotations[scaleDownDisabled]; got != "true" {
@@ -132,11 +141,13 @@ func TestLocalHooksRunAroundTheDrain(t *testing.T) {
 	story := filepath.Join(t.TempDir(), "story")
 	script := func(name string) string {
 		return c.File(name, fmt.Sprintf(`#!/bin/sh
-echo %s $(%[2]s get node $REFIT_NODE -o jsonpath={.spec.unschedulable}) $(%[2]s get pods -n shop --field-selector spec.nodeName=$REFIT_NODE -o name | wc -l) >>%s
+echo %s $(%[2]s get node $REFIT_NODE -o jsonpath={.spec.unschedulable}) \
+  $(%[2]s get pods -n shop --field-selector spec.nodeName=$REFIT_NODE -o name | wc -l) >>%s
 `, name, c.KubectlPath(), story))
 	}
 	before := len(c.Pods("shop", "w-1"))
-	c.Refit("maintain", "w-1", "--before-drain-local", script("before"), "--after-return-local", script("after"), "--", script("work")).Exits(0)
+	c.Refit("maintain", "w-1", "--before-drain-local", script("before"), "--after-return-local", script("after"),
+		"--", script("work")).Exits(0)
 	if text, _ := os.ReadFile(story); string(text) != fmt.Sprintf("before true %d\nwork true 0\nafter 0\n", before) {
 		t.Errorf("as hook, cordon and pods, the scripts saw:\n%s", text)
 	}

@@ -47,7 +47,9 @@ func TestReleaseUncordonsANodeThatADaemonSetHasLeft(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 2}).Install()
 	c.RunKubectl("label", "nodes", "--all", "cni=old").Exits(0)
 	c.Run(workload.Workload{Kind: workload.DaemonSet, Namespace: "net", Name: "cni", EditPod: func(pod *corev1.PodTemplateSpec) {
-		pod.Spec.HostNetwork, pod.Spec.PriorityClassName, pod.Spec.NodeSelector = true, "system-node-critical", map[string]string{"cni": "old"}
+		pod.Spec.HostNetwork, pod.Spec.PriorityClassName, pod.Spec.NodeSelector = true, "system-node-critical", map[string]string{
+			"cni": "old",
+		}
 	}})
 	reboot := c.Host("w-1").Hold(host.Reboot)
 	run := c.Refit("maintain", "w-1", "--reboot", "--verify-timeout=15s")

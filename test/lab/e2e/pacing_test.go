@@ -121,7 +121,8 @@ func TestANodeStopsCountingOnceItsPodsPDBAllowsMore(t *testing.T) {
 	// With its ReplicaSet's own template changed, the pods that run stay, and each new one never becomes Ready.
 	sets := strings.Fields(c.RunKubectl("get", "replicasets", "-n", "shop", "-o", "name").Exits(0).Stdout())
 	c.RunKubectl("rollout", "pause", "-n", "shop", "deployment/web").Exits(0)
-	c.RunKubectl("patch", "-n", "shop", sets[0], "-p", `{"spec":{"template":{"metadata":{"annotations":{"`+kubelet.Health+`":"unready"}}}}}`).Exits(0)
+	c.RunKubectl("patch", "-n", "shop", sets[0],
+		"-p", `{"spec":{"template":{"metadata":{"annotations":{"`+kubelet.Health+`":"unready"}}}}}`).Exits(0)
 	run := upgradeTo(c, labtest.Version, "--max-unavailable=2")
 	for _, node := range []string{"w-1", "w-2", "w-3", "w-4"} {
 		c.AwaitPhase(node, events.PhaseRecovering, "to recover")
@@ -169,14 +170,16 @@ func TestWorkStartsOnlyInAWindowThatItFits(t *testing.T) {
 	now := time.Now().In(zone)
 	inWindow := func(opens, closes time.Duration) *labtest.Run {
 		return c.Refit("upgrade", "--yes", "--rollout", c.File("rollout.yaml", fmt.Sprintf(
-			"to: 1.34.3\nnodeTime: 1h\nwindows:\n- {start: %q, end: %q, timeZone: %s}\n", now.Add(opens).Format("15:04"), now.Add(closes).Format("15:04"), zone)))
+			"to: 1.34.3\nnodeTime: 1h\nwindows:\n- {start: %q, end: %q, timeZone: %s}\n", now.Add(opens).Format("15:04"),
+			now.Add(closes).Format("15:04"), zone)))
 	}
 	for opensIn, window := range map[time.Duration][2]time.Duration{
 		2 * time.Hour:  {2 * time.Hour, 4 * time.Hour},
 		22 * time.Hour: {-2 * time.Hour, 30 * time.Minute}, // open now, and closing too soon
 	} {
 		run := inWindow(window[0], window[1]).Says("the next window with 1h0m0s to spare opens at")
-		waits := slices.DeleteFunc(labtest.Logged[*events.RolloutWaiting](c, ""), func(w *events.RolloutWaiting) bool { return w.Reason != "Window" })
+		waits := slices.DeleteFunc(labtest.Logged[*events.RolloutWaiting](c, ""),
+			func(w *events.RolloutWaiting) bool { return w.Reason != "Window" })
 		if got, want := waits[len(waits)-1].Deadline, now.Add(opensIn).Truncate(time.Minute); !got.Equal(want) {
 			t.Errorf("the rollout waits until %s, want %s", got, want)
 		}

@@ -114,27 +114,32 @@ func attempts(c *labtest.Cluster) map[string][]attempt {
 		theirs   = `{"key":"dedicated","effect":"NoSchedule"}`
 	)
 	return map[string][]attempt{
-		"Read Nodes":                            may("list nodes", "watch nodes"),
-		"List the Pods in Refit's namespace":    may("list pods refit-system"),
-		"Read every Pod":                        may("list pods", "watch pods shop", "get pods shop web"),
-		"Read workloads, PDBs and volumes":      may("list deployments.apps", "list poddisruptionbudgets.policy", "list persistentvolumes"),
-		"Read the nodes' Leases":                may("watch leases.coordination.k8s.io kube-node-lease"),
-		"Review tokens":                         may("create tokenreviews.authentication.k8s.io"),
-		"Evict and delete Pods":                 may("create pods/eviction shop", "delete pods shop"),
-		"Create Events in `default`":            may("create events default"),
-		"Read the Secret `refit-operator`":      may("get secrets refit-system refit-operator"),
-		"Read the Secret `refit-viewer`":        may("get secrets refit-system refit-viewer"),
-		"Forward a port of a NATS pod":          may("create pods/portforward refit-system refit-nats-0"),
-		"Create a CertificateSigningRequest":    may("create certificatesigningrequests.certificates.k8s.io"),
-		"Delete one that proves a user's name":  request("identity"),
-		"Delete any other, or approve one":      append(request("kubelet"), may("update certificatesigningrequests.certificates.k8s.io/approval")...),
-		"Write the ConfigMap of paused pools":   may("patch configmaps kube-system refit-pools"),
-		"Write the Lease `kube-system/refit`":   append(lease("refit"), may("update leases.coordination.k8s.io kube-system refit")...),
-		"Write any other Lease or ConfigMap":    append(lease("other"), may("patch configmaps kube-system kubeadm-config", "create configmaps kube-system")...),
-		"Read any other Secret":                 may("list secrets refit-system", "get secrets refit-system refit-keyring", "get secrets shop db"),
-		"Create, change or enter a Pod":         may("create pods refit-system", "patch pods shop", "create pods/exec refit-system", "get nodes/proxy"),
-		"Forward a port of any other pod":       may("create pods/portforward refit-system refit-agent-x", "create pods/portforward shop"),
-		"Change RBAC or the admission policies": may("create rolebindings.rbac.authorization.k8s.io refit-system", "delete validatingadmissionpolicies.admissionregistration.k8s.io"),
+		"Read Nodes":                           may("list nodes", "watch nodes"),
+		"List the Pods in Refit's namespace":   may("list pods refit-system"),
+		"Read every Pod":                       may("list pods", "watch pods shop", "get pods shop web"),
+		"Read workloads, PDBs and volumes":     may("list deployments.apps", "list poddisruptionbudgets.policy", "list persistentvolumes"),
+		"Read the nodes' Leases":               may("watch leases.coordination.k8s.io kube-node-lease"),
+		"Review tokens":                        may("create tokenreviews.authentication.k8s.io"),
+		"Evict and delete Pods":                may("create pods/eviction shop", "delete pods shop"),
+		"Create Events in `default`":           may("create events default"),
+		"Read the Secret `refit-operator`":     may("get secrets refit-system refit-operator"),
+		"Read the Secret `refit-viewer`":       may("get secrets refit-system refit-viewer"),
+		"Forward a port of a NATS pod":         may("create pods/portforward refit-system refit-nats-0"),
+		"Create a CertificateSigningRequest":   may("create certificatesigningrequests.certificates.k8s.io"),
+		"Delete one that proves a user's name": request("identity"),
+		"Delete any other, or approve one": append(request("kubelet"),
+			may("update certificatesigningrequests.certificates.k8s.io/approval")...),
+		"Write the ConfigMap of paused pools": may("patch configmaps kube-system refit-pools"),
+		"Write the Lease `kube-system/refit`": append(lease("refit"), may("update leases.coordination.k8s.io kube-system refit")...),
+		"Write any other Lease or ConfigMap": append(lease("other"),
+			may("patch configmaps kube-system kubeadm-config", "create configmaps kube-system")...),
+		"Read any other Secret": may("list secrets refit-system",
+			"get secrets refit-system refit-keyring", "get secrets shop db"),
+		"Create, change or enter a Pod": may("create pods refit-system", "patch pods shop",
+			"create pods/exec refit-system", "get nodes/proxy"),
+		"Forward a port of any other pod": may("create pods/portforward refit-system refit-agent-x", "create pods/portforward shop"),
+		"Change RBAC or the admission policies": may("create rolebindings.rbac.authorization.k8s.io refit-system",
+			"delete validatingadmissionpolicies.admissionregistration.k8s.io"),
 		"Add one replica to a Deployment, and take it back": slices.Concat(
 			deployment("web", `{`+record+`,"spec":{"replicas":2}}`),
 			deployment("surged", `{`+noRecord+`,"spec":{"replicas":1}}`),
@@ -142,20 +147,23 @@ func attempts(c *labtest.Cluster) map[string][]attempt {
 		),
 		"Change anything else in a Deployment": slices.Concat(
 			deployment("web", `{"spec":{`+image+`}}`, `{`+record+`,"spec":{"replicas":2,`+image+`}}`, `{"spec":{"replicas":0}}`,
-				`{"spec":{"replicas":2}}`, `{`+record+`,"spec":{"replicas":9}}`, `{"spec":{"paused":true}}`, `{"metadata":{"labels":{"team":"x"}}}`,
+				`{"spec":{"replicas":2}}`, `{`+record+`,"spec":{"replicas":9}}`, `{"spec":{"paused":true}}`,
+				`{"metadata":{"labels":{"team":"x"}}}`,
 				`{"metadata":{"labels":null}}`, `{"metadata":{"annotations":{"a":"b"}}}`, `{"metadata":{"finalizers":["a.example/b"]}}`),
 			deployment("surged", `{`+noRecord+`}`, `{"spec":{"replicas":3}}`),
 			may("patch deployments.apps/scale shop", "patch daemonsets.apps shop"),
 		),
 		"Cordon a Node, and set Refit's taint and annotations": node(
-			`{"spec":{"unschedulable":true}}`, `{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.UpcomingTaint+`","effect":"PreferNoSchedule"}]}}`,
+			`{"spec":{"unschedulable":true}}`,
+			`{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.UpcomingTaint+`","effect":"PreferNoSchedule"}]}}`,
 			`{"metadata":{"annotations":{"`+cluster.OwnershipAnnotation+`":"{}","`+cluster.ScaleDownAnnotation+`":"true"}}}`,
 			`{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`,
 		),
 		"Change anything else in a Node": append(node(
 			`{"metadata":{"labels":{"node-role.kubernetes.io/control-plane":""}}}`, `{"metadata":{"annotations":{"a":"b"}}}`,
 			`{"spec":{"taints":null}}`, `{"spec":{"taints":[`+theirs+`,{"key":"`+cluster.UpcomingTaint+`","effect":"NoExecute"}]}}`,
-			`{"spec":{"podCIDR":"192.0.2.0/24"}}`, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Namespace","name":"a","uid":"a"}]}}`,
+			`{"spec":{"podCIDR":"192.0.2.0/24"}}`,
+			`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Namespace","name":"a","uid":"a"}]}}`,
 		), may("patch nodes/status", "delete nodes")...),
 	}
 }
@@ -195,7 +203,8 @@ func TestEachRoleHasThePermissionsThatTheDocsState(t *testing.T) {
 					t.Fatalf("nothing tries the row %q", row[0])
 				}
 				for _, a := range all[row[0]] {
-					if err, stated := a.try(as), row[column+1] == "yes"; (stated && err != nil) || (!stated && !apierrors.IsForbidden(err)) {
+					if err, stated := a.try(as), row[column+1] == "yes"; (stated && err != nil) ||
+						(!stated && !apierrors.IsForbidden(err)) {
 						wrong = errors.Join(wrong, fmt.Errorf("%s: %s: got %w", row[0], a.name, cmp.Or(err, errors.New("no refusal"))))
 					}
 				}
@@ -225,7 +234,9 @@ func createRequest(c *labtest.Cluster, name, signer string) {
 	requests := c.Client.CertificatesV1().CertificateSigningRequests()
 	_, err = requests.Create(c.T.Context(), &certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       certificatesv1.CertificateSigningRequestSpec{Request: text, SignerName: signer, Usages: []certificatesv1.KeyUsage{"signing"}},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: text, SignerName: signer, Usages: []certificatesv1.KeyUsage{"signing"},
+		},
 	}, metav1.CreateOptions{})
 	c.Must(err)
 	c.T.Cleanup(func() { _ = requests.Delete(context.Background(), name, metav1.DeleteOptions{}) })

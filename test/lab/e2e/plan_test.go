@@ -100,10 +100,13 @@ spec: {volumeName: images, accessModes: [ReadWriteOnce], resources: {requests: {
 // Each of four PDBs would block a worker's drain for ever, because one of its replicas is unavailable for a different reason.
 func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
 	worker, one := map[string]string{"pool": "worker"}, &workload.PDB{MaxUnavailable: "1"}
-	c := labtest.Shared(t, scenario.Group{Role: scenario.ControlPlane, Count: 3, Schedulable: true}, scenario.Group{Count: 3, Kubelet: oldKubelet, Labels: worker})
+	c := labtest.Shared(t, scenario.Group{Role: scenario.ControlPlane, Count: 3, Schedulable: true}, scenario.Group{
+		Count: 3, Kubelet: oldKubelet, Labels: worker,
+	})
 	etcd := func(namespace string, replicas int32, memory string) workload.Workload {
 		return workload.Workload{
-			Kind: workload.StatefulSet, Namespace: namespace, Name: "etcd", Replicas: replicas, Memory: memory, AntiAffinity: true, NodeSelector: worker, PDB: one,
+			Kind: workload.StatefulSet, Namespace: namespace, Name: "etcd", Replicas: replicas, Memory: memory,
+			AntiAffinity: true, NodeSelector: worker, PDB: one,
 		}
 	}
 	registry := func(name string, selector map[string]string, volumes ...corev1.Volume) workload.Workload {
@@ -113,7 +116,9 @@ func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
 	}
 	api := workload.Workload{Namespace: "hosted-c", Name: "kube-apiserver", Replicas: 3, AntiAffinity: true, NodeSelector: worker, PDB: one}
 	short, crowded := etcd("hosted-a", 3, "5Gi"), etcd("hosted-b", 4, "1Gi")
-	store := registry("store", nil, corev1.Volume{Name: "images", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "images"}}})
+	store := registry("store", nil, corev1.Volume{Name: "images", VolumeSource: corev1.VolumeSource{
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "images"},
+	}})
 	// If the virtual machine were on the first node to be drained, its eviction would free the capacity that etcd needs.
 	vm := workload.Workload{Namespace: "machines", Name: "vm", Memory: "12Gi", NodeSelector: map[string]string{corev1.LabelHostname: "w-3"}}
 	c.Run(api, registry("front", worker), vm)
@@ -132,14 +137,16 @@ func TestDrainsThatWouldRetryForeverAreFoundFromADump(t *testing.T) {
 
 	dump, err := c.Kubectl(t.Context(), "get", "nodes,pods,pdb,deploy,sts,ds,pvc,pv", "-A", "-o", "yaml").Output()
 	c.Must(err)
-	blockers := blockersIn(c.Refit("plan", "--to", labtest.Version, "--max-unavailable", "2", "-f", c.File("dump.yaml", string(dump)), "-o", "json").Exits(3))
+	blockers := blockersIn(c.Refit("plan", "--to", labtest.Version, "--max-unavailable", "2",
+		"-f", c.File("dump.yaml", string(dump)), "-o", "json").Exits(3))
 	for budget, want := range map[string][2]string{
 		"hosted-a/etcd":           {"Insufficient memory", "scaling something down"},
 		"hosted-b/etcd":           {"anti-affinity", "add a node that runs none of its replicas"},
 		"hosted-c/kube-apiserver": {sick + " runs on w-3 but is not Ready", "describe pod"},
 		"registry/registry":       {"node affinity", "kubectl uncordon cp-3"},
 	} {
-		if f := blockers[budget]; f.Reason != "BudgetExhausted" || !strings.Contains(strings.Join(f.Chain, "\n"), want[0]) || !strings.Contains(f.Fix, want[1]) {
+		if f := blockers[budget]; f.Reason != "BudgetExhausted" || !strings.Contains(strings.Join(f.Chain, "\n"), want[0]) ||
+			!strings.Contains(f.Fix, want[1]) {
 			t.Fatalf("for %s, got %+v, want %q", budget, f, want)
 		}
 	}
@@ -178,8 +185,11 @@ func TestPlanNeedsOnlyPermissionToList(t *testing.T) {
 	c.Run(pinnedTo("w-2", "ledger", &workload.PDB{MaxUnavailable: "0"}))
 	kubeconfig, err := c.NewUser("planner")
 	c.Must(err)
-	c.Await("the rights to take effect", func() error { return c.Kubectl(t.Context(), "auth", "can-i", "list", "nodes", "--as", "planner").Run() })
-	c.Refit("plan", "--to", labtest.Version, "--kubeconfig", kubeconfig).Exits(3, "[w-1] [w-2]", "PDB shop/ledger (maxUnavailable: 0", "Not seen: ", "Deployment")
+	c.Await("the rights to take effect", func() error {
+		return c.Kubectl(t.Context(), "auth", "can-i", "list", "nodes", "--as", "planner").Run()
+	})
+	c.Refit("plan", "--to", labtest.Version, "--kubeconfig", kubeconfig).Exits(3, "[w-1] [w-2]",
+		"PDB shop/ledger (maxUnavailable: 0", "Not seen: ", "Deployment")
 	if asked := c.Requests("planner"); len(asked) > 0 {
 		t.Errorf("plan asked for changes: %+v", asked)
 	}

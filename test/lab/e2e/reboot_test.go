@@ -13,7 +13,9 @@ import (
 )
 
 func TestOnlyNodesWithAPendingRebootAreRebooted(t *testing.T) {
-	c := labtest.Shared(t, scenario.Group{Count: 4}).InstallWith(lab.Options{NoAgent: []string{"w-4"}, Args: map[string][]string{lab.Agents: {"--heartbeat", "1s"}}})
+	c := labtest.Shared(t, scenario.Group{Count: 4}).InstallWith(lab.Options{
+		NoAgent: []string{"w-4"}, Args: map[string][]string{lab.Agents: {"--heartbeat", "1s"}},
+	})
 	c.Run(storefront(2))
 	pending := func(more ...string) *labtest.Run {
 		return c.Refit(append([]string{"maintain", "--reboot", "--pending"}, more...)...)

@@ -76,7 +76,10 @@ func TestAnAgentRunsOnlyFreshSignedCommands(t *testing.T) {
 
 	// A stage command needs no ownership annotation, so only the check under test can stop it.
 	stage := func(version string, life time.Duration) string {
-		cmd := &events.Command{ID: events.NewID(), Kind: events.CommandStage, Version: version, Log: b.ID(), Epoch: math.MaxInt32, NodeUID: string(c.Node("w-1").UID), Expires: time.Now().Add(life)}
+		cmd := &events.Command{
+			ID: events.NewID(), Kind: events.CommandStage, Version: version, Log: b.ID(), Epoch: math.MaxInt32,
+			NodeUID: string(c.Node("w-1").UID), Expires: time.Now().Add(life),
+		}
 		e := events.New("test", cmd)
 		e.Node = "w-1"
 		c.Must(b.Publish(t.Context(), e))
@@ -105,7 +108,8 @@ func TestAnAgentRunsOnlyFreshSignedCommands(t *testing.T) {
 	if results[unsigned] != nil || !strings.Contains(c.Process(lab.Agent("w-1")).LogTail(20), "did not sign") {
 		t.Errorf("an unsigned command ended as %+v", results[unsigned])
 	}
-	if results[expired].Status != events.CommandRefused || results[shell].Status != events.CommandRefused || results[good].Status != events.CommandSucceeded {
+	if results[expired].Status != events.CommandRefused || results[shell].Status != events.CommandRefused ||
+		results[good].Status != events.CommandSucceeded {
 		t.Errorf("expired: %+v\nwith shell characters: %+v\ngood: %+v", results[expired], results[shell], results[good])
 	}
 	wantWork(c, "w-1", host.Stage, 1)
@@ -143,7 +147,9 @@ func TestTheLogNamesTheUserThatTheAPIServerAuthenticated(t *testing.T) {
 	withToken := filepath.Join(t.TempDir(), "kubeconfig")
 	c.Must(clientcmd.WriteToFile(*config, withToken))
 
-	users := map[string]string{withCertificate: "ann (", withToken: "system:serviceaccount:default:ci (", withoutRights: "unverified: bob ("}
+	users := map[string]string{
+		withCertificate: "ann (", withToken: "system:serviceaccount:default:ci (", withoutRights: "unverified: bob (",
+	}
 	for kubeconfig, want := range users {
 		c.Await("a pause by "+want, func() error { // a new binding takes a moment
 			pause := c.Refit("pause", "--pool", "gpu", "-l", "gpu=true", "--kubeconfig", kubeconfig).Exits(0)

@@ -54,7 +54,8 @@ func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheAnnotations(t *testing
 		}
 		return nil
 	})
-	c.Refit("status").Exits(0, "No rollout has run", "w-1 has work that is not verified", "refit release w-1", "w-2 is cordoned or annotated", "Deployment shop/till has an extra replica")
+	c.Refit("status").Exits(0, "No rollout has run", "w-1 has work that is not verified",
+		"refit release w-1", "w-2 is cordoned or annotated", "Deployment shop/till has an extra replica")
 	if !c.Node("w-1").Spec.Unschedulable || !c.Node("w-2").Spec.Unschedulable || c.Node("w-3").Spec.Unschedulable {
 		t.Error("a cordon changed after the loss")
 	}
@@ -66,14 +67,16 @@ func TestAfterTheLossOfAllNATSDataANewRolloutGoesOnFromTheAnnotations(t *testing
 	wantKubelets(c, labtest.Version)
 	wantWork(c, "", host.UpgradeKubelet, 3)
 	c.WantCordoned()
-	c.RunKubectl("get", "deployment", "-n", "shop", "till", "-o", "jsonpath={.spec.replicas} {.metadata.labels}").Exits(0, `1 {"app":"till"}`)
+	c.RunKubectl("get", "deployment", "-n", "shop", "till", "-o", "jsonpath={.spec.replicas} {.metadata.labels}").Exits(0,
+		`1 {"app":"till"}`)
 }
 
 func TestAnAgentThatFloodsOrTalksNonsenseHarmsNoOther(t *testing.T) {
 	// What a node says of its own pods is believed, so the workload is on the others.
 	app := storefront(3)
 	app.NodeSelector = map[string]string{"pool": "quiet"}
-	c := labtest.Shared(t, scenario.Group{Count: 2, Kubelet: oldKubelet, Labels: app.NodeSelector}, scenario.Group{Names: []string{"w-3"}, Kubelet: oldKubelet}).Install("w-3")
+	c := labtest.Shared(t, scenario.Group{Count: 2, Kubelet: oldKubelet, Labels: app.NodeSelector},
+		scenario.Group{Names: []string{"w-3"}, Kubelet: oldKubelet}).Install("w-3")
 	c.Run(app)
 	credentials, err := auth.Load(c.AgentCredentials("w-3"))
 	c.Must(err)
@@ -93,10 +96,14 @@ func TestAnAgentThatFloodsOrTalksNonsenseHarmsNoOther(t *testing.T) {
 	run, sent := upgradeTo(c, labtest.Version, "--exclude", "w-3"), 0
 	for large, began := strings.Repeat("x", 400<<10), time.Now(); run.Running() && time.Since(began) < labtest.Patience(); sent += 200 {
 		for n := range 200 {
-			say("refit.status.w-3.kubelet", &events.KubeletStatus{NodeUID: uid, Reporter: events.ReporterAgent, Version: "v" + oldKubelet, Ready: true, Working: strconv.Itoa(sent + n)})
+			say("refit.status.w-3.kubelet", &events.KubeletStatus{
+				NodeUID: uid, Reporter: events.ReporterAgent, Version: "v" + oldKubelet, Ready: true, Working: strconv.Itoa(sent + n),
+			})
 		}
 		page := sent / 200 % events.MaxPodPages
-		say("refit.status.w-3.pods."+strconv.Itoa(page), &events.PodStatus{Page: page, Pages: events.MaxPodPages, Pods: []events.Pod{{UID: strconv.Itoa(page), Trouble: large, Placement: "{"}}})
+		say("refit.status.w-3.pods."+strconv.Itoa(page), &events.PodStatus{
+			Page: page, Pages: events.MaxPodPages, Pods: []events.Pod{{UID: strconv.Itoa(page), Trouble: large, Placement: "{"}},
+		})
 		say("refit.result.w-3.finished", &events.CommandResult{Output: large})
 		for _, nonsense := range []string{"", "{", strings.Repeat("[", 50_000), large + large} {
 			c.Must(nc.Publish("refit.result.w-3.progress", []byte(nonsense)))

@@ -42,7 +42,8 @@ func TestNoVersionIsReportedBeforeItRuns(t *testing.T) {
 		run.Exits(0)
 		wantReported(c, metrics, hop.to, hop.to, host.Kubelet, hop.to, events.Available)
 		report, _ := postmortem(c)
-		wantWentWrong(c, report, `cp-1: VersionNotRunning.*`+hop.component+` to run.*\(it runs `+hop.runs+`(-0)?\).*the cluster's version as `+from)
+		wantWentWrong(c, report,
+			`cp-1: VersionNotRunning.*`+hop.component+` to run.*\(it runs `+hop.runs+`(-0)?\).*the cluster's version as `+from)
 		from = hop.to
 	}
 
@@ -108,15 +109,19 @@ func wantReported(c *labtest.Cluster, metrics, current, desired, component, runs
 		}
 		return nil
 	})
-	for _, want := range []string{fmt.Sprintf(`component="cluster",current=%q,desired=%q`, current, desired), fmt.Sprintf(`component=%q,current=%q`, component, runs)} {
+	for _, want := range []string{
+		fmt.Sprintf(`component="cluster",current=%q,desired=%q`, current, desired), fmt.Sprintf(`component=%q,current=%q`, component, runs),
+	} {
 		if !strings.Contains(exposed, "refit_version_info{"+want) {
-			c.T.Errorf("the metrics lack %s:\n%s", want, strings.Join(regexp.MustCompile(`refit_version_info{.*`).FindAllString(exposed, -1), "\n"))
+			c.T.Errorf("the metrics lack %s:\n%s", want,
+				strings.Join(regexp.MustCompile(`refit_version_info{.*`).FindAllString(exposed, -1), "\n"))
 		}
 	}
 	for source, s := range claims {
 		at := slices.IndexFunc(s.Components, func(v events.ComponentVersions) bool { return v.Name == component })
 		if s.Current != current || s.Desired != desired || at < 0 || s.Components[at].Current != runs {
-			c.T.Errorf("%s says %s, desired %s, with %+v; want %s, desired %s, with %s at %s", source, s.Current, s.Desired, s.Components, current, desired, component, runs)
+			c.T.Errorf("%s says %s, desired %s, with %+v; want %s, desired %s, with %s at %s", source,
+				s.Current, s.Desired, s.Components, current, desired, component, runs)
 		}
 	}
 }

@@ -41,7 +41,8 @@ func TestNoNodeIsUncordonedWhileItsKubeletIsUpgrading(t *testing.T) {
 	first.Exits(0, "upgrade to 1.33.4 succeeded")
 	wantKubelets(c, "1.33.4")
 	report, _ := postmortem(c)
-	wantWentWrong(c, report, `cp-2: VersionNotRunning.*kubelet to run 1.33.4 \(it runs 1.32.3\)`, `w-1: VersionBeforeResult.*while upgrade-kubelet was still running`)
+	wantWentWrong(c, report, `cp-2: VersionNotRunning.*kubelet to run 1.33.4 \(it runs 1.32.3\)`,
+		`w-1: VersionBeforeResult.*while upgrade-kubelet was still running`)
 
 	earlierResults := holdFault(c, "cp-1", host.Fault{Op: host.UpgradeKubelet, Kind: host.Slow})
 	ownResultTwice := holdFault(c, "cp-2", host.Fault{Op: host.UpgradeKubelet, Kind: host.Late})
@@ -69,10 +70,11 @@ func resendResults(c *labtest.Cluster, node string) {
 	log, err := events.Open(c.T.Context(), nc)
 	c.Must(err)
 	var said []events.Event
-	c.Must(log.Replay(c.T.Context(), events.Query{Stream: events.StreamResults, Subjects: []string{"refit.result." + node + ".>"}}, func(e events.Event) error {
-		said = append(said, e)
-		return nil
-	}))
+	c.Must(log.Replay(c.T.Context(), events.Query{Stream: events.StreamResults, Subjects: []string{"refit.result." + node + ".>"}},
+		func(e events.Event) error {
+			said = append(said, e)
+			return nil
+		}))
 	if len(said) == 0 {
 		c.T.Fatalf("%s has no result to send again", node)
 	}
@@ -100,7 +102,8 @@ func TestASingleNodeClusterIsUpgradedThreeTimesInARow(t *testing.T) {
 	for _, u := range clusterStatus(c).History {
 		history = append(history, u.From+" to "+u.Version+" "+u.State)
 	}
-	if want := []string{"1.33.4 to 1.34.3 Completed", "1.32.3 to 1.33.4 Completed", "1.31.4 to 1.32.3 Completed"}; !slices.Equal(history, want) {
+	if want := []string{"1.33.4 to 1.34.3 Completed", "1.32.3 to 1.33.4 Completed", "1.31.4 to 1.32.3 Completed"}; !slices.Equal(history,
+		want) {
 		t.Errorf("the history is %q, want %q", history, want)
 	}
 }

@@ -60,7 +60,8 @@ func TestOpenShiftIsCheckedAndDrainedButNotUpgraded(t *testing.T) {
 	defer removeOpenShift(c)
 
 	got := checkVersions(c, 3)
-	if condition := upgradeableIn(got.Conditions); got.Policy != "openshift" || condition != "False KubeletMinorVersionUnsupported [w-1 w-2]" {
+	if condition := upgradeableIn(got.Conditions); got.Policy != "openshift" ||
+		condition != "False KubeletMinorVersionUnsupported [w-1 w-2]" {
 		t.Errorf("got %s under the %s policy", condition, got.Policy)
 	}
 	if !slices.Equal(got.PausedPools, []string{"machineconfigpool/worker"}) {

@@ -20,13 +20,15 @@ import (
 func TestCheckNeedsOnlyPermissionToListNodes(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Names: []string{"level"}}, scenario.Group{Names: []string{"old"}, Kubelet: "v1.31.4-eks-e269113"})
 	got := checkVersions(c, 3, "--kubeconfig", nodeLister(c))
-	if condition := upgradeableIn(got.Conditions); condition != "False KubeletMinorVersionUnsupportedNextUpgrade [old]" || got.Current != "1.31.4" {
+	if condition := upgradeableIn(got.Conditions); condition != "False KubeletMinorVersionUnsupportedNextUpgrade [old]" ||
+		got.Current != "1.31.4" {
 		t.Errorf("got %s at %s", condition, got.Current)
 	}
 	if !slices.Contains(got.Unchecked, events.KubeProxy) {
 		t.Errorf("with no right to pods, the unchecked components are %v", got.Unchecked)
 	}
-	if len(got.Findings) != 1 || got.Findings[0].Reason != "RemovedAPIsNotChecked" || !strings.Contains(got.Findings[0].Message, "forbidden") {
+	if len(got.Findings) != 1 || got.Findings[0].Reason != "RemovedAPIsNotChecked" ||
+		!strings.Contains(got.Findings[0].Message, "forbidden") {
 		t.Errorf("with no right to metrics, the findings are %+v", got.Findings)
 	}
 	if asked := c.Requests("node-lister"); len(asked) > 0 {
@@ -116,7 +118,8 @@ func TestEachAPIServerIsAsked(t *testing.T) {
 	awaitUpgradeable(c.Install(), "False APIServerMinorVersionUnsupportedNextUpgrade [cp-2]")
 
 	got := checkVersions(c, 3)
-	if running := got.Components[0].Running; !maps.Equal(running, map[string]int{"1.33.4": 1, "1.34.3": 1}) || got.APIServerVersionFrom != skew.FromAPIServers {
+	if running := got.Components[0].Running; !maps.Equal(running, map[string]int{"1.33.4": 1, "1.34.3": 1}) ||
+		got.APIServerVersionFrom != skew.FromAPIServers {
 		t.Errorf("the API servers run %v, going by %s", running, got.APIServerVersionFrom)
 	}
 	c.Refit("upgrade", "--to", "1.34.3", "--exclude", "cp-2", "--yes").Exits(3, "SkewViolation", "cp-2")
@@ -168,14 +171,16 @@ func TestPausedPoolHoldsTheControlPlaneBackUntilItIsUpgraded(t *testing.T) {
 		gate.Release()
 		awaitPause("the control plane is at 1.32.3")
 		c.Refit("resume", "--follow").Exits(4, "left behind")
-		steps = append(steps, "cp-1 control-plane 1.32.3", "late kubelet 1.32.3", "cp-1 control-plane 1.33.4", "cp-1 kubelet 1.33.4", "late kubelet 1.33.4")
+		steps = append(steps, "cp-1 control-plane 1.32.3", "late kubelet 1.32.3", "cp-1 control-plane 1.33.4",
+			"cp-1 kubelet 1.33.4", "late kubelet 1.33.4")
 		wantVersionSteps(c, steps...)
 	})
 	stage("the fourth is refused", func(t *testing.T) {
 		const want = "False KubeletMinorVersionUnsupportedNextUpgrade [w-1 w-2]"
 		awaitInstances(c, events.KubeProxy, "1.33.4", 4)
 		awaitUpgradeable(c, want)
-		awaitClusterStatus(c, "1.30.3, short of 1.33.4", func(s events.ClusterStatus) string { return s.Current + ", short of " + s.Desired })
+		awaitClusterStatus(c, "1.30.3, short of 1.33.4",
+			func(s events.ClusterStatus) string { return s.Current + ", short of " + s.Desired })
 		if got := upgradeableIn(checkVersions(c, 3).Conditions); got != want {
 			t.Errorf("check says %s", got)
 		}

@@ -87,7 +87,8 @@ func wantValid(c *labtest.Cluster, heard []*nats.Msg) {
 			c.T.Fatalf("on %s: %v\n%s", m.Subject, err, m.Data)
 		}
 		e, _ := events.Decode(m.Subject, m.Data)
-		if types[e.Type()] = true; e.Type() == "dev.refit.node.changed" && valid(bytes.Replace(m.Data, []byte(`"phase"`), []byte(`"phrase"`), 1)) == nil {
+		if types[e.Type()] = true; e.Type() == "dev.refit.node.changed" &&
+			valid(bytes.Replace(m.Data, []byte(`"phase"`), []byte(`"phrase"`), 1)) == nil {
 			c.T.Fatal("the schema takes a node.changed with no phase")
 		}
 	}
@@ -116,9 +117,10 @@ func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
 	run := upgradeTo(c, labtest.Version, "--accept", "shop/till").Says("BLOCKER BudgetNeverAllows")
 	following.Says("w-2: cordoned: draining", "BudgetNeverAllows")
 	for name, metrics := range map[string][]string{
-		lab.Orchestrator: {`refit_node_blockers{node="w-2",reason="BudgetNeverAllows"`, `refit_rollout_info{kind="upgrade"`, `refit_leader{part="orchestrator"} 1`},
-		lab.Drain:        {`refit_effects_total{answer="done",effect="remove",part="drain"}`, "refit_nats_connected 1", "refit_ready 1"},
-		lab.Skew:         {`refit_condition_info{reason="Upgrading"`, `refit_build_info{program="refit-skew"`},
+		lab.Orchestrator: {`refit_node_blockers{node="w-2",reason="BudgetNeverAllows"`,
+			`refit_rollout_info{kind="upgrade"`, `refit_leader{part="orchestrator"} 1`},
+		lab.Drain: {`refit_effects_total{answer="done",effect="remove",part="drain"}`, "refit_nats_connected 1", "refit_ready 1"},
+		lab.Skew:  {`refit_condition_info{reason="Upgrading"`, `refit_build_info{program="refit-skew"`},
 	} {
 		awaitMetrics(c, probes[name], metrics...)
 	}
@@ -168,7 +170,8 @@ func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
 		t.Errorf("the report lacks the operator's action:\n%s", report)
 	}
 	blocked := labtest.JSON[struct{ Troubles []struct{ From time.Time } }](c.Refit("replay", file, "-o", "json").Exits(0)).Troubles[0].From
-	c.Refit("replay", file, "--at", blocked.Format("2006-01-02T15:04:05.000Z07:00")).Exits(0, "Version 1.33.4", "Ready,Cordoned", "shop/till", "BLOCKER BudgetNeverAllows")
+	c.Refit("replay", file, "--at", blocked.Format("2006-01-02T15:04:05.000Z07:00")).Exits(0,
+		"Version 1.33.4", "Ready,Cordoned", "shop/till", "BLOCKER BudgetNeverAllows")
 	c.Refit("replay", file, "--node", "w-2").Exits(0, "It began at kubelet v1.33.4", "evicted shop/till", "seen: kubelet v1.34.3")
 	text, err := os.ReadFile(file)
 	c.Must(err)
