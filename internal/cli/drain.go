@@ -45,7 +45,7 @@ func (a *app) drain() *cobra.Command {
 }
 
 func (a *app) dryRun(ctx context.Context, spec events.Spec, askServer bool) error {
-	order, err := rollout.Check(spec)
+	parsed, err := rollout.Check(spec)
 	if err != nil {
 		return exit.Usage.Wrap(err)
 	}
@@ -58,10 +58,10 @@ func (a *app) dryRun(ctx context.Context, spec events.Spec, askServer bool) erro
 		return err
 	}
 	now, result := time.Now(), render.DryRun{Nodes: []string{}, Leaving: []string{}, Findings: []events.Finding{}}
-	if reason := client.NothingSelected(order, s); reason != "" {
+	if reason := client.NothingSelected(parsed, s); reason != "" {
 		return a.print(result, line("%s", reason))
 	}
-	outline, err := order.Outline(s, now)
+	outline, err := parsed.Outline(s, now)
 	preemptions, planErr := plan.Preemptions(s, spec)
 	if err := cmp.Or(err, planErr); err != nil {
 		return exit.Usage.Wrap(err)
@@ -71,16 +71,16 @@ func (a *app) dryRun(ctx context.Context, spec events.Spec, askServer bool) erro
 		result.Nodes = outline.Drained
 	}
 	for _, node := range result.Nodes {
-		result.Findings = append(result.Findings, eviction.Findings(order.Rules.Obstacles(s, node, now, nil))...)
+		result.Findings = append(result.Findings, eviction.Findings(parsed.Rules.Obstacles(s, node, now, nil))...)
 		for _, p := range s.PodsOn(node) {
-			if order.Rules.TreatmentOf(s, p, now).Action != eviction.Evict {
+			if parsed.Rules.TreatmentOf(s, p, now).Action != eviction.Evict {
 				continue
 			}
 			// A pod that its PDB holds back already has a finding.
-			if result.Leaving = append(result.Leaving, p.Key()); !askServer || !order.Rules.CheckPDBs(s, p).Allowed {
+			if result.Leaving = append(result.Leaving, p.Key()); !askServer || !parsed.Rules.CheckPDBs(s, p).Allowed {
 				continue
 			}
-			if err := api.TryRemoving(ctx, p, order.Rules.DisableEviction); err != nil {
+			if err := api.TryRemoving(ctx, p, parsed.Rules.DisableEviction); err != nil {
 				result.Findings = append(result.Findings, events.Finding{
 					Severity: events.Blocker, Reason: "EvictionRefused", Node: node, Object: p.Key(),
 					Fix:     "Remove the cause that the message names.",

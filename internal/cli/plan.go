@@ -46,7 +46,7 @@ func (a *app) plan() *cobra.Command {
 }
 
 func (a *app) makePlan(ctx context.Context, from source, spec events.Spec, assume plan.Times) (*planFile, error) {
-	order, err := rollout.Check(spec)
+	parsed, err := rollout.Check(spec)
 	if err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}
@@ -60,7 +60,7 @@ func (a *app) makePlan(ctx context.Context, from source, spec events.Spec, assum
 			return nil, err
 		}
 		defer s.Close()
-		if err := s.FindVersions(ctx, order, state); err != nil {
+		if err := s.FindVersions(ctx, parsed, state); err != nil {
 			return nil, err
 		}
 	}

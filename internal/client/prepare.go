@@ -65,26 +65,26 @@ func (c *Client) Prepare(ctx context.Context, request Request) (*Prepared, error
 	if request.Approved != nil {
 		request.Spec = pin(request.Spec, request.Approved)
 	}
-	order, err := rollout.Check(request.Spec)
+	parsed, err := rollout.Check(request.Spec)
 	if err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}
 	if err := c.mayWrite(); err != nil {
 		return nil, err
 	}
-	p := &Prepared{spec: order.Spec, programs: request.Programs}
+	p := &Prepared{spec: parsed.Spec, programs: request.Programs}
 	switch p.spec.Kind {
 	case events.KindUpgrade:
-		return p, c.prepareUpgrade(ctx, p, order, request)
+		return p, c.prepareUpgrade(ctx, p, parsed, request)
 	case events.KindDrain:
-		return p, c.prepareDrain(ctx, p, order)
+		return p, c.prepareDrain(ctx, p, parsed)
 	}
-	return p, c.prepareMaintenance(ctx, p, order, request.Assume)
+	return p, c.prepareMaintenance(ctx, p, parsed, request.Assume)
 }
 
 // loadWithConflict reads the cluster, and returns as conflict the orchestrator's refusal for the platform or an open rollout.
 // A plan must not be made while there is one, because it would take another rollout's cordons for abandoned ones.
-func (c *Client) loadWithConflict(ctx context.Context, order *rollout.Order) (state *cluster.State, conflict, err error) {
+func (c *Client) loadWithConflict(ctx context.Context, parsed *rollout.ParsedSpec) (state *cluster.State, conflict, err error) {
 	open, err := c.OpenRollouts(ctx)
 	if err == nil {
 		state, err = c.Load(ctx, Everything...)
@@ -96,20 +96,20 @@ func (c *Client) loadWithConflict(ctx context.Context, order *rollout.Order) (st
 	for _, r := range open {
 		peers = append(peers, &cluster.Peer{ID: r.ID, Kind: r.Spec.Kind, Idle: r.Waiting != nil && r.Waiting.Idle})
 	}
-	return state, exit.Blocked.Wrap(order.Conflict(state.Platform, peers)), nil
+	return state, exit.Blocked.Wrap(parsed.Conflict(state.Platform, peers)), nil
 }
 
-func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, order *rollout.Order, assume plan.Times) error {
+func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, parsed *rollout.ParsedSpec, assume plan.Times) error {
 	tasks := slices.Concat(p.spec.Work, p.spec.BeforeDrain, p.spec.AfterReturn)
 	if c.Installed == nil && slices.ContainsFunc(tasks, func(t events.Task) bool { return t.Kind.ForAgent() }) {
 		return exit.Usage.Errorf("an action or a reboot needs an agent on the node: name an installed Refit with --nats")
 	}
-	state, conflict, err := c.loadWithConflict(ctx, order)
-	if err != nil || p.endIfEmpty(order, state) {
+	state, conflict, err := c.loadWithConflict(ctx, parsed)
+	if err != nil || p.endIfEmpty(parsed, state) {
 		return err
 	}
 	if p.spec.IfRebootPending {
-		if err := c.keepPendingReboots(p, order, state); err != nil || p.Result != nil {
+		if err := c.keepPendingReboots(p, parsed, state); err != nil || p.Result != nil {
 			return err
 		}
 	}
@@ -124,8 +124,8 @@ func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, order *rol
 }
 
 // keepPendingReboots narrows the spec to the selected nodes whose agents report a pending reboot.
-func (c *Client) keepPendingReboots(p *Prepared, order *rollout.Order, state *cluster.State) error {
-	outline, err := order.Outline(state, time.Now())
+func (c *Client) keepPendingReboots(p *Prepared, parsed *rollout.ParsedSpec, state *cluster.State) error {
+	outline, err := parsed.Outline(state, time.Now())
 	if err != nil {
 		return exit.Usage.Wrap(err)
 	}
@@ -152,7 +152,7 @@ func (c *Client) keepPendingReboots(p *Prepared, order *rollout.Order, state *cl
 
 // prepareDrain refuses a drain whose replacement pods would preempt another pod in violation of its PodDisruptionBudget.
 // A drain waits at its other blockers, whereas preemption would do its harm at once.
-func (c *Client) prepareDrain(ctx context.Context, p *Prepared, order *rollout.Order) error {
+func (c *Client) prepareDrain(ctx context.Context, p *Prepared, parsed *rollout.ParsedSpec) error {
 	p.spec.NoLock = c.NoLock
 	api, err := c.Kube()
 	if err != nil {
@@ -167,12 +167,12 @@ func (c *Client) prepareDrain(ctx context.Context, p *Prepared, order *rollout.O
 		}
 		return err
 	}
-	if err != nil || p.endIfEmpty(order, state) {
+	if err != nil || p.endIfEmpty(parsed, state) {
 		return err
 	}
 	p.spec.Cluster = state.Platform.ID
-	outline, err := order.Outline(state, time.Now())
-	if err == nil && mayPreempt(state, order.Rules, outline.Drained) {
+	outline, err := parsed.Outline(state, time.Now())
+	if err == nil && mayPreempt(state, parsed.Rules, outline.Drained) {
 		p.Plan = &plan.Plan{}
 		p.Plan.Findings, err = plan.Preemptions(state, p.spec)
 		p.refuseUnaccepted()
@@ -197,15 +197,15 @@ func mayPreempt(state *cluster.State, rules *eviction.Rules, nodes []string) boo
 }
 
 // NothingSelected returns a message if a spec's selector matches no node, and otherwise "". As with kubectl drain, that is a success.
-func NothingSelected(order *rollout.Order, state *cluster.State) string {
-	if order.Spec.Selector == "" || slices.ContainsFunc(slices.Collect(maps.Values(state.Nodes)), order.Selects) {
+func NothingSelected(parsed *rollout.ParsedSpec, state *cluster.State) string {
+	if parsed.Spec.Selector == "" || slices.ContainsFunc(slices.Collect(maps.Values(state.Nodes)), parsed.Selects) {
 		return ""
 	}
-	return fmt.Sprintf("no node is selected by %q, so there is nothing to do", order.Spec.Selector)
+	return fmt.Sprintf("no node is selected by %q, so there is nothing to do", parsed.Spec.Selector)
 }
 
-func (p *Prepared) endIfEmpty(order *rollout.Order, state *cluster.State) bool {
-	if reason := NothingSelected(order, state); reason != "" {
+func (p *Prepared) endIfEmpty(parsed *rollout.ParsedSpec, state *cluster.State) bool {
+	if reason := NothingSelected(parsed, state); reason != "" {
 		p.end(events.Succeeded, "%s", reason)
 	}
 	return p.Result != nil

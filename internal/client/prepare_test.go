@@ -41,12 +41,12 @@ func TestHowAnUpgradeEndsBeforeItStarts(t *testing.T) {
 	} {
 		s := clusterAt(map[string]string{"w-1": "v1.34.3", "w-2": test.kubelet})
 		s.Apply(cluster.Change{Pool: &events.Pool{Name: "db", Selector: "pool=w-2", Paused: test.paused}})
-		order, err := rollout.Check(events.Spec{Kind: events.KindUpgrade, Target: test.target})
+		parsed, err := rollout.Check(events.Spec{Kind: events.KindUpgrade, Target: test.target})
 		must(t, err)
-		outline, err := order.Outline(s, time.Now())
+		outline, err := parsed.Outline(s, time.Now())
 		must(t, err)
-		p := &Prepared{spec: order.Spec}
-		must(t, p.planUpgrade(order, s, outline, Request{Approved: test.approved}))
+		p := &Prepared{spec: parsed.Spec}
+		must(t, p.planUpgrade(parsed, s, outline, Request{Approved: test.approved}))
 		if p.Result == nil || exit.OfOutcome(p.Result.Outcome) != test.status || !strings.Contains(p.Result.Reason, test.reason) {
 			t.Errorf("%s: got %+v", name, p.Result)
 		}
@@ -54,7 +54,7 @@ func TestHowAnUpgradeEndsBeforeItStarts(t *testing.T) {
 }
 
 func TestADrainIsSimulatedOnlyIfAPodThatLeavesOutranksAnother(t *testing.T) {
-	order, err := rollout.Check(events.Spec{Kind: events.KindDrain, Nodes: []string{"w-1"}})
+	parsed, err := rollout.Check(events.Spec{Kind: events.KindDrain, Nodes: []string{"w-1"}})
 	must(t, err)
 	for name, test := range map[string]struct {
 		extra cluster.Pod
@@ -70,7 +70,7 @@ func TestADrainIsSimulatedOnlyIfAPodThatLeavesOutranksAnother(t *testing.T) {
 		test.extra.Name, test.extra.UID, test.extra.OwnerKind = "extra", "extra", "ReplicaSet"
 		s.Apply(cluster.Change{Pod: &test.extra})
 		s.Apply(cluster.Change{Pod: &cluster.Pod{Name: "web", UID: "web", Node: "w-1", OwnerKind: "ReplicaSet"}})
-		if got := mayPreempt(s, order.Rules, order.Spec.Nodes); got != test.want {
+		if got := mayPreempt(s, parsed.Rules, parsed.Spec.Nodes); got != test.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}
@@ -96,10 +96,10 @@ func TestPendingRebootsNarrowTheSelection(t *testing.T) {
 	} {
 		spec := events.Spec{Kind: events.KindMaintain, Nodes: strings.Fields(named), Work: []events.Task{{Kind: events.CommandReboot}}}
 		spec.IfRebootPending = true
-		order, err := rollout.Check(spec)
+		parsed, err := rollout.Check(spec)
 		must(t, err)
-		p := &Prepared{spec: order.Spec}
-		if err = newClient(t).keepPendingReboots(p, order, s); statusOf(err) != want.status {
+		p := &Prepared{spec: parsed.Spec}
+		if err = newClient(t).keepPendingReboots(p, parsed, s); statusOf(err) != want.status {
 			t.Errorf("%q: %v", named, err)
 		}
 		if err != nil {

@@ -16,8 +16,8 @@ import (
 	rollout "github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
-func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, order *rollout.Order, request Request) error {
-	state, conflict, err := c.loadWithConflict(ctx, order)
+func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, parsed *rollout.ParsedSpec, request Request) error {
+	state, conflict, err := c.loadWithConflict(ctx, parsed)
 	switch {
 	case err != nil || conflict != nil:
 		return cmp.Or(err, conflict)
@@ -26,19 +26,19 @@ func (c *Client) prepareUpgrade(ctx context.Context, p *Prepared, order *rollout
 	case p.spec.Cluster != "" && p.spec.Cluster != state.Platform.ID:
 		return exit.Usage.Errorf("the plan was made for another cluster: check --context")
 	}
-	outline, err := c.outlineUpgrade(ctx, order, state)
+	outline, err := c.outlineUpgrade(ctx, parsed, state)
 	if err != nil {
 		return err
 	}
-	return p.planUpgrade(order, state, outline, request)
+	return p.planUpgrade(parsed, state, outline, request)
 }
 
-func (p *Prepared) planUpgrade(order *rollout.Order, state *cluster.State, outline rollout.Outline, request Request) (err error) {
+func (p *Prepared) planUpgrade(parsed *rollout.ParsedSpec, state *cluster.State, outline rollout.Outline, request Request) (err error) {
 	if p.Plan, err = plan.Simulate(state, p.spec, request.Assume); err != nil {
 		return exit.Usage.Wrap(err)
 	}
 	p.refuseUnaccepted()
-	switch extra, behind := unapprovedWork(request.Approved, p.Plan), order.HeldBack(state); {
+	switch extra, behind := unapprovedWork(request.Approved, p.Plan), parsed.HeldBack(state); {
 	case len(outline.Blockers) > 0: // these are about versions, and cannot be accepted
 		p.refuse("nothing was changed: " + outline.Blockers[0].Message)
 	case p.Result != nil:
@@ -58,25 +58,25 @@ func (p *Prepared) planUpgrade(order *rollout.Order, state *cluster.State, outli
 
 // outlineUpgrade adds to the state what the agents can install, and fails if they cannot carry out the steps.
 // The orchestrator checks that too, but only after the user has read the plan and confirmed it.
-func (c *Client) outlineUpgrade(ctx context.Context, order *rollout.Order, state *cluster.State) (outline rollout.Outline, _ error) {
+func (c *Client) outlineUpgrade(ctx context.Context, parsed *rollout.ParsedSpec, state *cluster.State) (outline rollout.Outline, _ error) {
 	s, err := c.connectInstalled(ctx)
 	if err != nil {
 		return outline, err
 	}
 	defer s.Close()
-	if err := s.awaitAgents(ctx, order, state); err != nil {
+	if err := s.awaitAgents(ctx, parsed, state); err != nil {
 		return outline, err
 	}
-	if err := s.FindVersions(ctx, order, state); err != nil {
+	if err := s.FindVersions(ctx, parsed, state); err != nil {
 		return outline, err
 	}
-	if outline, err = order.Outline(state, time.Now()); err != nil || len(outline.Blockers) > 0 {
+	if outline, err = parsed.Outline(state, time.Now()); err != nil || len(outline.Blockers) > 0 {
 		return outline, exit.Usage.Wrap(err)
 	}
-	if silent := s.Silent(ctx, order.AgentsNeeded(state, outline)); len(silent) > 0 {
+	if silent := s.Silent(ctx, parsed.AgentsNeeded(state, outline)); len(silent) > 0 {
 		return outline, exit.Blocked.Wrap(rollout.NoAgent(silent))
 	}
-	return outline, exit.Blocked.Wrap(order.Runnable(state, outline))
+	return outline, exit.Blocked.Wrap(parsed.Runnable(state, outline))
 }
 
 // pin returns the spec with the exact versions that a plan shows.

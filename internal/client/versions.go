@@ -26,12 +26,12 @@ const (
 )
 
 // FindVersions asks the agents which patches they can install of each minor that an upgrade does not pin, and adds that to the state.
-func (s *Session) FindVersions(ctx context.Context, order *rollout.Order, state *cluster.State) error {
-	nodes := slices.DeleteFunc(upgradable(order, state), func(node string) bool {
+func (s *Session) FindVersions(ctx context.Context, parsed *rollout.ParsedSpec, state *cluster.State) error {
+	nodes := slices.DeleteFunc(upgradable(parsed, state), func(node string) bool {
 		d := state.DriverOf(node)
 		return d == nil || !d.FindsVersions
 	})
-	if len(nodes) == 0 || len(order.Route(state).Open) == 0 {
+	if len(nodes) == 0 || len(parsed.Route(state).Open) == 0 {
 		return nil
 	}
 	if s.client.hasRole(auth.Viewer) {
@@ -40,7 +40,7 @@ func (s *Session) FindVersions(ctx context.Context, order *rollout.Order, state 
 	}
 	// Ask about one minor at a time, because each answer may change the route or end it.
 	for asked := map[int]bool{}; ctx.Err() == nil; {
-		route := order.Route(state)
+		route := parsed.Route(state)
 		open := slices.DeleteFunc(route.Open, func(minor int) bool { return asked[minor] })
 		if len(open) == 0 || slices.ContainsFunc(route.Blockers, func(f events.Finding) bool { return f.Reason == "VersionUnavailable" }) {
 			return nil
@@ -65,16 +65,16 @@ func (s *Session) FindVersions(ctx context.Context, order *rollout.Order, state 
 	return ctx.Err()
 }
 
-func upgradable(order *rollout.Order, state *cluster.State) []string {
+func upgradable(parsed *rollout.ParsedSpec, state *cluster.State) []string {
 	return slices.DeleteFunc(slices.Clone(state.NodeNames()), func(node string) bool {
-		return !order.Selects(state.Nodes[node]) || rollout.PausedPool(state, state.Nodes[node]) != ""
+		return !parsed.Selects(state.Nodes[node]) || rollout.PausedPool(state, state.Nodes[node]) != ""
 	})
 }
 
 // awaitAgents waits for the agents whose pods exist but have yet to report.
 // It is needed because helm install --wait returns before all of a DaemonSet's pods are Ready.
-func (s *Session) awaitAgents(ctx context.Context, order *rollout.Order, state *cluster.State) error {
-	starting := slices.DeleteFunc(upgradable(order, state), func(node string) bool {
+func (s *Session) awaitAgents(ctx context.Context, parsed *rollout.ParsedSpec, state *cluster.State) error {
+	starting := slices.DeleteFunc(upgradable(parsed, state), func(node string) bool {
 		return !state.Nodes[node].Ready || !slices.ContainsFunc(state.PodsOn(node), func(p *cluster.Pod) bool {
 			return p.Labels[cluster.PartLabel] == "agent" && !cluster.Finished(p)
 		})

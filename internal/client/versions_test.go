@@ -50,10 +50,10 @@ func TestAnUpgradeWaitsForNewAgentsAndPinsWhatTheyFind(t *testing.T) {
 		must(t, err)
 	}
 	spec := events.Spec{Kind: events.KindUpgrade, Target: "1.34", Drain: events.DrainOptions{IgnoreDaemonSets: true}}
-	order, err := rollout.Check(spec)
+	parsed, err := rollout.Check(spec)
 	must(t, err)
-	must(t, s.awaitAgents(ctx, order, state))
-	must(t, s.FindVersions(ctx, order, state))
+	must(t, s.awaitAgents(ctx, parsed, state))
+	must(t, s.FindVersions(ctx, parsed, state))
 	plan, err := plan.Simulate(state, spec, plan.Times{})
 	must(t, err)
 	spec = pin(spec, plan)

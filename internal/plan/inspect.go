@@ -16,7 +16,7 @@ import (
 )
 
 // inspect finds what needs no simulation: the state of the nodes and of etcd, other tools, and gaps in the input.
-func inspect(s *cluster.State, order *rollout.Order, outline rollout.Outline) (findings []events.Finding) {
+func inspect(s *cluster.State, order *rollout.ParsedSpec, outline rollout.Outline) (findings []events.Finding) {
 	if slices.ContainsFunc(outline.Steps, func(step events.Step) bool { return len(step.Nodes) == 0 }) {
 		findings = append(findings, warning("NotModelled", "", "control plane",
 			"The control plane is not on the cluster's nodes, so its hops are not Refit's to make.",
@@ -45,7 +45,7 @@ func warning(reason, node, object, message, fix string) events.Finding {
 }
 
 // inspectNodes reports the nodes that are unavailable before the rollout starts.
-func inspectNodes(s *cluster.State, order *rollout.Order, outline rollout.Outline, touched map[string]bool) (findings []events.Finding) {
+func inspectNodes(s *cluster.State, order *rollout.ParsedSpec, outline rollout.Outline, touched map[string]bool) (findings []events.Finding) {
 	// A dead run's cordon with no work behind it is undone or taken over at the start.
 	down := slices.DeleteFunc(s.Unavailable(), func(node string) bool {
 		n := s.Nodes[node]

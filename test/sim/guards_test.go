@@ -48,7 +48,7 @@ var guards = []guard{
 	{"window", "services/orchestrator/core/pacing.go", `case «c.Waiting(next)»:`, false},
 	{"gate", "services/orchestrator/core/pacing.go", `g.Shut != ""`, false},
 	{"window-taints", "services/orchestrator/core/patch.go", `!c.Pacing.OutsideWindow`, true},
-	{"pool-paused", "services/orchestrator/core/spec.go", `!o.kind.works`, true},
+	{"pool-paused", "services/orchestrator/core/spec.go", `!ps.kind.works`, true},
 	{"handed-over", "services/orchestrator/core/peers.go", `!owner.HandedOver`, true},
 	{"own-cordon", "internal/model/cluster/ownership.go", `m.Cordoned && «!m.Owner.Cordon»`, false},
 	{"deadline", "services/orchestrator/core/lifecycle.go", `if «c.Due(op.Deadline)» {`, false},

@@ -16,7 +16,7 @@ import (
 // A field that JSON passes over would be lost in a checkpoint, and only a large rollout would show it.
 func TestACoreRemembersNothingOutsideItsJSON(t *testing.T) {
 	// These hold the cache, what Revive derives, and what lasts for one step.
-	excused := []string{"decision.Base", "core.Order", "core.Core.Capacity", "core.Core.rules"}
+	excused := []string{"decision.Base", "core.ParsedSpec", "core.Core.Capacity", "core.Core.rules"}
 	var walk func(reflect.Type)
 	walk = func(of reflect.Type) {
 		switch kind := of.Kind(); {

@@ -21,7 +21,7 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 	for _, e := range c.Unheard(in.Events) {
 		if i, is := e.Data.(*events.Instruction); !is {
 			c.consume(e)
-		} else if pausedByUser = pausedByUser || i.Verb == events.VerbPause; c.Order != nil && accepted(e, recorded) {
+		} else if pausedByUser = pausedByUser || i.Verb == events.VerbPause; c.ParsedSpec != nil && accepted(e, recorded) {
 			_, _ = c.carryOut(e.Node, i) // the recorded phases follow, whatever this release makes of it
 		}
 	}
@@ -82,17 +82,17 @@ func (c *Core) adoptDecision(e events.Event) {
 }
 
 func (c *Core) adoptStart(started *events.RolloutStarted) {
-	o, err := Check(started.Spec)
+	ps, err := Check(started.Spec)
 	if err != nil {
 		panic(fmt.Sprintf("this release does not accept the rollout's settings: %v", err))
 	}
-	route := skew.Route{Target: o.target, Steps: started.Steps}
+	route := skew.Route{Target: ps.target, Steps: started.Steps}
 	if slices.ContainsFunc(route.Steps, func(step events.Step) bool { return step.MoreNodes > 0 }) {
-		if out, err := o.Outline(c.State, c.Now); err == nil {
+		if out, err := ps.Outline(c.State, c.Now); err == nil {
 			route.Steps = out.Steps
 		}
 	}
-	c.accept(o, route)
+	c.accept(ps, route)
 }
 
 // adoptIdleNode takes in a decision about a node that is not in progress.

@@ -37,8 +37,8 @@ type Core struct {
 	// Capacity is set only when `refit plan` simulates the rollout, and is then reused for each admission.
 	// A simulation also runs steps that no agent could, such as a hop that names no patch version.
 	Capacity *scheduler.Capacity `json:"-"`
-	// Order is nil until the request is accepted.
-	*Order
+	// ParsedSpec is nil until the request is accepted.
+	*ParsedSpec
 	Request   *events.RolloutRequested
 	RequestID string
 	// SeenInTime says that the request had not expired when it was first read.
@@ -88,11 +88,11 @@ func (c *Core) Step(in decision.Input) decision.Output {
 		return c.End()
 	}
 	c.Because(c.RequestID)
-	if in.Synced && c.Order != nil {
+	if in.Synced && c.ParsedSpec != nil {
 		c.takeOver()
 	}
 	for _, change := range c.Applied() {
-		if change.Pool != nil && c.Order != nil {
+		if change.Pool != nil && c.ParsedSpec != nil {
 			c.resyncIdleNodes()
 		}
 		if change.Node != nil {
@@ -110,10 +110,10 @@ func (c *Core) Step(in decision.Input) decision.Output {
 		c.Because(e.ID)
 		c.consume(e)
 	}
-	if c.Order == nil && c.Request != nil && !c.Finished {
+	if c.ParsedSpec == nil && c.Request != nil && !c.Finished {
 		c.start()
 	}
-	if c.Order != nil && !c.Finished {
+	if c.ParsedSpec != nil && !c.Finished {
 		c.decide()
 	}
 	return c.End()
@@ -121,8 +121,8 @@ func (c *Core) Step(in decision.Input) decision.Output {
 
 // Revive implements [decision.Core].
 func (c *Core) Revive() (err error) {
-	if c.Order != nil {
-		c.Order, err = Check(c.Spec)
+	if c.ParsedSpec != nil {
+		c.ParsedSpec, err = Check(c.Spec)
 	}
 	return err
 }
@@ -156,7 +156,7 @@ func (c *Core) consume(e events.Event) {
 	if request, ok := e.Data.(*events.RolloutRequested); ok && c.Request == nil {
 		c.Request, c.RequestID = request, e.ID
 	}
-	if c.Order == nil {
+	if c.ParsedSpec == nil {
 		if i, ok := e.Data.(*events.Instruction); ok && i.Verb == events.VerbAbort && !c.Finished {
 			c.Reply(e, true, "aborted before it began")
 			c.finish(events.Aborted, "aborted by "+i.User)

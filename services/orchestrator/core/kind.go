@@ -43,14 +43,14 @@ type kind struct {
 	exclusive, queues bool
 
 	// validate checks the spec, with no cluster.
-	validate func(*Order) error
+	validate func(*ParsedSpec) error
 	// openShift, if set, is why the kind is refused on OpenShift.
 	openShift string
 	// refuse, if set, returns an outcome and a reason if the request cannot start on the selected nodes.
-	refuse func(c *Core, o *Order, nodes []string) (events.Outcome, string)
+	refuse func(c *Core, ps *ParsedSpec, nodes []string) (events.Outcome, string)
 
 	// succeeded is the reason in a successful result.
-	succeeded func(*Order) string
+	succeeded func(*ParsedSpec) string
 	// rolledBack is the outcome of a node that ends at its version from before an upgrade. If it is empty, that is a success.
 	rolledBack events.Outcome
 }
@@ -58,7 +58,7 @@ type kind struct {
 // planner divides a rollout into steps.
 type planner interface {
 	// forecast returns the steps as they look before the start.
-	forecast(o *Order, s *cluster.State, selected []string) skew.Route
+	forecast(ps *ParsedSpec, s *cluster.State, selected []string) skew.Route
 	// begin is given the forecast of a request that has been accepted.
 	begin(*Core, skew.Route)
 	// nextStep is called when no node is queued or in progress. It opens a step, pauses or ends the rollout, or says why it waits.
@@ -93,36 +93,36 @@ type taskKind struct {
 }
 
 // drains reports whether a step drains a node. A control plane is upgraded in place, unless its driver upgrades the kubelet with it.
-func (o *Order) drains(s *cluster.State, part events.Part, node string) bool {
+func (ps *ParsedSpec) drains(s *cluster.State, part events.Part, node string) bool {
 	if part == events.PartControlPlane {
 		d := s.DriverOf(node)
 		return d != nil && d.Combined
 	}
-	return o.kind.drains
+	return ps.kind.drains
 }
 
 func (c *Core) drainsNow(node string) bool { return c.drains(c.State, c.Current.Part, node) }
 
 // tasks returns the work that a step does on each node.
-func (o *Order) tasks(part events.Part) []events.Task {
+func (ps *ParsedSpec) tasks(part events.Part) []events.Task {
 	if part != "" {
 		return upgradeTasks[part]
 	}
-	return o.Spec.Work
+	return ps.Spec.Work
 }
 
 // hooks returns the hooks to run on a node. One that is worked on in place, and so stays in service, has none.
-func (o *Order) hooks(drained bool) (beforeDrain, afterReturn []events.Task) {
-	if o.kind.works && !drained {
+func (ps *ParsedSpec) hooks(drained bool) (beforeDrain, afterReturn []events.Task) {
+	if ps.kind.works && !drained {
 		return nil, nil
 	}
-	return o.Spec.BeforeDrain, o.Spec.AfterReturn
+	return ps.Spec.BeforeDrain, ps.Spec.AfterReturn
 }
 
 // agentTasks returns the tasks and hooks of a step that a node's agent has to run.
-func (o *Order) agentTasks(s *cluster.State, part events.Part, node string) []events.Task {
-	before, after := o.hooks(o.drains(s, part, node))
-	return filter(slices.Concat(o.tasks(part), before, after), func(t events.Task) bool { return t.Kind.ForAgent() })
+func (ps *ParsedSpec) agentTasks(s *cluster.State, part events.Part, node string) []events.Task {
+	before, after := ps.hooks(ps.drains(s, part, node))
+	return filter(slices.Concat(ps.tasks(part), before, after), func(t events.Task) bool { return t.Kind.ForAgent() })
 }
 
 func allForAgents(tasks []events.Task) bool {

@@ -12,7 +12,7 @@ var drainKind = kind{
 	planner:   oneStep{},
 	queues:    true,
 	validate:  requireSelection,
-	succeeded: func(*Order) string { return "the nodes are drained, and stay cordoned" },
+	succeeded: func(*ParsedSpec) string { return "the nodes are drained, and stay cordoned" },
 }
 
 // watchDrained withdraws the success of a drained node that can take pods again before the rollout has ended.

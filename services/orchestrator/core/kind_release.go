@@ -11,7 +11,7 @@ var releaseKind = kind{
 	uncordons: true,
 	planner:   oneStep{},
 	validate:  requireSelection,
-	refuse: func(c *Core, _ *Order, nodes []string) (events.Outcome, string) {
+	refuse: func(c *Core, _ *ParsedSpec, nodes []string) (events.Outcome, string) {
 		const notOwned = "Refit does not hold %s. If it is cordoned, the cordon is yours: kubectl uncordon %[1]s"
 		for _, node := range nodes {
 			if !c.State.Nodes[node].Managed.Owned() {
@@ -20,6 +20,6 @@ var releaseKind = kind{
 		}
 		return "", ""
 	},
-	succeeded:  func(*Order) string { return "the nodes are verified" },
+	succeeded:  func(*ParsedSpec) string { return "the nodes are verified" },
 	rolledBack: events.Partial, // the release has worked, and the upgrade is still to do
 }

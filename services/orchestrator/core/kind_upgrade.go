@@ -17,29 +17,73 @@ import (
 var upgradeKind = kind{
 	drains: true, works: true, uncordons: true,
 	planner: upgradePlanner{}, replans: true, exclusive: true,
-	validate:   (*Order).checkUpgrade,
-	openShift:  "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade",
-	succeeded:  func(o *Order) string { return "every component of every node runs what " + o.Spec.Target + " expects" },
+	validate:  (*ParsedSpec).checkUpgrade,
+	openShift: "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade",
+	succeeded: func(ps *ParsedSpec) string {
+		return "every component of every node runs what " + ps.Spec.Target + " expects"
+	},
 	rolledBack: events.Failed,
+}
+
+func (ps *ParsedSpec) checkUpgrade() (err error) {
+	if ps.Spec.Policy != nil {
+		if err := skew.ValidatePolicy(*ps.Spec.Policy); err != nil {
+			return fmt.Errorf("policy: %w", err)
+		}
+	}
+	if ps.Spec.Target == "" {
+		return errors.New("name the version to reach with --to")
+	}
+	if ps.target, err = kubernetesVersion(ps.Spec.Target); err != nil {
+		return err
+	}
+	for _, text := range ps.Spec.Via {
+		v, err := kubernetesVersion(text)
+		twin := slices.IndexFunc(ps.via, func(other version.Version) bool { return other.Minor() == v.Minor() })
+		switch {
+		case err != nil:
+			return err
+		case !v.Exact():
+			return fmt.Errorf("--via %s names no patch: write it like %s.3", v, v)
+		case v.Minor() > ps.target.Minor() || ps.target.Older(v):
+			return fmt.Errorf("--via %s is not on the way to %s: name an earlier version", v, ps.target)
+		case ps.target.Exact() && v.Reached(ps.target):
+			continue
+		case twin >= 0 && !ps.via[twin].Reached(v):
+			return fmt.Errorf("--via names both %s and %s: give one version per minor", ps.via[twin], v)
+		}
+		ps.via = append(ps.via, v)
+	}
+	return nil
+}
+
+func kubernetesVersion(text string) (version.Version, error) {
+	v, err := version.Parse(text)
+	if err == nil && !v.Kubernetes() {
+		err = fmt.Errorf("%s is not a Kubernetes version: those begin with 1, like 1.34.3", v)
+	}
+	return v, err
 }
 
 // upgradePlanner plans again before each step, so that it takes in a node that has joined or a pool that was resumed.
 type upgradePlanner struct{}
 
 // Route returns the steps to an upgrade's target, without the nodes of paused pools.
-func (o *Order) Route(s *cluster.State) skew.Route { return o.routeWithout(s, nil) }
+func (ps *ParsedSpec) Route(s *cluster.State) skew.Route { return ps.routeWithout(s, nil) }
 
-func (o *Order) routeWithout(s *cluster.State, givenUp map[string]events.Outcome) skew.Route {
+func (ps *ParsedSpec) routeWithout(s *cluster.State, givenUp map[string]events.Outcome) skew.Route {
 	return skew.Plan(s, skew.Goal{
-		Target: o.target, Via: o.via, Policy: skew.PolicyFor(s, o.Spec.Policy),
+		Target: ps.target, Via: ps.via, Policy: skew.PolicyFor(s, ps.Spec.Policy),
 		Movable: func(name string) bool {
 			n := s.Nodes[name]
-			return n != nil && o.Selects(n) && givenUp[name] == "" && PausedPool(s, n) == ""
+			return n != nil && ps.Selects(n) && givenUp[name] == "" && PausedPool(s, n) == ""
 		},
 	})
 }
 
-func (upgradePlanner) forecast(o *Order, s *cluster.State, _ []string) skew.Route { return o.Route(s) }
+func (upgradePlanner) forecast(ps *ParsedSpec, s *cluster.State, _ []string) skew.Route {
+	return ps.Route(s)
+}
 
 // begin pins every version on the route, so that later planning cannot choose another.
 func (upgradePlanner) begin(c *Core, route skew.Route) {
@@ -158,9 +202,9 @@ func (c *Core) forgetReleased(lagging []string) {
 }
 
 // HeldBack returns the selected nodes that a paused pool keeps short of an upgrade's target.
-func (o *Order) HeldBack(s *cluster.State) []string {
-	return skew.NodesOf(filter(skew.Survey(s).Lagging(o.target), func(i skew.Instance) bool {
+func (ps *ParsedSpec) HeldBack(s *cluster.State) []string {
+	return skew.NodesOf(filter(skew.Survey(s).Lagging(ps.target), func(i skew.Instance) bool {
 		n := s.Nodes[i.Node]
-		return n != nil && o.Selects(n) && PausedPool(s, n) != ""
+		return n != nil && ps.Selects(n) && PausedPool(s, n) != ""
 	}))
 }

@@ -53,7 +53,7 @@ func TestNetworkPodsMustComeBack(t *testing.T) {
 		"kube-proxy, broken before":    {before: []pods{proxy(false)}, steps: []step{{proxy(false), "to be Ready (ImagePullBackOff)"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c, op := &Core{Order: &Order{}}, &operation{Node: "w-1", Work: test.work}
+			c, op := &Core{ParsedSpec: &ParsedSpec{}}, &operation{Node: "w-1", Work: test.work}
 			c.State = cluster.New()
 			c.State.Apply(cluster.Change{Node: &cluster.Node{Name: "w-1"}})
 			if !test.daemonSetGone {

@@ -10,7 +10,7 @@ import (
 
 // Peer describes the rollout to the other open rollouts. It is nil before the start and after the end.
 func (c *Core) Peer() *cluster.Peer {
-	if c.Order == nil || c.Finished {
+	if c.ParsedSpec == nil || c.Finished {
 		return nil
 	}
 	p := &cluster.Peer{ID: c.Rollout, Kind: c.Spec.Kind, Idle: c.LastWait.Idle, Moving: c.anyActive()}

@@ -16,7 +16,6 @@ import (
 	"github.com/refit-k8s/refit/internal/model/calendar"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/model/eviction"
-	"github.com/refit-k8s/refit/internal/model/skew"
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
@@ -37,8 +36,8 @@ func WithDefaults(spec events.Spec) events.Spec {
 	return spec
 }
 
-// Order is a spec that has been defaulted, validated and parsed.
-type Order struct {
+// ParsedSpec is a spec that has been defaulted, validated and parsed.
+type ParsedSpec struct {
 	Spec  events.Spec
 	Rules *eviction.Rules `json:"-"`
 
@@ -88,16 +87,16 @@ func (a amount) of(total int) int {
 }
 
 // Check defaults and validates a spec, with no cluster. Clients and the orchestrator both call it, so they accept the same specs.
-func Check(spec events.Spec) (*Order, error) {
+func Check(spec events.Spec) (*ParsedSpec, error) {
 	spec = WithDefaults(spec)
-	o := &Order{Spec: spec, kind: kinds[spec.Kind], named: setOf(spec.Nodes), excluded: setOf(spec.Exclude)}
+	ps := &ParsedSpec{Spec: spec, kind: kinds[spec.Kind], named: setOf(spec.Nodes), excluded: setOf(spec.Exclude)}
 	var selectorErr, limitErr, rulesErr error
-	if o.selector, selectorErr = labels.Parse(spec.Selector); selectorErr != nil {
+	if ps.selector, selectorErr = labels.Parse(spec.Selector); selectorErr != nil {
 		selectorErr = fmt.Errorf("selector %q: %w", spec.Selector, selectorErr)
 	}
-	o.limit, limitErr = parseAmount(spec.MaxUnavailable)
-	o.Rules, rulesErr = eviction.Compile(spec.Drain)
-	return o, errors.Join(selectorErr, limitErr, rulesErr, o.checkKind(), o.checkTasks(), o.checkPacing())
+	ps.limit, limitErr = parseAmount(spec.MaxUnavailable)
+	ps.Rules, rulesErr = eviction.Compile(spec.Drain)
+	return ps, errors.Join(selectorErr, limitErr, rulesErr, ps.checkSettings(), ps.checkTasks(), ps.checkPacing())
 }
 
 func setOf(names []string) map[string]bool {
@@ -108,10 +107,10 @@ func setOf(names []string) map[string]bool {
 	return set
 }
 
-func (o *Order) checkKind() error {
-	spec := o.Spec
+func (ps *ParsedSpec) checkSettings() error {
+	spec := ps.Spec
 	switch {
-	case o.kind == nil:
+	case ps.kind == nil:
 		return fmt.Errorf("%q is not a kind of rollout", spec.Kind)
 	case !slices.Contains([]events.TimeoutPolicy{events.TimeoutPause, events.TimeoutSkip, events.TimeoutAbort}, spec.OnTimeout):
 		return fmt.Errorf("on-timeout is %q: use pause, skip or abort", spec.OnTimeout)
@@ -120,60 +119,20 @@ func (o *Order) checkKind() error {
 	case spec.IfRebootPending && !slices.Contains(spec.Work, events.Task{Kind: events.CommandReboot}):
 		return errors.New("--pending picks the nodes that need a reboot: add --reboot")
 	}
-	return o.kind.validate(o)
+	return ps.kind.validate(ps)
 }
 
 // requireSelection keeps an empty spec from selecting every node. Asking for the pending reboots is itself a selection.
-func requireSelection(o *Order) error {
-	if len(o.Spec.Nodes) == 0 && o.Spec.Selector == "" && !o.Spec.IfRebootPending {
+func requireSelection(ps *ParsedSpec) error {
+	if len(ps.Spec.Nodes) == 0 && ps.Spec.Selector == "" && !ps.Spec.IfRebootPending {
 		return errors.New("no node is named: give one or more, or a selector with -l")
 	}
 	return nil
 }
 
-func (o *Order) checkUpgrade() (err error) {
-	if o.Spec.Policy != nil {
-		if err := skew.ValidatePolicy(*o.Spec.Policy); err != nil {
-			return fmt.Errorf("policy: %w", err)
-		}
-	}
-	if o.Spec.Target == "" {
-		return errors.New("name the version to reach with --to")
-	}
-	if o.target, err = kubernetesVersion(o.Spec.Target); err != nil {
-		return err
-	}
-	for _, text := range o.Spec.Via {
-		v, err := kubernetesVersion(text)
-		twin := slices.IndexFunc(o.via, func(other version.Version) bool { return other.Minor() == v.Minor() })
-		switch {
-		case err != nil:
-			return err
-		case !v.Exact():
-			return fmt.Errorf("--via %s names no patch: write it like %s.3", v, v)
-		case v.Minor() > o.target.Minor() || o.target.Older(v):
-			return fmt.Errorf("--via %s is not on the way to %s: name an earlier version", v, o.target)
-		case o.target.Exact() && v.Reached(o.target):
-			continue
-		case twin >= 0 && !o.via[twin].Reached(v):
-			return fmt.Errorf("--via names both %s and %s: give one version per minor", o.via[twin], v)
-		}
-		o.via = append(o.via, v)
-	}
-	return nil
-}
-
-func kubernetesVersion(text string) (version.Version, error) {
-	v, err := version.Parse(text)
-	if err == nil && !v.Kubernetes() {
-		err = fmt.Errorf("%s is not a Kubernetes version: those begin with 1, like 1.34.3", v)
-	}
-	return v, err
-}
-
-func (o *Order) checkTasks() error {
-	for at, t := range slices.Concat(o.Spec.Work, o.Spec.BeforeDrain, o.Spec.AfterReturn) {
-		switch hook := at >= len(o.Spec.Work); {
+func (ps *ParsedSpec) checkTasks() error {
+	for at, t := range slices.Concat(ps.Spec.Work, ps.Spec.BeforeDrain, ps.Spec.AfterReturn) {
+		switch hook := at >= len(ps.Spec.Work); {
 		case at >= maxPacing:
 			return fmt.Errorf("there are more than %d tasks and hooks", maxPacing)
 		case !taskKinds[t.Kind].asWork || (hook && !taskKinds[t.Kind].asHook):
@@ -183,8 +142,8 @@ func (o *Order) checkTasks() error {
 	return nil
 }
 
-func (o *Order) checkPacing() (err error) {
-	p := &o.Spec.Pacing
+func (ps *ParsedSpec) checkPacing() (err error) {
+	p := &ps.Spec.Pacing
 	if max(len(p.Limits), len(p.Gates), len(p.Windows)) > maxPacing || min(p.Canary, p.MaxFailures) < 0 {
 		return fmt.Errorf("give at most %d limits, gates and windows each, and no negative canary or max-failures", maxPacing)
 	}
@@ -194,7 +153,7 @@ func (o *Order) checkPacing() (err error) {
 		if err := errors.Join(err, limitErr); err != nil {
 			return fmt.Errorf("the limit for %q: %w", l.Selector, err)
 		}
-		o.limits = append(o.limits, poolLimit{selector, limit})
+		ps.limits = append(ps.limits, poolLimit{selector, limit})
 	}
 	for at, g := range p.Gates {
 		u, err := url.Parse(g.Prometheus)
@@ -205,29 +164,29 @@ func (o *Order) checkPacing() (err error) {
 			return fmt.Errorf("gate %d: give either query or alerts", at+1)
 		}
 	}
-	if o.calendar, err = calendar.New(p.Windows); err != nil || len(p.Windows) == 0 {
+	if ps.calendar, err = calendar.New(p.Windows); err != nil || len(p.Windows) == 0 {
 		return err
 	}
 	p.NodeTime = cmp.Or(p.NodeTime, defaultNodeTime)
-	if o.calendar.Next(time.Unix(0, 0), time.Duration(p.NodeTime)).IsZero() {
+	if ps.calendar.Next(time.Unix(0, 0), time.Duration(p.NodeTime)).IsZero() {
 		return fmt.Errorf("no window is as long as nodeTime (%s): widen one, or lower nodeTime", time.Duration(p.NodeTime))
 	}
 	return nil
 }
 
 // Selects reports whether the spec's nodes, selector and exclusions pick a node.
-func (o *Order) Selects(n *cluster.Node) bool {
-	return !o.excluded[n.Name] && (len(o.named) == 0 || o.named[n.Name]) && o.selector.Matches(labels.Set(n.Labels))
+func (ps *ParsedSpec) Selects(n *cluster.Node) bool {
+	return !ps.excluded[n.Name] && (len(ps.named) == 0 || ps.named[n.Name]) && ps.selector.Matches(labels.Set(n.Labels))
 }
 
 // Limit returns how many nodes may be unavailable in a cluster.
-func (o *Order) Limit(s *cluster.State) int { return o.limit.of(len(s.Nodes)) }
+func (ps *ParsedSpec) Limit(s *cluster.State) int { return ps.limit.of(len(s.Nodes)) }
 
 // Crowding returns the unavailable nodes that by themselves fill a limit, the cluster's or a pool's, under which another must be drained.
-func (o *Order) Crowding(s *cluster.State, unavailable, drained []string) (crowding []string) {
+func (ps *ParsedSpec) Crowding(s *cluster.State, unavailable, drained []string) (crowding []string) {
 	isUnavailable := setOf(unavailable)
 	toDrain := filter(drained, func(node string) bool { return !isUnavailable[node] })
-	for _, pool := range append([]poolLimit{{labels.Everything(), o.limit}}, o.limits...) {
+	for _, pool := range append([]poolLimit{{labels.Everything(), ps.limit}}, ps.limits...) {
 		in := pool.contains(s)
 		if inPool := filter(unavailable, in); len(inPool) >= pool.limit.of(count(s.NodeNames(), in)) && slices.ContainsFunc(toDrain, in) {
 			crowding = append(crowding, inPool...)
@@ -251,16 +210,16 @@ func PausedPool(s *cluster.State, n *cluster.Node) (name string) {
 }
 
 // PausedPool returns a paused pool that keeps this rollout off the node, or "". A pause applies only to work on hosts.
-func (o *Order) PausedPool(s *cluster.State, n *cluster.Node) string {
-	if !o.kind.works {
+func (ps *ParsedSpec) PausedPool(s *cluster.State, n *cluster.Node) string {
+	if !ps.kind.works {
 		return ""
 	}
 	return PausedPool(s, n)
 }
 
 // EmptyPools returns the selectors of the limits that no node falls under.
-func (o *Order) EmptyPools(s *cluster.State) (selectors []string) {
-	for _, pool := range o.limits {
+func (ps *ParsedSpec) EmptyPools(s *cluster.State) (selectors []string) {
+	for _, pool := range ps.limits {
 		if !slices.ContainsFunc(s.NodeNames(), pool.contains(s)) {
 			selectors = append(selectors, pool.selector.String())
 		}

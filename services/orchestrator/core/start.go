@@ -24,20 +24,20 @@ type Outline struct {
 }
 
 // Outline plans the steps. It fails if the spec names a node that the cluster does not have, or selects none.
-func (o *Order) Outline(s *cluster.State, now time.Time) (Outline, error) {
-	unknown := filter(slices.Concat(o.Spec.Nodes, o.Spec.Exclude), func(name string) bool { return s.Nodes[name] == nil })
+func (ps *ParsedSpec) Outline(s *cluster.State, now time.Time) (Outline, error) {
+	unknown := filter(slices.Concat(ps.Spec.Nodes, ps.Spec.Exclude), func(name string) bool { return s.Nodes[name] == nil })
 	if len(unknown) > 0 {
 		return Outline{}, fmt.Errorf("the cluster has no node named %s: see kubectl get nodes", prose.List(unknown))
 	}
-	selected := filter(s.NodeNames(), func(name string) bool { return o.Selects(s.Nodes[name]) })
+	selected := filter(s.NodeNames(), func(name string) bool { return ps.Selects(s.Nodes[name]) })
 	if len(selected) == 0 {
 		const advice = "check the selector %q and the exclusions against kubectl get nodes --show-labels"
-		return Outline{}, fmt.Errorf("no node is selected: "+advice, o.Spec.Selector)
+		return Outline{}, fmt.Errorf("no node is selected: "+advice, ps.Spec.Selector)
 	}
-	out := Outline{Route: o.kind.planner.forecast(o, s, selected)}
-	out.Drained = out.nodes(func(part events.Part, node string) bool { return o.drains(s, part, node) })
+	out := Outline{Route: ps.kind.planner.forecast(ps, s, selected)}
+	out.Drained = out.nodes(func(part events.Part, node string) bool { return ps.drains(s, part, node) })
 	for _, node := range out.Drained {
-		out.Refusals = append(out.Refusals, o.Rules.Refusals(s, node, now)...)
+		out.Refusals = append(out.Refusals, ps.Rules.Refusals(s, node, now)...)
 	}
 	return out, nil
 }
@@ -52,24 +52,24 @@ func (out Outline) nodes(matches func(events.Part, string) bool) (found []string
 }
 
 // AgentsNeeded returns the nodes on which the steps have work for an agent.
-func (o *Order) AgentsNeeded(s *cluster.State, out Outline) []string {
-	return out.nodes(func(part events.Part, node string) bool { return len(o.agentTasks(s, part, node)) > 0 })
+func (ps *ParsedSpec) AgentsNeeded(s *cluster.State, out Outline) []string {
+	return out.nodes(func(part events.Part, node string) bool { return len(ps.agentTasks(s, part, node)) > 0 })
 }
 
 // Runnable returns an error unless every step has an exact version, and agents that are running and configured for it.
-func (o *Order) Runnable(s *cluster.State, out Outline) error {
+func (ps *ParsedSpec) Runnable(s *cluster.State, out Outline) error {
 	for _, step := range out.Steps {
 		if len(step.Nodes) == 0 {
 			return fmt.Errorf("the control plane is not on the cluster's nodes, so Refit cannot take it to %s: "+
 				"upgrade it first, with its provider's tools", step.Version)
 		}
 		for _, node := range step.Nodes {
-			if lack := unsupported(s.DriverOf(node), o.agentTasks(s, step.Part, node)); lack != "" {
+			if lack := unsupported(s.DriverOf(node), ps.agentTasks(s, step.Part, node)); lack != "" {
 				return fmt.Errorf("the agent on %s has %s", node, lack)
 			}
 		}
 	}
-	if silent := filter(o.AgentsNeeded(s, out), func(node string) bool { return s.DriverOf(node) == nil }); len(silent) > 0 {
+	if silent := filter(ps.AgentsNeeded(s, out), func(node string) bool { return s.DriverOf(node) == nil }); len(silent) > 0 {
 		return NoAgent(silent)
 	}
 	for _, step := range out.Steps {
@@ -107,12 +107,12 @@ func (nodes noAgentError) Error() string {
 
 // start accepts the request, or refuses it with nothing changed.
 func (c *Core) start() {
-	o, err := Check(c.Request.Spec)
+	ps, err := Check(c.Request.Spec)
 	if err != nil {
 		c.finish(events.Invalid, err.Error())
 		return
 	}
-	if err := c.refuseAtOnce(o); err != nil {
+	if err := c.refuseAtOnce(ps); err != nil {
 		c.finish(events.Refused, err.Error())
 		return
 	}
@@ -125,15 +125,15 @@ func (c *Core) start() {
 		}
 		return
 	}
-	out, err := o.Outline(c.State, c.Now)
+	out, err := ps.Outline(c.State, c.Now)
 	if err != nil {
 		c.finish(events.Invalid, err.Error())
 		return
 	}
-	if c.refuseOutline(o, out); c.Finished {
+	if c.refuseOutline(ps, out); c.Finished {
 		return
 	}
-	c.accept(o, out.Route)
+	c.accept(ps, out.Route)
 	started := &events.RolloutStarted{Spec: c.Spec, Hops: out.Hops, MaxUnavailable: c.Limit(c.State), Steps: []events.Step{}}
 	for _, step := range out.Steps {
 		started.Steps = append(started.Steps, truncated(step))
@@ -141,8 +141,8 @@ func (c *Core) start() {
 	c.Emit("", started)
 }
 
-func (c *Core) accept(o *Order, route skew.Route) {
-	c.Order = o
+func (c *Core) accept(ps *ParsedSpec, route skew.Route) {
+	c.ParsedSpec = ps
 	c.Spec.Planned = nil // it can be long, and the request has it
 	c.kind.planner.begin(c, route)
 	c.Progress.PausedAtStart = filter(slices.Sorted(maps.Keys(c.State.Pools)), func(name string) bool { return c.State.Pools[name].Paused })
@@ -150,23 +150,23 @@ func (c *Core) accept(o *Order, route skew.Route) {
 }
 
 // refuseAtOnce returns a reason to refuse the request that does not depend on the nodes, or nil.
-func (c *Core) refuseAtOnce(o *Order) error {
+func (c *Core) refuseAtOnce(ps *ParsedSpec) error {
 	switch {
 	case c.Now.After(c.Request.Expires) && !c.SeenInTime:
 		return errors.New("the request expired before an orchestrator saw it: ask again")
-	case o.Spec.Cluster != "" && o.Spec.Cluster != c.State.Platform.ID:
+	case ps.Spec.Cluster != "" && ps.Spec.Cluster != c.State.Platform.ID:
 		return errors.New("this Refit runs another cluster than the kubeconfig names: check --nats and --context")
 	}
-	return o.Conflict(c.State.Platform, c.peers())
+	return ps.Conflict(c.State.Platform, c.peers())
 }
 
 // Conflict returns an error if the platform, or one of the open rollouts, keeps this one from starting.
-func (o *Order) Conflict(platform *cluster.Platform, open []*cluster.Peer) error {
-	if platform.OpenShift && o.kind.openShift != "" {
-		return errors.New(o.kind.openShift)
+func (ps *ParsedSpec) Conflict(platform *cluster.Platform, open []*cluster.Peer) error {
+	if platform.OpenShift && ps.kind.openShift != "" {
+		return errors.New(ps.kind.openShift)
 	}
 	for _, p := range open {
-		if o.kind.drains && !o.queuesBehind(p) && (!p.Idle || (o.kind.exclusive && p.Kind == o.Spec.Kind)) {
+		if ps.kind.drains && !ps.queuesBehind(p) && (!p.Idle || (ps.kind.exclusive && p.Kind == ps.Spec.Kind)) {
 			const advice = "see refit status, and let it finish or end it with refit abort"
 			return fmt.Errorf("another rollout is in progress (%s %s): %s", p.Kind, p.ID, advice)
 		}
@@ -174,18 +174,20 @@ func (o *Order) Conflict(platform *cluster.Platform, open []*cluster.Peer) error
 	return nil
 }
 
-func (o *Order) queuesBehind(p *cluster.Peer) bool { return o.kind.queues && p.Kind == o.Spec.Kind }
+func (ps *ParsedSpec) queuesBehind(p *cluster.Peer) bool {
+	return ps.kind.queues && p.Kind == ps.Spec.Kind
+}
 
 // refuseOutline finishes the rollout if its steps cannot be run.
-func (c *Core) refuseOutline(o *Order, out Outline) {
+func (c *Core) refuseOutline(ps *ParsedSpec, out Outline) {
 	// The user may accept a blocker about a pod, and meet it in the run. A blocker about versions cannot be accepted.
-	unaccepted := filter(out.Refusals, func(f events.Finding) bool { return !slices.Contains(o.Spec.Accept, f.Object) })
+	unaccepted := filter(out.Refusals, func(f events.Finding) bool { return !slices.Contains(ps.Spec.Accept, f.Object) })
 	nodes := out.nodes(func(events.Part, string) bool { return true })
 	taken := filter(nodes, func(node string) bool {
 		owner := c.otherOwner(c.State.Nodes[node])
-		return owner != "" && !o.queuesBehind(c.State.Peers[owner])
+		return owner != "" && !ps.queuesBehind(c.State.Peers[owner])
 	})
-	switch err := o.Runnable(c.State, out); {
+	switch err := ps.Runnable(c.State, out); {
 	case len(out.Blockers)+len(unaccepted) > 0:
 		c.finish(events.Refused, "nothing was cordoned or evicted", slices.Concat(out.Blockers, unaccepted)...)
 	case err != nil && c.Capacity == nil:
@@ -193,8 +195,8 @@ func (c *Core) refuseOutline(o *Order, out Outline) {
 	case len(taken) > 0:
 		owner := c.otherOwner(c.State.Nodes[taken[0]])
 		c.finish(events.Refused, fmt.Sprintf("rollout %s is working on %s: see refit why %[2]s", owner, taken[0]))
-	case o.kind.refuse != nil:
-		if outcome, reason := o.kind.refuse(c, o, nodes); outcome != "" {
+	case ps.kind.refuse != nil:
+		if outcome, reason := ps.kind.refuse(c, ps, nodes); outcome != "" {
 			c.finish(outcome, reason)
 		}
 	}

@@ -38,7 +38,7 @@ type progress struct {
 // oneStep is the planner that takes each selected node once.
 type oneStep struct{}
 
-func (oneStep) forecast(_ *Order, _ *cluster.State, selected []string) skew.Route {
+func (oneStep) forecast(_ *ParsedSpec, _ *cluster.State, selected []string) skew.Route {
 	return skew.Route{Steps: []events.Step{{Nodes: selected}}}
 }
 
@@ -157,7 +157,7 @@ func (c *Core) conclude(leftBehind []skew.Instance) {
 		selected := func(i skew.Instance) bool { return c.Selects(c.State.Nodes[i.Node]) }
 		c.Ending.OnlyUnselected = len(c.GivenUp) == 0 && !slices.ContainsFunc(leftBehind, selected)
 	case len(by[events.Partial]) == 0:
-		c.end(events.Succeeded, c.kind.succeeded(c.Order))
+		c.end(events.Succeeded, c.kind.succeeded(c.ParsedSpec))
 	case atOldVersion:
 		c.end(events.Partial, prose.List(by[events.Partial])+" is back in service, and still has to be upgraded")
 	default:
