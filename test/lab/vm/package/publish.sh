@@ -9,10 +9,12 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$minor/deb/amd64" "$minor/rpm" "$expired"
 
-in_2024='gpg --batch --faked-system-time 20240101T000000!'
 if ! gpg --list-keys current@refit.test >/dev/null 2>&1; then
 	gpg --batch --passphrase '' --quick-generate-key current@refit.test rsa2048 sign never
-	$in_2024 --passphrase '' --quick-generate-key expired@refit.test rsa2048 sign 1y
+	# As with Kubernetes' own key, the expiry is moved, and a host's earlier copy of the key still has the old date.
+	gpg --batch --faked-system-time 20240101T000000! --passphrase '' --quick-generate-key extended@refit.test rsa2048 sign 1y
+	gpg --armor --export extended@refit.test >"$1/expired.asc"
+	gpg --batch --quick-set-expire "$(gpg --with-colons --list-keys extended@refit.test | awk -F: '/^fpr/ {print $10}')" never
 fi
 
 install -D "$3" "$work/kubeadm/usr/bin/kubeadm"
@@ -65,7 +67,7 @@ cp "$work/Release" Release
 gpg --batch --local-user current@refit.test --clearsign --output InRelease Release
 gpg --armor --export current@refit.test >Release.key
 
-# The same packages, under a key that has since expired.
+# The same packages, under the key whose earlier copy has expired.
 cp --recursive --link amd64 Packages Packages.gz Release "$expired"
-$in_2024 --local-user expired@refit.test --clearsign --output "$expired/InRelease" Release
-gpg --armor --export expired@refit.test >"$expired/Release.key"
+gpg --batch --local-user extended@refit.test --clearsign --output "$expired/InRelease" Release
+gpg --armor --export extended@refit.test >"$expired/Release.key"

@@ -16,7 +16,7 @@ steps:
       swapoff /swap; cp /root/config.yaml /var/lib/kubelet/config.yaml
       cp /etc/apt/keyrings/kubernetes.asc /root/kubernetes.asc
       sed -i 's,/core:,/expired/core:,' /etc/apt/sources.list.d/kubernetes.list
-      /usr/lib/apt/apt-helper download-file http://lab/expired/core:/stable:/v1.33/deb/Release.key /root/expired.asc
+      /usr/lib/apt/apt-helper download-file http://lab/expired.asc /root/expired.asc
       cp /root/expired.asc /etc/apt/keyrings/kubernetes.asc
   - run: refit upgrade --to 1.33.4 --yes
     exits: 1
