@@ -1,10 +1,11 @@
 # Every module. With go.work, ./... is only the root's.
 PACKAGES = ./... ./test/lab/... ./deploy/release/...
-# One lab at a time, since a control plane takes two cores. Tests build the programs, so no result is cached.
+# One package at a time, since each starts a control plane. Tests build the programs, so no result is cached.
 LAB_TEST = go test -count=1 -p 1 -timeout 60m
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab test test-unit test-sim test-lab test-alerts test-failover test-guards test-bounds test-mixed test-vm flakes chaos fuzz lint accuracy bench bench-rollout bench-scale bench-parts
+.PHONY: help build demo lab test test-unit test-sim test-lab test-lab-first test-lab-second test-alerts
+.PHONY: test-failover test-guards test-bounds test-mixed test-vm flakes chaos fuzz lint accuracy bench bench-rollout bench-scale bench-parts
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,9 +21,11 @@ lab: build ## Run a lab until Ctrl-C (SCENARIO=FILE for your own)
 
 test: test-unit test-sim test-lab ## Run the unit tests, the simulation and the lab tests
 
-test-unit: ## Run the unit tests, with the race detector
-	GOWORK=off nice -n 5 go test -race ./...
-	nice -n 5 go test ./deploy/release/...
+# The race detector makes these ten times slower, and finds nothing in code that starts no goroutine.
+SEQUENTIAL = /internal/model/|/core$$|/history/(invariant|verify)$$|/test/
+test-unit: ## Run the unit tests, with the race detector where there are goroutines
+	GOWORK=off nice -n 5 go test -race $$(go list ./... | grep -Ev '$(SEQUENTIAL)')
+	nice -n 5 go test $$(go list ./... | grep -E '$(SEQUENTIAL)') ./deploy/release/...
 
 FLAKES ?= ./...
 RUN ?= .
@@ -41,9 +44,15 @@ test-sim: ## Run the seeded simulation of faults (SEEDS=500)
 test-guards: ## See the simulation fail without each safety guard in turn
 	go test -count=1 -timeout 60m -tags guards -v ./test/sim -run MissesNoGuard
 
+# A lab's tests mostly wait, so two labs run at once, each with about half of them.
+FIRST_HALF = ^Test[A-C]
 test-lab: build ## Run the tests that need a real control plane
 	bin/refit-lab fetch 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
-	$(LAB_TEST) ./test/lab/...
+	$(MAKE) --jobs=2 --keep-going --no-print-directory test-lab-first test-lab-second
+test-lab-first:
+	$(LAB_TEST) -run '$(FIRST_HALF)' ./test/lab/...
+test-lab-second:
+	$(LAB_TEST) -skip '$(FIRST_HALF)' ./test/lab/...
 
 test-failover: build ## With three NATS replicas: drain their nodes, rotate credentials and reinstall (not in CI)
 	$(LAB_TEST) -tags failover -run 'RefitDrainsItsOwnNodes|TheLogOutlastsRotation' ./test/lab/e2e
