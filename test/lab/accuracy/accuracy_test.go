@@ -130,7 +130,7 @@ func waitingFor(c *labtest.Cluster) (string, error) {
 		}
 	}
 	if len(causes) == 0 {
-		return "", errors.New("no node is in hand")
+		return "", errors.New("no node is in progress")
 	}
 	return strings.Join(causes, "; "), nil
 }

@@ -42,7 +42,7 @@ func (l layout) atRest(c *labtest.Cluster) (picture string, err error) {
 	for _, b := range budgets.Items {
 		if b.Status.ObservedGeneration < b.Generation || int(b.Status.CurrentHealthy) != healthy[b.Name] || b.Status.ExpectedPods == 0 {
 			expireEvictions(c, &b)
-			return "", fmt.Errorf("budget %s has yet to catch up", b.Name)
+			return "", fmt.Errorf("PDB %s has yet to catch up", b.Name)
 		}
 	}
 	return picture, nil

@@ -145,7 +145,7 @@ func (l *lap) judge(c *labtest.Cluster) {
 	}
 	for _, line := range c.Witness.Availability() {
 		if strings.HasPrefix(line.PDB, l.pool+"/") && line.Lowest < l.replicas-l.allowed {
-			c.T.Errorf("budget %s fell to %d of %d", line.PDB, line.Lowest, l.replicas)
+			c.T.Errorf("PDB %s fell to %d of %d", line.PDB, line.Lowest, l.replicas)
 		}
 	}
 	entries, err := c.Audit()

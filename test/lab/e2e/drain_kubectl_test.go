@@ -210,7 +210,7 @@ subjects: [{kind: User, name: USER}]`))
 
 	grant("evict",
 		`{apiGroups: [""], resources: [pods/eviction], verbs: [create]},
-		 {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]},
+  {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]},
   {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [refit], verbs: [get, update]}`)
 	awaitRight("create", "pods", "--subresource=eviction")
 	d.drain("w-1", "--kubeconfig", kubeconfig).Exits(0, "evicted "+d.key("web"), "node/w-1 drained")

@@ -201,11 +201,12 @@ func (d *drainLab) webhook(group, resource string, refusal func(*admissionv1.Adm
 func (d *drainLab) addPod(name, node string, edits ...func(*corev1.Pod)) {
 	d.T.Helper()
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-			"app": name,
-		}, Annotations: map[string]string{}, OwnerReferences: []metav1.OwnerReference{
-			{APIVersion: "lab.refit.dev/v1", Kind: "Keeper", Name: name, UID: types.UID(name), Controller: new(true)},
-		}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{"app": name}, Annotations: map[string]string{},
+			OwnerReferences: []metav1.OwnerReference{
+				{APIVersion: "lab.refit.dev/v1", Kind: "Keeper", Name: name, UID: types.UID(name), Controller: new(true)},
+			},
+		},
 		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "app", Image: "simulated.invalid/app:1"}}},
 	}
 	for _, edit := range edits {

@@ -108,7 +108,7 @@ func TestAPatchAndARebootShareOneDrain(t *testing.T) {
 	run.Says("waiting for a new boot id")
 	c.WantCordoned("w-1")
 	if got := c.Node("w-1").Annotations[scaleDownDisabled]; got != "true" {
-		t.Errorf("the autoscaler may remove a node in hand: its annotation is %q", got)
+		t.Errorf("the autoscaler may remove a node in progress: its annotation is %q", got)
 	}
 	staysReady.Release()
 	run.Exits(0, "node/w-1 returned")

@@ -39,7 +39,7 @@ func TestACanaryGoesAloneAndSoaks(t *testing.T) {
 	file := c.File("rollout.yaml", "to: 1.34.3\nmaxUnavailable: 1\ncanary: 1\ncanarySoak: 1s\n")
 	c.Refit("upgrade", "--rollout", file, "--max-unavailable", "3", "--yes").Exits(0, "w-1: recovering: soaking")
 	if sets := setsInProgress(c); len(sets) != 4 || len(sets[0]) != 1 || len(sets[1]) != 1 || len(sets[3]) != 3 {
-		t.Errorf("in hand were %v, want the canary alone, and then three", sets)
+		t.Errorf("the nodes in progress were %v, want the canary alone, and then three", sets)
 	}
 	var soakEnds time.Time
 	for _, e := range c.Events() {
@@ -62,15 +62,15 @@ func TestLimitsHoldPerPoolAndZone(t *testing.T) {
 	widest := 0
 	for _, set := range setsInProgress(c) {
 		if slices.Contains(set, "db-1") && slices.Contains(set, "db-2") {
-			t.Errorf("%v were in hand, beyond the pool's limit", set)
+			t.Errorf("%v were in progress, beyond the pool's limit", set)
 		}
 		if slices.ContainsFunc(set, func(node string) bool { return inZoneB(node) != inZoneB(set[0]) }) {
-			t.Errorf("%v were in hand, in two zones", set)
+			t.Errorf("%v were in progress, in two zones", set)
 		}
 		widest = max(widest, len(set))
 	}
 	if widest != 3 {
-		t.Errorf("at most %d nodes were in hand, and the limits allow 3", widest)
+		t.Errorf("at most %d nodes were in progress, and the limits allow 3", widest)
 	}
 }
 

@@ -167,7 +167,7 @@ func TestARolloutIsWatchedInEveryWayAndReplayedAfterwards(t *testing.T) {
 	report, file := postmortem(c)
 	wantWentWrong(c, report, `w-2: BudgetNeverAllows.*shop/till.*Fix: `)
 	if !strings.Contains(report, "| refit retry w-1 | refused: ") {
-		t.Errorf("the report lacks the operator's action:\n%s", report)
+		t.Errorf("the report lacks the user's action:\n%s", report)
 	}
 	blocked := labtest.JSON[struct{ Troubles []struct{ From time.Time } }](c.Refit("replay", file, "-o", "json").Exits(0)).Troubles[0].From
 	c.Refit("replay", file, "--at", blocked.Format("2006-01-02T15:04:05.000Z07:00")).Exits(0,
