@@ -29,14 +29,14 @@ func (s *sim) build() {
 	s.addWorkload("DaemonSet", "logs", 0, nil)
 	for n := range apps {
 		name := "app-" + strconv.Itoa(n+1)
-		switch shape := s.rand.IntN(8); {
-		case s.Workers > 0 || shape < 2:
+		switch variant := s.rand.IntN(8); {
+		case s.Workers > 0 || variant < 2:
 			s.addWorkload("Deployment", name, 2+s.rand.IntN(3), &cluster.PDB{MaxUnavailable: "1"})
-		case shape < 3:
+		case variant < 3:
 			s.addWorkload("Deployment", name, 5, &cluster.PDB{MaxUnavailable: "4"})
-		case shape < 5:
+		case variant < 5:
 			s.addWorkload("StatefulSet", name, 3, &cluster.PDB{MinAvailable: "2"})
-		case shape < 7:
+		case variant < 7:
 			s.addWorkload("Deployment", name, 1, &cluster.PDB{MinAvailable: "1"})
 		default:
 			s.addWorkload("Deployment", name, 1+s.rand.IntN(3), nil)

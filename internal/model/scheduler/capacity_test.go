@@ -22,14 +22,14 @@ var (
 )
 
 func somePod(t *rapid.T, id int) cluster.Change {
-	return testPod(fmt.Sprint(someApp.Draw(t, "app"), "-", id), someNode.Draw(t, "node"), someShape.Draw(t, "shape"))
+	return testPod(fmt.Sprint(someApp.Draw(t, "app"), "-", id), someNode.Draw(t, "node"), someShape.Draw(t, "spec"))
 }
 
 func someChange(t *rapid.T, s *cluster.State, id int) cluster.Change {
 	name := someNode.Draw(t, "node")
 	switch pods, kind := s.PodsOn(name), rapid.IntRange(0, 5).Draw(t, "kind"); {
 	case kind == 0:
-		return testNode(name, rapid.SampledFrom([]nodeOption{cordon, steer, zoneless, has("cpu", 2000)}).Draw(t, "option"))
+		return testNode(name, rapid.SampledFrom([]nodeOption{cordon, upcoming, zoneless, has("cpu", 2000)}).Draw(t, "option"))
 	case kind == 1 && len(pods) > 0:
 		return cluster.Change{Pod: rapid.SampledFrom(pods).Draw(t, "pod"), Gone: true}
 	case kind == 2 && len(pods) > 0:
@@ -42,7 +42,7 @@ func someChange(t *rapid.T, s *cluster.State, id int) cluster.Change {
 }
 
 // tentatively makes some changes to a Capacity, and the same ones for good to a copy of its state.
-func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
+func tentatively(t *rapid.T, capacity *Capacity, s *cluster.State) *cluster.State {
 	twin := cluster.New(s.ChangesFrom(cluster.New())...)
 	for i := range rapid.IntRange(0, 3).Draw(t, "steps") {
 		name := someNode.Draw(t, "node")
@@ -50,15 +50,15 @@ func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
 		case kind == 0:
 			n := *s.Nodes[name]
 			cordon(&n)
-			room.Cordon(name)
+			capacity.Cordon(name)
 			twin.Apply(cluster.Change{Node: &n})
 		case kind == 1 && len(pods) > 0:
 			p := rapid.SampledFrom(pods).Draw(t, "pod")
-			room.Remove(p)
+			capacity.Remove(p)
 			twin.Apply(cluster.Change{Pod: p, Gone: true})
 		default:
 			c := somePod(t, 1000+i)
-			room.Add(c.Pod, c.Pod.Node)
+			capacity.Add(c.Pod, c.Pod.Node)
 			twin.Apply(c)
 		}
 	}
@@ -68,24 +68,24 @@ func tentatively(t *rapid.T, room *Capacity, s *cluster.State) *cluster.State {
 func TestLongLivedCapacityAgreesWithFreshOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := cluster.New(a1, a2, b1, testNode("c1"))
-		room := New(s)
+		capacity := New(s)
 		for id := range 30 {
 			c := someChange(t, s, id)
 			if rapid.Bool().Draw(t, "told first") {
-				room.Invalidate(c)
+				capacity.Invalidate(c)
 				s.Apply(c)
 			} else {
 				s.Apply(c)
-				room.Invalidate(c)
+				capacity.Invalidate(c)
 			}
-			checkpoint := room.Checkpoint()
-			twin, p := tentatively(t, room, s), somePod(t, -1).Pod
-			if got, want := room.Find(p, Choice{}), New(twin).Find(p, Choice{}); !reflect.DeepEqual(got, want) {
-				t.Fatalf("got %+v, but a fresh room says %+v", got, want)
+			checkpoint := capacity.Checkpoint()
+			twin, p := tentatively(t, capacity, s), somePod(t, -1).Pod
+			if got, want := capacity.Find(p, Choice{}), New(twin).Find(p, Choice{}); !reflect.DeepEqual(got, want) {
+				t.Fatalf("got %+v, but a fresh capacity says %+v", got, want)
 			}
 			p.Priority = 1
-			room.Find(p, Choice{}) // preemption must leave no trace in the next round
-			room.Rollback(checkpoint)
+			capacity.Find(p, Choice{}) // preemption must leave no trace in the next round
+			capacity.Rollback(checkpoint)
 		}
 	})
 }
@@ -94,20 +94,20 @@ func TestLongLivedCapacityAgreesWithFreshOne(t *testing.T) {
 func largeCluster(nodes int) *cluster.State {
 	s := cluster.New()
 	for i := range nodes {
-		s.Apply(testNode(fmt.Sprintf("%c%05d", 'a'+i%3, i), steer))
+		s.Apply(testNode(fmt.Sprintf("%c%05d", 'a'+i%3, i), upcoming))
 	}
 	for i := range nodes * 30 {
-		name, shape := fmt.Sprint("app", i/10), plain
+		name, spec := fmt.Sprint("app", i/10), plain
 		switch i / 10 % 10 {
 		case 0:
-			shape.AntiAffinity = term(name, host)
+			spec.AntiAffinity = term(name, host)
 		case 1:
-			shape = spreading(name)
+			spec = spreading(name)
 		case 2:
-			shape.NodeSelector = map[string]string{zone: "b"}
+			spec.NodeSelector = map[string]string{zone: "b"}
 		}
-		shape.Requests = cluster.Resources{"cpu": 50, "memory": int64(1+i/10%7) << 26}
-		s.Apply(testPod(fmt.Sprint(name, "-", i), s.NodeNames()[i*7%nodes], shape,
+		spec.Requests = cluster.Resources{"cpu": 50, "memory": int64(1+i/10%7) << 26}
+		s.Apply(testPod(fmt.Sprint(name, "-", i), s.NodeNames()[i*7%nodes], spec,
 			func(p *cluster.Pod) { p.Namespace = fmt.Sprint("ns", i/100%20) }))
 	}
 	return s
@@ -117,11 +117,11 @@ func largeCluster(nodes int) *cluster.State {
 func BenchmarkShortLivedCapacity(b *testing.B) {
 	s := largeCluster(5000)
 	for b.Loop() {
-		room, name := New(s), s.NodeNames()[0]
-		room.Cordon(name)
+		capacity, name := New(s), s.NodeNames()[0]
+		capacity.Cordon(name)
 		for _, p := range s.PodsOn(name) {
-			room.Remove(p)
-			room.Add(p, room.Find(p, Choice{}).Node)
+			capacity.Remove(p)
+			capacity.Add(p, capacity.Find(p, Choice{}).Node)
 		}
 	}
 }

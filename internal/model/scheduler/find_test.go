@@ -18,11 +18,11 @@ import (
 
 // scenario looks for a node for the pod "web-new". It wants a node, or else the end of a reason.
 type scenario struct {
-	name    string
-	state   changes
-	shape   cluster.Constraints
-	option  podOption
-	unlucky bool
+	name      string
+	state     changes
+	spec      cluster.Constraints
+	option    podOption
+	worstCase bool
 
 	node, why, victims, unmodelled string
 }
@@ -31,13 +31,13 @@ func run(t *testing.T, scenarios []scenario) {
 	t.Helper()
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			p := testPod("web-new", "", s.shape).Pod
+			p := testPod("web-new", "", s.spec).Pod
 			if s.option != nil {
 				s.option(p)
 			}
-			room := New(cluster.New(s.state...))
+			capacity := New(cluster.New(s.state...))
 			for range 2 { // the second shows that the first changed nothing
-				got := room.Find(p, Choice{WorstCase: s.unlucky})
+				got := capacity.Find(p, Choice{WorstCase: s.worstCase})
 				var victims []string
 				for _, v := range got.Victims {
 					victims = append(victims, v.Name)
@@ -61,18 +61,18 @@ func TestResources(t *testing.T) {
 	gpu := cluster.Constraints{Requests: cluster.Resources{"example.com/gpu": 1}}
 	run(t, []scenario{
 		{name: "no nodes", why: "no nodes available to schedule pods"},
-		{name: "exact fit", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, shape: cpus(1000), node: "a1"},
-		{name: "one too many", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, shape: cpus(1001), why: "1 Insufficient cpu"},
+		{name: "exact fit", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, spec: cpus(1000), node: "a1"},
+		{name: "one too many", state: changes{a1, testPod("db-1", "a1", cpus(3000))}, spec: cpus(1001), why: "1 Insufficient cpu"},
 		{name: "every shortage is named, the commonest first", state: changes{a1, testNode("a2", has("cpu", 9000))},
-			shape: cluster.Constraints{Requests: cluster.Resources{"cpu": 5000, "memory": 17 << 30}},
-			why:   "2 Insufficient memory, 1 Insufficient cpu"},
-		{name: "finished pods take no room", state: changes{a1,
-			testPod("job-1", "a1", cpus(4000), func(p *cluster.Pod) { p.Phase = "Succeeded" })}, shape: cpus(4000), node: "a1"},
+			spec: cluster.Constraints{Requests: cluster.Resources{"cpu": 5000, "memory": 17 << 30}},
+			why:  "2 Insufficient memory, 1 Insufficient cpu"},
+		{name: "finished pods take no capacity", state: changes{a1,
+			testPod("job-1", "a1", cpus(4000), func(p *cluster.Pod) { p.Phase = "Succeeded" })}, spec: cpus(4000), node: "a1"},
 		{name: "pod count", state: changes{testNode("a1", has("pods", 1)), testPod("db-1", "a1", plain)}, why: "1 Too many pods"},
-		{name: "extended resource", state: changes{a1, testNode("a2", has("example.com/gpu", 1))}, shape: gpu, node: "a2"},
-		{name: "no allocatable is no limit", state: changes{testNode("a1", func(n *cluster.Node) { n.Allocatable = nil })}, shape: gpu,
+		{name: "extended resource", state: changes{a1, testNode("a2", has("example.com/gpu", 1))}, spec: gpu, node: "a2"},
+		{name: "no allocatable is no limit", state: changes{testNode("a1", func(n *cluster.Node) { n.Allocatable = nil })}, spec: gpu,
 			node: "a1"},
-		{name: "a request for nothing fits an overcommitted node", state: changes{a1, testPod("db-1", "a1", cpus(5000))}, shape: cpus(0),
+		{name: "a request for nothing fits an overcommitted node", state: changes{a1, testPod("db-1", "a1", cpus(5000))}, spec: cpus(0),
 			node: "a1"},
 	})
 }
@@ -81,17 +81,17 @@ func TestTaintsAndNodeAffinity(t *testing.T) {
 	anything := cluster.Constraints{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
 	run(t, []scenario{
 		{name: "cordon", state: changes{testNode("a1", cordon)}, why: "1 node(s) were unschedulable"},
-		{name: "tolerated cordon", state: changes{testNode("a1", cordon)}, shape: anything, node: "a1"},
-		{name: "not ready", state: changes{testNode("a1", func(n *cluster.Node) { n.Ready = false })}, shape: anything,
+		{name: "tolerated cordon", state: changes{testNode("a1", cordon)}, spec: anything, node: "a1"},
+		{name: "not ready", state: changes{testNode("a1", func(n *cluster.Node) { n.Ready = false })}, spec: anything,
 			why: "1 node(s) were not ready"},
 		{name: "taint", state: changes{testNode("a1", taint("NoExecute"))}, why: "1 node(s) had untolerated taint {team: db}"},
 		{name: "tolerated taint", state: changes{testNode("a1", taint("NoSchedule"))},
-			shape: cluster.Constraints{Tolerations: []corev1.Toleration{{Key: "team", Value: "db"}}}, node: "a1"},
-		{name: "nodeSelector", state: changes{a1, b1}, shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}}, node: "b1"},
-		{name: "NotIn", state: changes{a1, b1}, shape: cluster.Constraints{NodeAffinity: nodesWhere(zone, "NotIn", "a")}, node: "b1"},
+			spec: cluster.Constraints{Tolerations: []corev1.Toleration{{Key: "team", Value: "db"}}}, node: "a1"},
+		{name: "nodeSelector", state: changes{a1, b1}, spec: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}}, node: "b1"},
+		{name: "NotIn", state: changes{a1, b1}, spec: cluster.Constraints{NodeAffinity: nodesWhere(zone, "NotIn", "a")}, node: "b1"},
 		{name: "both must hold", state: changes{a1, b1},
-			shape: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}, NodeAffinity: nodesWhere(host, "In", "a1")},
-			why:   "2 node(s) didn't match Pod's node affinity/selector"},
+			spec: cluster.Constraints{NodeSelector: map[string]string{zone: "b"}, NodeAffinity: nodesWhere(host, "In", "a1")},
+			why:  "2 node(s) didn't match Pod's node affinity/selector"},
 	})
 }
 
@@ -104,15 +104,15 @@ func TestPortsAndVolumes(t *testing.T) {
 	claim := cluster.Change{Claim: &cluster.Claim{Namespace: "shop", Name: "data", Volume: "pv"}}
 	volume := cluster.Change{Volume: &cluster.Volume{Name: "pv", Nodes: nodesWhere(host, "In", "b1")}}
 	run(t, []scenario{
-		{name: "port taken", state: dns, shape: port("", ""), why: "1 node(s) didn't have free ports for the requested pod ports"},
-		{name: "other protocol", state: dns, shape: port("", "UDP"), node: "a1"},
-		{name: "other address", state: dns, shape: port("10.0.0.2", "TCP"), node: "a1"},
+		{name: "port taken", state: dns, spec: port("", ""), why: "1 node(s) didn't have free ports for the requested pod ports"},
+		{name: "other protocol", state: dns, spec: port("", "UDP"), node: "a1"},
+		{name: "other address", state: dns, spec: port("10.0.0.2", "TCP"), node: "a1"},
 		{name: "follows its volume", state: changes{a1, b1, claim, volume}, option: mounts, node: "b1"},
 		{name: "volume on the cordoned node", state: changes{a1, testNode("b1", cordon), claim, volume}, option: mounts,
 			why: "1 node(s) had volume node affinity conflict, 1 node(s) were unschedulable"},
-		{name: "room that its volume cannot reach is not missed",
+		{name: "capacity that its volume cannot reach is not missed",
 			state: changes{a1, testPod("db-1", "a1", cpus(4000)), testNode("b1", cordon), claim, volume},
-			shape: cpus(1), option: mounts, why: "1 node(s) had volume node affinity conflict, 1 node(s) were unschedulable"},
+			spec:  cpus(1), option: mounts, why: "1 node(s) had volume node affinity conflict, 1 node(s) were unschedulable"},
 		{name: "missing claim", state: changes{a1}, option: mounts, node: "a1", unmodelled: "claim shop/data, which was not seen"},
 		{name: "missing volume", state: changes{a1, claim}, option: mounts, node: "a1", unmodelled: "volume pv, which was not seen"},
 	})
@@ -128,24 +128,24 @@ func TestPodAffinity(t *testing.T) {
 	const avoids, lonely = "1 node(s) didn't match pod anti-affinity rules", "1 node(s) didn't match pod affinity rules"
 	run(t, []scenario{
 		{name: "joins the zone", state: changes{a1, b1, testPod("db-1", "b1", cpus(3000))},
-			shape: cluster.Constraints{Affinity: term("db", zone)}, node: "b1"},
-		{name: "no companion", state: changes{a1}, shape: cluster.Constraints{Affinity: term("db", zone)}, why: lonely},
-		{name: "first of its group", state: changes{testNode("a1", zoneless), b1}, shape: cluster.Constraints{Affinity: term("web", zone)},
+			spec: cluster.Constraints{Affinity: term("db", zone)}, node: "b1"},
+		{name: "no companion", state: changes{a1}, spec: cluster.Constraints{Affinity: term("db", zone)}, why: lonely},
+		{name: "first of its group", state: changes{testNode("a1", zoneless), b1}, spec: cluster.Constraints{Affinity: term("web", zone)},
 			node: "b1"},
 		{name: "one pod must match all terms", state: changes{a1, testPod("db-1", "a1", plain), testPod("mq-1", "a1", plain)},
-			shape: cluster.Constraints{Affinity: append(term("db", zone), term("mq", zone)...)}, why: lonely},
-		{name: "avoids the zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, shape: avoid(nil, nil), node: "b1"},
+			spec: cluster.Constraints{Affinity: append(term("db", zone), term("mq", zone)...)}, why: lonely},
+		{name: "avoids the zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, spec: avoid(nil, nil), node: "b1"},
 		{name: "a node without the key is in no zone", state: changes{testNode("a1", zoneless), testPod("web-1", "a1", plain)},
-			shape: avoid(nil, nil), node: "a1"},
-		{name: "own namespace by default", state: abroad, shape: avoid(nil, nil), node: "a1"},
-		{name: "named namespace", state: abroad, shape: avoid([]string{"other"}, nil), why: avoids},
-		{name: "every namespace", state: abroad, shape: avoid(nil, &metav1.LabelSelector{}), why: avoids},
-		{name: "namespace labels", state: abroad, shape: avoid(nil, app("x")), node: "a1",
+			spec: avoid(nil, nil), node: "a1"},
+		{name: "own namespace by default", state: abroad, spec: avoid(nil, nil), node: "a1"},
+		{name: "named namespace", state: abroad, spec: avoid([]string{"other"}, nil), why: avoids},
+		{name: "every namespace", state: abroad, spec: avoid(nil, &metav1.LabelSelector{}), why: avoids},
+		{name: "namespace labels", state: abroad, spec: avoid(nil, app("x")), node: "a1",
 			unmodelled: "a namespaceSelector in its pod affinity or anti-affinity"},
-		{name: "kept away by a resident of a closed node",
+		{name: "kept away by a pod of a cordoned node",
 			state: changes{testNode("a1", cordon), a2, testPod("db-1", "a1", avoid(nil, nil))},
 			why:   "1 node(s) didn't satisfy existing pods anti-affinity rules, 1 node(s) were unschedulable"},
-		{name: "a resident's namespace labels", state: changes{a1, testPod("db-1", "a1", avoid(nil, app("x")), elsewhere)},
+		{name: "a pod's namespace labels", state: changes{a1, testPod("db-1", "a1", avoid(nil, app("x")), elsewhere)},
 			node: "a1", unmodelled: "a namespaceSelector in another pod's anti-affinity"},
 	})
 }
@@ -161,22 +161,22 @@ func TestSpread(t *testing.T) {
 		return s
 	}
 	run(t, []scenario{
-		{name: "goes to the emptier zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, shape: spreading("web"), node: "b1"},
-		{name: "a cordoned zone counts", state: closedZone(), shape: spreading("web"), why: uneven + ", 1 node(s) were unschedulable"},
-		{name: "unless taints are honoured", state: closedZone(), shape: spreading("web", honourTaints), node: "a1"},
+		{name: "goes to the emptier zone", state: changes{a1, a2, b1, testPod("web-1", "a1", plain)}, spec: spreading("web"), node: "b1"},
+		{name: "a cordoned zone counts", state: closedZone(), spec: spreading("web"), why: uneven + ", 1 node(s) were unschedulable"},
+		{name: "unless taints are honoured", state: closedZone(), spec: spreading("web", honourTaints), node: "a1"},
 		{name: "terminating pods do not count", state: closedZone(func(p *cluster.Pod) { p.Deleted = time.Unix(1, 0) }),
-			shape: spreading("web"), node: "a1"},
-		{name: "nor other namespaces", state: closedZone(elsewhere), shape: spreading("web"), node: "a1"},
+			spec: spreading("web"), node: "a1"},
+		{name: "nor other namespaces", state: closedZone(elsewhere), spec: spreading("web"), node: "a1"},
 		{name: "nor other revisions", state: closedZone(),
-			shape:  spreading("web", func(c *constraint) { c.MatchLabelKeys = []string{"hash"} }),
+			spec:   spreading("web", func(c *constraint) { c.MatchLabelKeys = []string{"hash"} }),
 			option: func(p *cluster.Pod) { p.Labels["hash"] = "2" }, node: "a1"},
-		{name: "nor zones that it does not select", state: closedZone(), shape: inZoneA(spreading("web")), node: "a1"},
+		{name: "nor zones that it does not select", state: closedZone(), spec: inZoneA(spreading("web")), node: "a1"},
 		{name: "unless affinity is ignored", state: closedZone(),
-			shape: inZoneA(spreading("web", func(c *constraint) { c.NodeAffinityPolicy = new(corev1.NodeInclusionPolicyIgnore) })),
-			why:   "1 node(s) didn't match Pod's node affinity/selector, " + uneven},
+			spec: inZoneA(spreading("web", func(c *constraint) { c.NodeAffinityPolicy = new(corev1.NodeInclusionPolicyIgnore) })),
+			why:  "1 node(s) didn't match Pod's node affinity/selector, " + uneven},
 		{name: "too few domains", state: changes{a1, testPod("web-1", "a1", plain)},
-			shape: spreading("web", func(c *constraint) { c.MinDomains = new(int32(2)) }), why: uneven},
-		{name: "no label", state: changes{testNode("a1", zoneless)}, shape: spreading("web"), why: uneven + " (missing required label)"},
+			spec: spreading("web", func(c *constraint) { c.MinDomains = new(int32(2)) }), why: uneven},
+		{name: "no label", state: changes{testNode("a1", zoneless)}, spec: spreading("web"), why: uneven + " (missing required label)"},
 	})
 }
 
@@ -184,18 +184,18 @@ func TestPreemption(t *testing.T) {
 	full := changes{a1, testPod("low-1", "a1", cpus(2000), priority(1)), testPod("mid-1", "a1", cpus(2000), priority(5))}
 	polite := cpus(2000)
 	polite.NeverPreempts = true
-	spent := cluster.Change{PDB: &cluster.PDB{Namespace: "shop", Name: "low", Selector: app("low")}}
+	exhausted := cluster.Change{PDB: &cluster.PDB{Namespace: "shop", Name: "low", Selector: app("low")}}
 	run(t, []scenario{
-		{name: "takes only the lowest", state: full, shape: cpus(2000), option: priority(9), node: "a1", victims: "low-1"},
-		{name: "never an equal", state: full, shape: cpus(3000), option: priority(5), why: "1 Insufficient cpu"},
-		{name: "policy Never", state: full, shape: polite, option: priority(9), why: "1 Insufficient cpu"},
-		{name: "prefers to spare a budget", state: append(changes{spent}, full...), shape: cpus(2000), option: priority(9), node: "a1",
+		{name: "takes only the lowest", state: full, spec: cpus(2000), option: priority(9), node: "a1", victims: "low-1"},
+		{name: "never an equal", state: full, spec: cpus(3000), option: priority(5), why: "1 Insufficient cpu"},
+		{name: "policy Never", state: full, spec: polite, option: priority(9), why: "1 Insufficient cpu"},
+		{name: "prefers to spare a PDB", state: append(changes{exhausted}, full...), spec: cpus(2000), option: priority(9), node: "a1",
 			victims: "mid-1"},
-		{name: "but does not obey it", state: append(changes{spent}, full...), shape: cpus(4000), option: priority(9), node: "a1",
+		{name: "but does not obey it", state: append(changes{exhausted}, full...), spec: cpus(4000), option: priority(9), node: "a1",
 			victims: "low-1 mid-1"},
-		{name: "the cheaper node", state: append(changes{b1, testPod("job-1", "b1", cpus(4000))}, full...), shape: cpus(2000),
+		{name: "the cheaper node", state: append(changes{b1, testPod("job-1", "b1", cpus(4000))}, full...), spec: cpus(2000),
 			option: priority(9), node: "b1", victims: "job-1"},
-		{name: "for anti-affinity", state: full, shape: cluster.Constraints{AntiAffinity: term("mid", host)}, option: priority(9),
+		{name: "for anti-affinity", state: full, spec: cluster.Constraints{AntiAffinity: term("mid", host)}, option: priority(9),
 			node: "a1", victims: "mid-1"},
 	})
 }
@@ -214,29 +214,30 @@ func TestChoice(t *testing.T) {
 	busy := testPod("db-1", "b1", cpus(3000))
 	large := changes{testNode("z1"), testPod("db-1", "z1", cpus(3000))}
 	for i := range 1000 {
-		large = append(large, testNode(fmt.Sprint("a", i), steer))
+		large = append(large, testNode(fmt.Sprint("a", i), upcoming))
 	}
 	run(t, []scenario{
 		{name: "least allocated", state: changes{a1, b1, testPod("db-1", "a1", cpus(1000))}, node: "b1"},
 		{name: "away from siblings", state: changes{a1, b1, testPod("web-1", "a1", plain), busy}, node: "b1"},
 		{name: "towards a pod that requires its company",
 			state: changes{a1, b1, busy, testPod("cache-1", "b1", cluster.Constraints{Affinity: term("web", host)})}, node: "b1"},
-		{name: "away from a steer", state: changes{testNode("a1", steer), b1, busy}, node: "b1"},
+		{name: "away from a upcoming", state: changes{testNode("a1", upcoming), b1, busy}, node: "b1"},
 		{name: "away from a soft taint", state: changes{testNode("a1", taint("PreferNoSchedule")), b1, busy}, node: "b1"},
-		{name: "unlucky takes the largest hole", state: changes{testNode("a1", steer), b1, busy}, shape: cpus(1000), unlucky: true,
-			node: "a1"},
-		{name: "the one unsteered node of many", state: large, shape: cpus(1000), node: "z1"},
+		{name: "the worst case takes the emptiest node", state: changes{testNode("a1", upcoming), b1, busy}, spec: cpus(1000),
+			worstCase: true,
+			node:      "a1"},
+		{name: "the one unsteered node of many", state: large, spec: cpus(1000), node: "z1"},
 		{name: "the one emptied node of many", state: busyCluster(), node: "a500"},
-		{name: "the one node of many that fits", state: append(changes{testNode("m1", steer, has("cpu", 9000))}, large...),
-			shape: cpus(5000), node: "m1"},
+		{name: "the one node of many that fits", state: append(changes{testNode("m1", upcoming, has("cpu", 9000))}, large...),
+			spec: cpus(5000), node: "m1"},
 	})
 }
 
 func TestSeedsBreakTies(t *testing.T) {
-	room, chosen := New(cluster.New(a1, a2, b1)), map[string]bool{}
+	capacity, chosen := New(cluster.New(a1, a2, b1)), map[string]bool{}
 	for seed := range uint64(30) {
 		find := func() string {
-			return room.Find(testPod("web-1", "", plain).Pod, Choice{Rand: rand.New(rand.NewPCG(seed, 0))}).Node
+			return capacity.Find(testPod("web-1", "", plain).Pod, Choice{Rand: rand.New(rand.NewPCG(seed, 0))}).Node
 		}
 		first, second := find(), find()
 		if chosen[first] = true; first != second {
@@ -249,12 +250,12 @@ func TestSeedsBreakTies(t *testing.T) {
 }
 
 func TestNoisyChoiceStraysFurtherForAPodWithPreferences(t *testing.T) {
-	room := New(cluster.New(a1, testNode("a2", steer), b1, testPod("db-1", "b1", cpus(1000)), testNode("c1"),
+	capacity := New(cluster.New(a1, testNode("a2", upcoming), b1, testPod("db-1", "b1", cpus(1000)), testNode("c1"),
 		testPod("db-2", "c1", cpus(4000))))
 	for prefers, want := range map[bool][]string{false: {"a1", "b1"}, true: {"a1", "b1", "c1"}} {
 		chosen := map[string]bool{}
 		for seed := range uint64(100) {
-			chosen[room.Find(testPod("web-1", "", cluster.Constraints{Prefers: prefers}).Pod,
+			chosen[capacity.Find(testPod("web-1", "", cluster.Constraints{Prefers: prefers}).Pod,
 				Choice{Rand: rand.New(rand.NewPCG(seed, 0)), Noisy: true}).Node] = true
 		}
 		if got := slices.Sorted(maps.Keys(chosen)); !slices.Equal(got, want) {

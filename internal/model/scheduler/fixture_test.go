@@ -35,7 +35,7 @@ func testNode(name string, options ...nodeOption) cluster.Change {
 }
 
 func cordon(n *cluster.Node)   { n.Managed.Cordoned = true }
-func steer(n *cluster.Node)    { n.Managed.TaintedBy = "rollout" }
+func upcoming(n *cluster.Node) { n.Managed.TaintedBy = "rollout" }
 func zoneless(n *cluster.Node) { delete(n.Labels, zone) }
 
 func has(resource string, amount int64) nodeOption {

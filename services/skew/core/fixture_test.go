@@ -38,7 +38,7 @@ func newBench(t *testing.T, controlPlane ...string) *bench {
 		b.step(decision.Input{Changes: b.changes(node)})
 	}
 	if len(b.published) > 0 {
-		t.Fatal("it published before its world was whole")
+		t.Fatal("it published before its objects was whole")
 	}
 	b.step(decision.Input{Synced: true})
 	return b
@@ -103,9 +103,9 @@ func (b *bench) start(target string) {
 // finish ends the rollout, and goes on with a new core that starts from the published status, as the service does.
 func (b *bench) finish(outcome events.Outcome) {
 	b.tell("", &events.RolloutFinished{Outcome: outcome})
-	world := append(b.core.Cache().ChangesFrom(cluster.New()), cluster.Change{Status: new(b.status())})
+	objects := append(b.core.Cache().ChangesFrom(cluster.New()), cluster.Change{Status: new(b.status())})
 	b.core = New()
-	b.step(decision.Input{Changes: world, Synced: true})
+	b.step(decision.Input{Changes: objects, Synced: true})
 }
 
 func (b *bench) status() events.ClusterStatus { return b.published[len(b.published)-1] }
