@@ -2,7 +2,6 @@ package dump
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -48,21 +47,23 @@ func splitJSON(text []byte) (documents []document, err error) {
 	return documents, nil
 }
 
-// jsonReader keeps its first error, and then ends every loop. Its encoders fail only on what the decoder has refused already.
+// jsonReader stops reading at its first error, which ends every loop. Its encoders fail only on what the decoder has refused already.
 type jsonReader struct {
 	dec *jsontext.Decoder
 	err error
 }
 
-func (r *jsonReader) token() jsontext.Token {
-	token, err := r.dec.ReadToken()
-	r.err = cmp.Or(r.err, err)
+func (r *jsonReader) token() (token jsontext.Token) {
+	if r.err == nil {
+		token, r.err = r.dec.ReadToken()
+	}
 	return token
 }
 
-func (r *jsonReader) value() jsontext.Value {
-	value, err := r.dec.ReadValue()
-	r.err = cmp.Or(r.err, err)
+func (r *jsonReader) value() (value jsontext.Value) {
+	if r.err == nil {
+		value, r.err = r.dec.ReadValue()
+	}
 	return value
 }
 
