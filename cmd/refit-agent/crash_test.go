@@ -132,6 +132,7 @@ func TestADamagedJournalNeverRepeatsWork(t *testing.T) {
 	h.fails(1, "order.json: unexpected end of JSON input: remove that file alone")
 	h.must(os.Remove(h.path(order)))
 	h.start()
+	h.settle() // the agent finds the command in the stream. A copy that arrives while it publishes that result gets no second one
 	h.ask(cmd, unknown, "its result was lost")
 	h.expectEffects("start-a end-a")
 }

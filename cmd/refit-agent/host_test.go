@@ -88,7 +88,7 @@ func newHost(t *testing.T) *host {
 	h.write("installed", "Kubernetes v1.33.4")
 	h.write("config.yaml", strings.ReplaceAll(configuration, "DIR", h.dir))
 	h.write("kubeconfig", fmt.Sprintf(kubeconfig, h.api.URL))
-	h.hold(cluster.Managed{})
+	h.putNode(cluster.Managed{})
 	var following sync.WaitGroup
 	for _, stream := range []string{events.StreamResults, events.StreamStatus} {
 		following.Go(func() { _ = h.log.Follow(h.ctx, events.Query{Stream: stream}, h.hear, nil) })
@@ -198,13 +198,13 @@ func node() *corev1.Node {
 	}}
 }
 
-func (h *host) hold(hold cluster.Managed) {
+func (h *host) putNode(managed cluster.Managed) {
 	n := node()
-	hold.WriteTo(n)
+	managed.WriteTo(n)
 	h.api.Put(n)
 }
 
-func holdFor(cmd events.Command) cluster.Managed {
+func ownedFor(cmd events.Command) cluster.Managed {
 	return cluster.Managed{
 		Cordoned: true, Owner: cluster.Ownership{Rollout: "r-1", Log: cmd.Log, Epoch: cmd.Epoch, Cordon: true, Command: cmd.ID},
 	}
@@ -219,7 +219,7 @@ func (h *host) command(id string, kind events.CommandKind) events.Command {
 // permitted returns a kubelet's upgrade for which the node is cordoned and annotated.
 func (h *host) permitted(id string) events.Command {
 	cmd := h.command(id, events.CommandUpgradeKubelet)
-	h.hold(holdFor(cmd))
+	h.putNode(ownedFor(cmd))
 	return cmd
 }
 

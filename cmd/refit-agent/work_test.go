@@ -33,7 +33,7 @@ func TestACommandRunsOnceHoweverOftenItIsDelivered(t *testing.T) {
 	h.kill()
 	h.start()
 	cmd.Epoch++
-	h.hold(holdFor(cmd))
+	h.putNode(ownedFor(cmd))
 	if again := h.ask(cmd, succeeded, ""); !again.Finished.Equal(first.Finished) {
 		t.Errorf("it finished at %s, and at %s", first.Finished, again.Finished)
 	}
@@ -98,9 +98,9 @@ func TestARefusedCommandHasNoEffect(t *testing.T) {
 		{"no such file", action("missing")},
 	} {
 		cmd := h.command(events.NewID(), events.CommandUpgradeKubelet)
-		hold := holdFor(cmd)
+		hold := ownedFor(cmd)
 		c.edit(&cmd, &hold)
-		h.hold(hold)
+		h.putNode(hold)
 		h.ask(cmd, refused, c.reason)
 	}
 	h.api.Delete(node())
@@ -113,10 +113,10 @@ func TestARefusalStandsUntilALaterLeaderSendsTheCommand(t *testing.T) {
 	cmd := h.command("a", events.CommandUpgradeKubelet)
 	h.ask(cmd, refused, "does not name it")
 	h.settle()
-	h.hold(holdFor(cmd))
+	h.putNode(ownedFor(cmd))
 	h.ask(cmd, refused, "does not name it")
 	cmd.Epoch++
-	h.hold(holdFor(cmd))
+	h.putNode(ownedFor(cmd))
 	h.ask(cmd, succeeded, "")
 	h.expectEffects("start-a end-a")
 }
