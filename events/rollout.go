@@ -136,8 +136,9 @@ type RolloutWaiting struct {
 // RolloutPaused says that no further node will start until the rollout is resumed.
 type RolloutPaused struct {
 	Reason string `json:"reason"`
-	// Outcome is set if a node's failure or timeout caused the pause.
+	// Outcome and Node are set if a node's failure or timeout caused the pause.
 	Outcome Outcome `json:"outcome,omitempty"`
+	Node    string  `json:"node,omitempty"`
 	// HostOutput is as in [NodeChanged].
 	HostOutput string `json:"hostOutput,omitempty"`
 }
@@ -204,6 +205,8 @@ type NodeChanged struct {
 	Part    Part   `json:"part,omitempty"`
 	Version string `json:"version,omitempty"`
 	Reason  string `json:"reason"`
+	// Activity classifies Reason for programs, where the phase alone does not.
+	Activity Activity `json:"activity,omitempty"`
 	// Deadline is when the wait ends in failure. Operator is set instead when only a user can end it.
 	Deadline time.Time `json:"deadline,omitzero"`
 	Operator bool      `json:"operator,omitempty"`
@@ -214,6 +217,23 @@ type NodeChanged struct {
 	// HostOutput is the end of Reason, from where it quotes a host. That can hold secrets, so leave it out of notifications.
 	HostOutput string `json:"hostOutput,omitempty"`
 }
+
+// Activity is what is happening to a node within its phase.
+type Activity string
+
+// The activities.
+const (
+	ActivityWaiting Activity = "waiting"
+	// ActivityAwaitingVersion means that the upgrade command has ended, and a component does not run the new version yet.
+	ActivityAwaitingVersion Activity = "awaiting-version"
+	ActivityDraining        Activity = "draining"
+	ActivityDrained         Activity = "drained"
+	// ActivityRedraining means that someone has undone the drain, so that it is repeated.
+	ActivityRedraining Activity = "redraining"
+	ActivityRunning    Activity = "running"
+	ActivitySoaking    Activity = "soaking"
+	ActivityDeleted    Activity = "deleted"
+)
 
 // Verb is what an instruction asks for.
 type Verb string

@@ -45,15 +45,9 @@ func Notable(e events.Event) bool {
 
 // notableChange leaves out the phases that a node only passes through, unless it waits there.
 func notableChange(n *events.NodeChanged) bool {
-	switch n.Phase {
-	case events.PhaseAdmitted:
-		return strings.HasPrefix(n.Reason, "waiting") || strings.HasPrefix(n.Reason, "someone")
-	case events.PhaseLeaving, events.PhaseVerifying, events.PhaseRecovering:
-		return strings.HasPrefix(n.Reason, "waiting") || strings.HasPrefix(n.Reason, "running") || n.Reason == "soaking"
-	case events.PhaseCordoned, events.PhaseWorking:
-		return n.Reason != "draining" && n.Reason != "the drain is complete"
-	}
-	return true
+	activity := status.ActivityOf(n)
+	passing := []events.Phase{events.PhaseAdmitted, events.PhaseLeaving, events.PhaseVerifying, events.PhaseRecovering}
+	return activity != events.ActivityDraining && activity != events.ActivityDrained && (activity != "" || !slices.Contains(passing, n.Phase))
 }
 
 // Describe returns one line about an event, and the findings that go beneath it.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/refit-k8s/refit/events"
@@ -77,7 +76,7 @@ func (w *Why) addRollout(r *status.Rollout) {
 	// A node that was rolled back is no longer in progress, so only the pause shows that it failed.
 	failed := r.Pause != nil && r.Pause.Outcome == events.Failed
 	for _, n := range r.Nodes {
-		if failed && n.Phase == events.PhaseSkipped && strings.HasPrefix(r.Pause.Reason, n.Name+": ") {
+		if failed && n.Phase == events.PhaseSkipped && r.Pause.Node == n.Name {
 			w.next("Fix the cause, and run refit retry %s. To go on without it, run refit resume.", n.Name)
 		}
 	}

@@ -94,8 +94,8 @@ func noticeOfPhase(node string, change *events.NodeChanged) Notice {
 	switch {
 	case change.Phase == events.PhaseFailed:
 		return Notice{Kind: Failed, Reason: "NodeFailed", Text: Explained(change), Topic: node + ": " + change.Reason}
-	case reason == "", change.Phase == events.PhaseCordoned && change.Reason != "draining",
-		change.Phase == events.PhaseWorking && !change.Operator && !strings.HasPrefix(change.Reason, "running"):
+	case reason == "", change.Phase == events.PhaseCordoned && ActivityOf(change) != events.ActivityDraining,
+		change.Phase == events.PhaseWorking && !change.Operator && ActivityOf(change) != events.ActivityRunning:
 		return Notice{}
 	}
 	return Notice{Kind: Routine, Reason: reason, Text: change.Reason}

@@ -33,24 +33,25 @@ func (s *Timeline) phaseChanged(n *Node, change *events.NodeChanged) {
 	n.Spans = append(n.Spans, Span{s.Now, change.Phase, strings.TrimSpace(string(change.Part) + " " + change.Version), change.Reason})
 	s.close(n.phaseWait)
 	n.phaseWait = nil
-	switch awaited, waits := strings.CutPrefix(change.Reason, "waiting for "); {
+	awaited := strings.TrimPrefix(change.Reason, "waiting for ")
+	switch activity := status.ActivityOf(change); {
 	case change.Phase == events.PhaseFailed:
 		n.phaseWait = s.open(n, Failure, "NodeFailed", "It failed, and waited for a user: "+change.Reason)
 		n.phaseWait.Chain = s.reportedVersion()
 		n.phaseWait.Fix = cmp.Or(change.Fix, fmt.Sprintf("Fix the cause, then run refit retry %s, or refit skip %[1]s.", n.Name))
-	case waits:
+	case activity == events.ActivityWaiting, activity == events.ActivityAwaitingVersion:
 		n.phaseWait = s.open(n, Routine, "Node"+capital(string(change.Phase)), "Waiting for "+awaited+".")
 		// Outside host work, the orchestrator announces a wait only after it has lasted a while. So it began with the phase.
 		if before.Phase == change.Phase && !waited && !n.working() {
 			n.phaseWait.From = before.At
 		}
-		if change.Phase == events.PhaseVerifying && strings.Contains(awaited, " to run ") {
+		if activity == events.ActivityAwaitingVersion {
 			n.phaseWait.Kind, n.phaseWait.Reason, n.phaseWait.Chain = Surprise, "VersionNotRunning", s.reportedVersion()
 			n.phaseWait.Message = "Its upgrade command had ended, but the new version was not running. Refit waited for " + awaited + "."
 		}
-	case change.Reason == "soaking":
+	case activity == events.ActivitySoaking:
 		n.phaseWait = s.open(n, Routine, "Soak", "It runs for a time before it counts as done.")
-	case change.Phase == events.PhaseSkipped && change.Reason == "the node was deleted":
+	case activity == events.ActivityDeleted:
 		s.addIncident(n, Surprise, "NodeDeleted", "The node was deleted, and the rollout went on without it.")
 	}
 	if !status.InProgress(change.Phase) && change.Phase != events.PhaseStaged {

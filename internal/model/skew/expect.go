@@ -84,28 +84,29 @@ func Running(s *cluster.State, node string) []string {
 // Shortfall says what keeps a node from being verified, or "" if nothing does.
 // Each of the components that it ran before must be back and ready, and those
 // that the part moves must run what the target, if there is one, expects.
-func Shortfall(s *cluster.State, node string, before []string, part events.Part, target version.Version) string {
+// The boolean says that what is missing is a version.
+func Shortfall(s *cluster.State, node string, before []string, part events.Part, target version.Version) (string, bool) {
 	f := SurveyNodes(s, node)
 	here := f.where(func(i Instance) bool { return i.Node == node && i.Component != events.KubeProxy })
 	for _, name := range before {
 		if !slices.ContainsFunc(here, func(i Instance) bool { return i.Component == name }) {
-			return name + " to come back"
+			return name + " to come back", false
 		}
 	}
 	for _, i := range here {
 		if target.Known() && i.movesWith(part) {
 			if want := f.Expected(i, target); want.Known() && !i.Version.Reached(want) {
-				return fmt.Sprintf("%s to run %s (it runs %s)", i.Component, want, i.Version)
+				return fmt.Sprintf("%s to run %s (it runs %s)", i.Component, want, i.Version), true
 			}
 		}
 		if !i.Ready {
-			return i.Component + " to be ready"
+			return i.Component + " to be ready", false
 		}
 	}
 	if part == events.PartControlPlane && !slices.ContainsFunc(here, func(i Instance) bool { return i.movesWith(part) }) {
-		return "a control-plane component to be seen on it"
+		return "a control-plane component to be seen on it", false
 	}
-	return ""
+	return "", false
 }
 
 // EtcdMembers returns the nodes that run etcd, and those among them whose member fails its readiness probe.

@@ -77,7 +77,7 @@ func TestShortfallBelievesWhatRuns(t *testing.T) {
 		"etcd to come back":                             done,
 		"etcd to be ready":                              done.with(events.Etcd, "3.6.5!"),
 	} {
-		if got := Shortfall(clusterOf(n), "cp", before, events.PartControlPlane, version.Read("1.34.3")); got != want {
+		if got, _ := Shortfall(clusterOf(n), "cp", before, events.PartControlPlane, version.Read("1.34.3")); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -94,7 +94,7 @@ func (c *Core) chooseNode(check *capacityCheck) (*cluster.Node, events.RolloutWa
 			return c.chooseNode(check)
 		}
 		if reason := c.needsNoWork(n); reason != "" {
-			c.skipIdle(name, events.Succeeded, reason)
+			c.skipIdle(name, events.NodeChanged{Outcome: events.Succeeded, Reason: reason})
 			return c.chooseNode(check)
 		}
 		switch wait := c.checkNode(n, unavailable); {

@@ -97,11 +97,11 @@ func (cmd *command) what() string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s", cmd.Kind, cmp.Or(cmd.Version, cmd.Action)))
 }
 
-func (cmd *command) activity() string {
+func (cmd *command) progress() (string, events.Activity) {
 	if cmd.WaitingFor != "" {
-		return "waiting for " + cmd.WaitingFor
+		return "waiting for " + cmd.WaitingFor, events.ActivityWaiting
 	}
-	return "running " + cmd.what()
+	return "running " + cmd.what(), events.ActivityRunning
 }
 
 // failure describes a result that is no success, with the last line of the program's output.

@@ -103,6 +103,6 @@ func (c *Core) pauseForUnplanned(steps []events.Step) bool {
 		c.Progress.ConfirmedHop = steps[hop].Version
 		reason, next = fmt.Sprintf("the control plane is at %s, and %s", c.Progress.Hop, reason), "do it and go on to "+steps[hop].Version
 	}
-	c.pause(fmt.Sprintf("%s. To %s, run refit resume", reason, next), "")
+	c.pause(fmt.Sprintf("%s. To %s, run refit resume", reason, next))
 	return true
 }

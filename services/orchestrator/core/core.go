@@ -261,9 +261,12 @@ func (c *Core) anyActive() bool {
 }
 
 // pause stops admissions. The outcome is set if a failure or a timeout is the cause.
-func (c *Core) pause(reason string, outcome events.Outcome) {
+func (c *Core) pause(reason string) { c.pauseFor("", "", reason) }
+
+// pauseFor is pause for a node that has failed or timed out.
+func (c *Core) pauseFor(node string, outcome events.Outcome, reason string) {
 	if c.Pause == nil && c.Ending == nil {
-		c.Pause = &events.RolloutPaused{Reason: reason, Outcome: outcome, HostOutput: c.hostOutputIn(reason)}
+		c.Pause = &events.RolloutPaused{Reason: reason, Outcome: outcome, Node: node, HostOutput: c.hostOutputIn(reason)}
 		c.Emit("", c.Pause)
 	}
 }

@@ -63,7 +63,7 @@ func (c *Core) onRecreated(op *operation, n *cluster.Node) {
 		op.OldKubelet = kubelet
 	}
 	if op.Command == nil && (op.Phase == cordoned || op.Phase == working) {
-		c.enter(op, c.startOver(op, "someone deleted the node and it has registered again, so it is cordoned and drained again"))
+		c.enter(op, c.drainAgain(op, "someone deleted the node and it has registered again, so it is cordoned and drained again"))
 	}
 }
 
@@ -92,7 +92,8 @@ func (c *Core) whileDeleted(op *operation, _ *cluster.Node) transition {
 	}
 	switch op.RegisterBy = cmp.Or(op.RegisterBy, c.Now.Add(wait)); {
 	case !c.Due(op.RegisterBy):
-		return transition{reason: "waiting for the node, which was deleted, to register again", deadline: op.RegisterBy}
+		const reason = "waiting for the node, which was deleted, to register again"
+		return transition{reason: reason, activity: events.ActivityWaiting, deadline: op.RegisterBy}
 	case op.Work.begun():
 		return c.failDeleted(op, fmt.Sprintf("%s, and has not registered again in %s", wasDeleted, wait))
 	}
@@ -117,7 +118,7 @@ func (c *Core) leaveDeleted(op *operation) transition {
 		outcome = events.Partial
 	}
 	c.GivenUp[op.Node] = outcome
-	return transition{to: skipped, reason: wasDeleted, outcome: outcome}
+	return transition{to: skipped, reason: wasDeleted, activity: events.ActivityDeleted, outcome: outcome}
 }
 
 // dropDeleted takes a deleted node off the queue. A kind that replans answers only for nodes that exist, or that the user named.
@@ -125,5 +126,5 @@ func (c *Core) dropDeleted(node string) {
 	if !c.kind.replans || c.named[node] {
 		c.GivenUp[node] = events.Partial
 	}
-	c.skipIdle(node, events.Partial, wasDeleted)
+	c.skipIdle(node, events.NodeChanged{Outcome: events.Partial, Reason: wasDeleted, Activity: events.ActivityDeleted})
 }

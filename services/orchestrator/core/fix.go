@@ -40,9 +40,10 @@ func (c *Core) fixFor(op *operation) string {
 // This rollout does not do that work, so a retry would only fail again.
 func (c *Core) inheritedFix(op *operation, n *cluster.Node) string {
 	part, required, _ := c.requiredVersion(op, n)
-	switch ready := skew.Shortfall(c.State, op.Node, nil, "", version.Version{}) == ""; {
+	unready, _ := skew.Shortfall(c.State, op.Node, nil, "", version.Version{})
+	switch missing, _ := skew.Shortfall(c.State, op.Node, nil, part, required); {
 	case op.Failure.In != verifying:
-	case c.Current.Part == "" && ready && skew.Shortfall(c.State, op.Node, nil, part, required) != "":
+	case c.Current.Part == "" && unready == "" && missing != "":
 		return fmt.Sprintf("An earlier rollout has not finished its upgrade to %s. Finish it yourself and run refit release %s, "+
 			"or run refit skip %[2]s and then refit upgrade --to %[1]s.", op.Inherited.Version, op.Node)
 	case op.awaitsBoot(n) && !c.reboots():

@@ -36,7 +36,7 @@ func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
 	case c.Ending != nil:
 		return "", errors.New("the rollout is already ending")
 	case i.Verb == events.VerbPause:
-		c.pause("paused by "+i.User+"; go on with refit resume", "")
+		c.pause("paused by " + i.User + "; go on with refit resume")
 		return "paused: the nodes in progress will finish, and no other will start", nil
 	case i.Verb == events.VerbResume:
 		return c.resume(by), nil

@@ -114,7 +114,7 @@ func (upgradePlanner) nextStep(c *Core) (none events.RolloutWaiting) {
 	case c.pauseForUnplanned(route.Steps):
 	case c.pausesBefore(step):
 		c.Progress.ConfirmedHop = step.Version
-		c.pause(fmt.Sprintf("the control plane is at %s; go on to %s with refit resume", c.Progress.Hop, step.Version), "")
+		c.pause(fmt.Sprintf("the control plane is at %s; go on to %s with refit resume", c.Progress.Hop, step.Version))
 	default:
 		c.openUpgradeStep(step, route)
 	}

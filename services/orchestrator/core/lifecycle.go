@@ -53,6 +53,7 @@ func inProgress(phase events.Phase) bool { return lifecycle[phase].decide != nil
 type transition struct {
 	to       events.Phase
 	reason   string
+	activity events.Activity
 	deadline time.Time
 	// needsUser says that the wait has no deadline.
 	needsUser bool
@@ -61,12 +62,17 @@ type transition struct {
 
 func goTo(phase events.Phase, reason string) transition { return transition{to: phase, reason: reason} }
 
+func (t transition) as(activity events.Activity) transition {
+	t.activity = activity
+	return t
+}
+
 // await keeps a node in its phase until its deadline, and then fails it.
 func (c *Core) await(op *operation, what string) transition {
 	if c.Due(op.Deadline) {
 		return c.fail(op, events.Failed, fmt.Sprintf("gave up after %s of waiting for %s", c.verifyTimeout(), what))
 	}
-	return transition{reason: "waiting for " + what, deadline: op.Deadline}
+	return transition{reason: "waiting for " + what, activity: events.ActivityWaiting, deadline: op.Deadline}
 }
 
 // awaitQuietly is await for what normally takes a moment. It publishes the wait only after two seconds.
@@ -172,7 +178,7 @@ func (c *Core) publish(op *operation, t transition) {
 	}
 	change := events.NodeChanged{
 		Phase: op.Phase, Part: c.Current.Part, Version: c.Current.Version, Reason: t.reason, Operator: t.needsUser, Outcome: t.outcome,
-		HostOutput: c.hostOutputIn(t.reason),
+		Activity: t.activity, HostOutput: c.hostOutputIn(t.reason),
 	}
 	if !t.needsUser {
 		change.Deadline = t.deadline

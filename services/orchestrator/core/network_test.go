@@ -86,7 +86,7 @@ func TestANodeThatIsNotReadyNamesItsFailingCNI(t *testing.T) {
 	status := events.KubeletStatus{Network: []events.NetworkPod{{Namespace: "net", Name: "a", Trouble: "container cni is in ErrImagePull"}}}
 	c.State = cluster.New(cluster.Change{Node: n}, cluster.Change{Report: &cluster.Report{Node: "w-1", KubeletStatus: status}})
 	const want = "the node to be Ready, and for pod net/a to be Ready (container cni is in ErrImagePull)"
-	if got := c.unverified(&operation{Node: "w-1"}, n); !strings.HasPrefix(got, want) {
+	if got, _ := c.unverified(&operation{Node: "w-1"}, n); !strings.HasPrefix(got, want) {
 		t.Errorf("it waits for %q, want %q", got, want)
 	}
 }

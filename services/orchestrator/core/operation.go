@@ -168,6 +168,11 @@ func (c *Core) startOver(op *operation, reason string) transition {
 	return goTo(admitted, reason)
 }
 
+// drainAgain is startOver for a node whose drain someone has undone.
+func (c *Core) drainAgain(op *operation, reason string) transition {
+	return c.startOver(op, reason).as(events.ActivityRedraining)
+}
+
 func (c *Core) operationOf(node string) *operation {
 	return find(c.Operations, func(op *operation) bool { return op.Node == node })
 }

@@ -37,7 +37,7 @@ func (c *Core) whileAdmitted(op *operation, n *cluster.Node) transition {
 			return op.leave(pending, "", c.Pacing.Denial)
 		}
 		if reason := c.acceptBlockers(op.Verdict.Findings); reason != "" {
-			c.pause(reason, "")
+			c.pause(reason)
 			return op.leave(pending, "", reason)
 		}
 	}
@@ -77,7 +77,7 @@ func (c *Core) whileCordoned(op *operation, n *cluster.Node) transition {
 	case op.Command == nil && c.mustLeaveBeforeWork(op, n):
 		return goTo(leaving, op.Exit.Reason)
 	case op.Command == nil && !n.Managed.Cordoned:
-		return c.startOver(op, uncordoned)
+		return c.drainAgain(op, uncordoned)
 	case len(op.BeforeDrain) > 0:
 		op.HooksStarted = true
 		if t, done := c.runHooks(op, n); !done {
@@ -108,7 +108,7 @@ func (c *Core) awaitDrain(op *operation) transition {
 		c.cancelDrain(op, "it is overdue")
 		return c.fail(op, events.Failed, "the drain service has not answered: check that refit-drain is running")
 	}
-	return transition{reason: "draining", deadline: d.Deadline, needsUser: d.Deadline.IsZero()}
+	return transition{reason: "draining", activity: events.ActivityDraining, deadline: d.Deadline, needsUser: d.Deadline.IsZero()}
 }
 
 func (c *Core) cancelDrain(op *operation, reason string) {
@@ -141,8 +141,8 @@ func (c *Core) drainTimedOut(op *operation) transition {
 
 func (c *Core) whileDrained(op *operation, _ *cluster.Node) transition {
 	if c.kind.works {
-		return goTo(working, "the drain is complete")
+		return goTo(working, "the drain is complete").as(events.ActivityDrained)
 	}
 	op.Exit = exit{Phase: handedOver, Reason: "drained"}
-	return goTo(leaving, "the drain is complete")
+	return goTo(leaving, "the drain is complete").as(events.ActivityDrained)
 }

@@ -74,7 +74,7 @@ func (c *Core) fail(op *operation, outcome events.Outcome, reason string) transi
 // countFailure pauses the rollout at maxFailures, and at any drain timeout that --on-timeout has not dealt with.
 func (c *Core) countFailure(node string, outcome events.Outcome, reason string) {
 	if c.Pacing.Failures++; c.Pacing.Failures >= c.Spec.Pacing.MaxFailures || outcome == events.TimedOut {
-		c.pause(node+": "+reason, outcome)
+		c.pauseFor(node, outcome, node+": "+reason)
 	}
 }
 

@@ -44,7 +44,7 @@ func (c *Core) whileRecovering(op *operation, n *cluster.Node) transition {
 			return c.awaitQuietly(op, missing)
 		}
 		if c.soaking(op) {
-			return transition{reason: "soaking", deadline: op.Recovery.SoakEnds}
+			return transition{reason: "soaking", activity: events.ActivitySoaking, deadline: op.Recovery.SoakEnds}
 		}
 	}
 	if op.Object = nodeUnowned; !c.patch(n, n.Managed.Undone()) {

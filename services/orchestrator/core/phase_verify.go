@@ -44,11 +44,15 @@ func (c *Core) whileVerifying(op *operation, n *cluster.Node) transition {
 		return goTo(leaving, op.Exit.Reason)
 	}
 	c.own(op, n)
-	if missing := c.unverified(op, n); missing != "" {
+	if missing, wrongVersion := c.unverified(op, n); missing != "" {
 		if op.Network.Steady = nil; c.Due(op.Deadline) && c.rollBack(op, "gave up waiting for "+missing) {
 			return goTo(working, op.Exit.Reason)
 		}
-		return c.awaitQuietly(op, missing)
+		t := c.awaitQuietly(op, missing)
+		if wrongVersion && t.to == "" {
+			t.activity = events.ActivityAwaitingVersion
+		}
+		return t
 	}
 	// The kubelet is sound, so neither of these two is a reason to roll it back.
 	if op.awaitsBoot(n) {
@@ -66,9 +70,27 @@ func (c *Core) whileVerifying(op *operation, n *cluster.Node) transition {
 	return goTo(returning, "verified: "+shown+", with a heartbeat from after the work")
 }
 
-// unverified returns what the node has yet to show, or "".
-func (c *Core) unverified(op *operation, n *cluster.Node) string {
+// unverified returns what the node has yet to show, or "", and whether that is a component's version.
+func (c *Core) unverified(op *operation, n *cluster.Node) (missing string, wrongVersion bool) {
 	r := c.State.ReportOf(op.Node)
+	if missing = c.hostNotBack(op, n, r); missing != "" {
+		return missing, false
+	}
+	part, target, _ := c.requiredVersion(op, n)
+	if short, wrongVersion := skew.Shortfall(c.State, op.Node, op.Components, part, target); short != "" {
+		if op.Interruption != "" {
+			short += " (" + op.Interruption + ")"
+		}
+		return short, wrongVersion
+	}
+	if !r.Heartbeat.After(op.HeartbeatAfter) {
+		return "a heartbeat from after the work", false
+	}
+	return "", false
+}
+
+// hostNotBack returns what the node has yet to show before its versions can be trusted, or "".
+func (c *Core) hostNotBack(op *operation, n *cluster.Node, r *cluster.Report) string {
 	switch {
 	case r == nil:
 		return "a report from the node"
@@ -80,23 +102,13 @@ func (c *Core) unverified(op *operation, n *cluster.Node) string {
 	case op.NeedsAgent: // for all that is known, that command has ended only now
 		op.NeedsAgent = false
 		c.workEnded(op, op.HeartbeatAfter)
-		return c.unverified(op, n)
+		return c.hostNotBack(op, n, r)
 	case op.awaitsBoot(n) && c.reboots():
 		return "a new boot id"
 	case !n.Ready || !r.Ready:
 		return "the node to be Ready" + networkCause(n, r)
 	case version.Compare(version.Read(r.Version), version.Read(n.Kubelet)) != 0:
 		return "the node and its report to agree on the kubelet's version"
-	}
-	part, target, _ := c.requiredVersion(op, n)
-	if short := skew.Shortfall(c.State, op.Node, op.Components, part, target); short != "" {
-		if op.Interruption != "" {
-			short += " (" + op.Interruption + ")"
-		}
-		return short
-	}
-	if !r.Heartbeat.After(op.HeartbeatAfter) {
-		return "a heartbeat from after the work"
 	}
 	return ""
 }

@@ -47,11 +47,11 @@ func (c *Core) checkBeforeTask(op *operation, n *cluster.Node) transition {
 		return goTo(leaving, op.Exit.Reason)
 	case op.Drains && (op.Drain.State == drainUndone || !n.Managed.Cordoned):
 		op.Work.withdraw()
-		return c.startOver(op, uncordoned)
+		return c.drainAgain(op, uncordoned)
 	// One more drain settles it, since the pod may be only in a report that trails the drain.
 	case op.Drains && op.Work == workRan && op.Redrains == 0 && c.hasPodsToEvict(op):
 		op.Redrains++
-		return c.startOver(op, "someone put a pod on it during the work, so it is drained again")
+		return c.drainAgain(op, "someone put a pod on it during the work, so it is drained again")
 	default:
 		c.beginTask(op, n)
 	}
@@ -139,7 +139,8 @@ func (c *Core) awaitResult(op *operation) transition {
 			return transition{reason: reason, needsUser: true}
 		}
 	}
-	return transition{reason: cmd.activity(), deadline: cmd.Deadline, needsUser: !cmd.forAgent()}
+	reason, activity := cmd.progress()
+	return transition{reason: reason, activity: activity, deadline: cmd.Deadline, needsUser: !cmd.forAgent()}
 }
 
 // hooksLeft returns the list of hooks that the node's phase runs.

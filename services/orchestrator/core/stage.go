@@ -43,7 +43,8 @@ func (c *Core) stage() (wait events.RolloutWaiting) {
 		return wait
 	}
 	if cmd := find(s.Running, func(cmd *command) bool { return cmd.WaitingFor != "" }); cmd != nil {
-		return events.RolloutWaiting{Reason: "Staging", Message: cmd.Node + " is " + cmd.activity(), Deadline: cmd.Deadline}
+		doing, _ := cmd.progress()
+		return events.RolloutWaiting{Reason: "Staging", Message: cmd.Node + " is " + doing, Deadline: cmd.Deadline}
 	}
 	return waitFor("Staging", "every node downloads its versions before any is disrupted")
 }
@@ -97,7 +98,7 @@ func (c *Core) advanceDownload(cmd *command) (over bool) {
 	switch reason := "staging " + cmd.Version + " on " + cmd.Node + ": " + problem; {
 	case problem == "":
 	case c.Progress.Disrupted:
-		c.pause(reason, events.Failed)
+		c.pauseFor(cmd.Node, events.Failed, reason)
 	default:
 		c.end(events.Failed, reason+"; nothing was cordoned")
 	}

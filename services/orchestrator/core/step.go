@@ -127,17 +127,18 @@ func (c *Core) requeue(node string) {
 }
 
 // skipIdle skips a node that is not in progress.
-func (c *Core) skipIdle(node string, outcome events.Outcome, reason string) {
+func (c *Core) skipIdle(node string, why events.NodeChanged) {
 	c.dequeue(node)
 	c.resyncIdleNode(node)
-	c.Emit(node, &events.NodeChanged{Phase: skipped, Reason: reason, Outcome: outcome})
+	why.Phase = skipped
+	c.Emit(node, &why)
 }
 
 // giveUp skips a node that is not in progress, for good, which makes the rollout's result partial.
 func (c *Core) giveUp(node, reason string) {
 	delete(c.Progress.Drained, node)
 	c.GivenUp[node] = events.Partial
-	c.skipIdle(node, events.Partial, reason)
+	c.skipIdle(node, events.NodeChanged{Outcome: events.Partial, Reason: reason})
 }
 
 // conclude ends a rollout that has done all that it could, with the worst outcome among its nodes.

@@ -227,7 +227,7 @@ func (s *script) printEvent(e events.Event, previous events.Phase) {
 	case *events.InstructionAnswered:
 		s.printf("%s: %s", cmp.Or(only(data.Accepted, "accepted"), "refused"), data.Reason)
 	case *events.NodeChanged:
-		routine := data.Phase != previous || data.Reason == "draining" || strings.HasPrefix(data.Reason, "running")
+		routine := data.Phase != previous || data.Activity == events.ActivityDraining || data.Activity == events.ActivityRunning
 		if detailed || !routine || data.Phase == admitted || data.Phase == failed || !inProgress(data.Phase) {
 			s.printf("%s: %s", words(e.Node, string(data.Phase), only(data.Outcome != "", "("+string(data.Outcome)+")")), data.Reason)
 		}
