@@ -5,7 +5,7 @@ import "time"
 // CommandKind says what a command asks for.
 type CommandKind string
 
-// The kinds of command. An agent runs all but the last two.
+// The kinds of command. [CommandKind.ForAgent] says which of them an agent runs.
 const (
 	CommandProbe               CommandKind = "probe"
 	CommandConfirmEmpty        CommandKind = "confirm-empty"

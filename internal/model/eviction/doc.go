@@ -10,6 +10,7 @@
 //	its PodDisruptionBudget (PDB) allows no eviction [Rules.CheckPDBs]    pdb.go, then surge.go and operators.go
 //	it is evicted, and still terminating             the kubelet          obstacles.go
 //
+// operators.go is about Kubernetes operators that move a pod themselves, and surge.go about --surge, which adds a replica.
 // A running drain has a few more reasons to wait, such as the order of pods and a backoff after a refusal.
 // Those are in services/drain/core/evict.go.
 package eviction

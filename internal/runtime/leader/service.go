@@ -37,7 +37,7 @@ type Term struct {
 	*conn.Client
 	// Group holds the term's goroutines. An error from one ends the term.
 	Group *errgroup.Group
-	// Before, if Start sets it, runs before an event reaches the core, to refresh the facts that the core will answer from.
+	// BeforeEvent, if Start sets it, runs before an event reaches the core, to refresh the facts that the core will answer from.
 	BeforeEvent func(events.Event)
 	// OnStatus, if Start sets it, is called for each status event, and OnCaughtUp once the stored ones have been delivered.
 	OnStatus   func(events.Event)

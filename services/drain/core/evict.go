@@ -14,7 +14,7 @@ const (
 	maxInFlight  = 64
 	firstBackoff = 100 * time.Millisecond
 	maxBackoff   = 10 * time.Second
-	// returnTime is how long the replacement of a pod that tolerates the cordon is given to show up on the node.
+	// returnTime is how long a drain waits to see whether the replacement of a pod that tolerates the cordon lands on the node again.
 	returnTime = 2 * time.Second
 )
 
@@ -58,6 +58,7 @@ func (c *Core) evict(d *drain) (empty bool) {
 			continue
 		}
 		lowest, present = min(lowest, treatment.Order), present+1
+		// Due sets a timer for each time at which the pod's treatment changes.
 		c.Due(c.rules.SkipWaitAt(p))
 		c.Due(p.DoNotDisruptUntil)
 		if treatment.Action == eviction.Evict && !a.Accepted && !a.Gone && !cluster.Terminating(p) {
@@ -123,6 +124,7 @@ func (c *Core) request(a *attempt, p *cluster.Pod) bool {
 		return false
 	case c.rules.NeedsSurge(c.State, p, check) && c.addSurge(p, check.PDBs[0]):
 		return false
+		// An eviction that the PDB will refuse is sent only now and then, for an admission webhook to see: see webhook.go.
 	case !check.Allowed && !c.probeDue(a, p):
 		return false
 	case check.Allowed && (c.Waiting(a.Retry) || c.awaitsScaleDown(a, p, check)):

@@ -23,6 +23,7 @@ const lookahead = 8
 
 // admit starts queued nodes for as long as that is safe, and returns why it stopped. A node is admitted when it passes
 // checkRollout, checkNode, the capacity check of capacity.go, and the gates. recheckAdmission looks again just before the cordon.
+// Each check returns the reason to wait, which is empty if it passes. An operation is a node in progress.
 func (c *Core) admit() events.RolloutWaiting {
 	var check *capacityCheck
 	for len(c.Queue) > 0 {
@@ -60,7 +61,8 @@ func (c *Core) admit() events.RolloutWaiting {
 // checkRollout says why no node at all may start now.
 func (c *Core) checkRollout() events.RolloutWaiting {
 	limit, counted := c.Limit(c.State), count(c.Operations, func(op *operation) bool { return !op.Recovery.Overlaps })
-	// Twice the limit bounds the harm if the pods that overlapping nodes wait for never become Ready.
+	// An uncordoned node that only waits for its evicted pods to start is not counted: it overlaps the next.
+	// Twice the limit bounds the harm if those pods never become Ready.
 	if counted >= limit || len(c.Operations) >= min(2*limit, MaxInProgress) {
 		return c.waitForOperations()
 	}
@@ -78,7 +80,7 @@ func (c *Core) checkRollout() events.RolloutWaiting {
 }
 
 // chooseNode returns the first node that may start, and prefers one that shares no exhausted PDB with the nodes in progress.
-// With none, it returns why the first must wait. The capacity check, if there is one, keeps the drain of the node that is returned.
+// With none, it returns why the first must wait. The chosen node is added to the capacity check, if there is one.
 func (c *Core) chooseNode(check *capacityCheck) (*cluster.Node, events.RolloutWaiting) {
 	var first events.RolloutWaiting
 	passes := func(wait events.RolloutWaiting) bool {
@@ -153,7 +155,7 @@ func (c *Core) unavailableNodes(operations []*operation) (nodes []string) {
 func (c *Core) needsNoWork(n *cluster.Node) string {
 	switch r, target := c.State.ReportOf(n.Name), version.Read(c.Current.Version); {
 	case r == nil || n.Managed.Owner.Work:
-	case c.Spec.IfRebootPending && c.Capacity == nil && r.Reporter == events.ReporterAgent && !r.RebootPending:
+	case c.Spec.IfRebootPending && !c.simulated() && r.Reporter == events.ReporterAgent && !r.RebootPending:
 		return "no reboot is pending any more"
 	case c.Current.Part == events.PartKubelet && version.Read(n.Kubelet).Reached(target) && version.Read(r.Version).Reached(target):
 		return "it already runs " + c.Current.Version

@@ -51,7 +51,7 @@ func (c *Core) confirm(work []events.Planned) {
 func (c *Core) splitConfirmed(step events.Step) (confirmed, others []string) {
 	work := workOf(step)
 	for _, node := range step.Nodes {
-		if c.Capacity != nil || slices.Contains(c.Progress.Confirmed[node], work) || c.wasPausedAtStart(c.State.Nodes[node]) {
+		if c.simulated() || slices.Contains(c.Progress.Confirmed[node], work) || c.wasPausedAtStart(c.State.Nodes[node]) {
 			confirmed = append(confirmed, node)
 		} else {
 			others = append(others, node)

@@ -35,7 +35,6 @@ var Role = decision.Role{
 type Core struct {
 	decision.Base
 	// Capacity is set only when `refit plan` simulates the rollout, and is then reused for each admission.
-	// A simulation also runs steps that no agent could, such as a hop that names no patch version.
 	Capacity *scheduler.Capacity `json:"-"`
 	// ParsedSpec is nil until the request is accepted.
 	*ParsedSpec
@@ -290,6 +289,9 @@ func (c *Core) publishResult(result events.RolloutFinished) {
 	result.Findings, _ = decision.Listed(result.Findings)
 	c.Emit("", &result)
 }
+
+// simulated reports whether `refit plan` runs the core. It then also takes steps that no agent could, such as a hop with no patch version.
+func (c *Core) simulated() bool { return c.Capacity != nil }
 
 func (c *Core) verifyTimeout() time.Duration { return time.Duration(c.Spec.VerifyTimeout) }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/skew"
 )
 
-// kinds holds every kind of rollout. Each is defined in a file kind_*.go, and no other code asks which kind it is running.
+// kinds holds every kind of rollout. Each is defined in a file kind_*.go, and no other code in this package asks which it is running.
 var kinds = map[events.RolloutKind]*kind{
 	events.KindUpgrade:  &upgradeKind,
 	events.KindMaintain: &maintainKind,
@@ -44,8 +44,8 @@ type kind struct {
 
 	// validate checks the spec, with no cluster.
 	validate func(*ParsedSpec) error
-	// openShift, if set, is why the kind is refused on OpenShift.
-	openShift string
+	// openShiftRefusal, if set, is why the kind is refused on OpenShift.
+	openShiftRefusal string
 	// refuse, if set, returns an outcome and a reason if the request cannot start on the selected nodes.
 	refuse func(c *Core, ps *ParsedSpec, nodes []string) (events.Outcome, string)
 
@@ -73,7 +73,7 @@ type planner interface {
 
 // taskKind is what sets one kind of task apart. Any of its functions may be nil.
 type taskKind struct {
-	// asWork and asHook say where a spec may name it.
+	// asWork lets a spec name it as the work on a drained node, and asHook also before the drain or after the uncordon.
 	asWork, asHook bool
 	// byHand says that a person does it, so that nothing acknowledges its command.
 	byHand bool

@@ -17,8 +17,8 @@ import (
 var upgradeKind = kind{
 	drains: true, works: true, uncordons: true,
 	planner: upgradePlanner{}, replans: true, exclusive: true,
-	validate:  (*ParsedSpec).checkUpgrade,
-	openShift: "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade",
+	validate:         (*ParsedSpec).checkUpgrade,
+	openShiftRefusal: "this is an OpenShift cluster, whose own operators upgrade its nodes: use oc adm upgrade",
 	succeeded: func(ps *ParsedSpec) string {
 		return "every component of every node runs what " + ps.Spec.Target + " expects"
 	},
@@ -104,7 +104,7 @@ func (upgradePlanner) nextStep(c *Core) (none events.RolloutWaiting) {
 		return c.concludeUpgrade(route.Blockers)
 	}
 	c.Progress.Deadline = time.Time{}
-	if err := c.Runnable(c.State, Outline{Route: skew.Route{Steps: route.Steps[:1]}}); err != nil && c.Capacity == nil {
+	if err := c.Runnable(c.State, Outline{Route: skew.Route{Steps: route.Steps[:1]}}); err != nil && !c.simulated() {
 		if silent, is := errors.AsType[noAgentError](err); is {
 			return waitFor("NotRunnable", "%s", silentAgents(silent...))
 		}

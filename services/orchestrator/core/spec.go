@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// maxPacing bounds each list of limits, gates, windows or tasks.
-	maxPacing = 50
+	// maxListLength bounds each list of limits, gates, windows or tasks.
+	maxListLength = 50
 	// defaultNodeTime applies only to a spec that has windows.
 	defaultNodeTime = events.Duration(15 * time.Minute)
 )
@@ -133,8 +133,8 @@ func requireSelection(ps *ParsedSpec) error {
 func (ps *ParsedSpec) checkTasks() error {
 	for at, t := range slices.Concat(ps.Spec.Work, ps.Spec.BeforeDrain, ps.Spec.AfterReturn) {
 		switch hook := at >= len(ps.Spec.Work); {
-		case at >= maxPacing:
-			return fmt.Errorf("there are more than %d tasks and hooks", maxPacing)
+		case at >= maxListLength:
+			return fmt.Errorf("there are more than %d tasks and hooks", maxListLength)
 		case !taskKinds[t.Kind].asWork || (hook && !taskKinds[t.Kind].asHook):
 			return fmt.Errorf("%q cannot be a task or a hook here", t.Kind)
 		}
@@ -144,8 +144,8 @@ func (ps *ParsedSpec) checkTasks() error {
 
 func (ps *ParsedSpec) checkPacing() (err error) {
 	p := &ps.Spec.Pacing
-	if max(len(p.Limits), len(p.Gates), len(p.Windows)) > maxPacing || min(p.Canary, p.MaxFailures) < 0 {
-		return fmt.Errorf("give at most %d limits, gates and windows each, and no negative canary or max-failures", maxPacing)
+	if max(len(p.Limits), len(p.Gates), len(p.Windows)) > maxListLength || min(p.Canary, p.MaxFailures) < 0 {
+		return fmt.Errorf("give at most %d limits, gates and windows each, and no negative canary or max-failures", maxListLength)
 	}
 	for _, l := range p.Limits {
 		selector, err := labels.Parse(l.Selector)

@@ -162,8 +162,8 @@ func (c *Core) refuseAtOnce(ps *ParsedSpec) error {
 
 // Conflict returns an error if the platform, or one of the open rollouts, keeps this one from starting.
 func (ps *ParsedSpec) Conflict(platform *cluster.Platform, open []*cluster.Peer) error {
-	if platform.OpenShift && ps.kind.openShift != "" {
-		return errors.New(ps.kind.openShift)
+	if platform.OpenShift && ps.kind.openShiftRefusal != "" {
+		return errors.New(ps.kind.openShiftRefusal)
 	}
 	for _, p := range open {
 		if ps.kind.drains && !ps.queuesBehind(p) && (!p.Idle || (ps.kind.exclusive && p.Kind == ps.Spec.Kind)) {
@@ -190,7 +190,7 @@ func (c *Core) refuseOutline(ps *ParsedSpec, out Outline) {
 	switch err := ps.Runnable(c.State, out); {
 	case len(out.Blockers)+len(unaccepted) > 0:
 		c.finish(events.Refused, "nothing was cordoned or evicted", slices.Concat(out.Blockers, unaccepted)...)
-	case err != nil && c.Capacity == nil:
+	case err != nil && !c.simulated():
 		c.finish(events.Refused, err.Error())
 	case len(taken) > 0:
 		owner := c.otherOwner(c.State.Nodes[taken[0]])
