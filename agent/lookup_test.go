@@ -13,7 +13,7 @@ import (
 	"github.com/refit-k8s/refit/agent/internal/host"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 func TestAnAgentLooksOnceForEachQuestionAndAnswersMeanwhile(t *testing.T) {

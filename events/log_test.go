@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 var errEnough = errors.New("enough")

@@ -18,10 +18,10 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/kube/apitest"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/apitest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 type fixture struct {

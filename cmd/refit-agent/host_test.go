@@ -22,10 +22,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/kube/apitest"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/apitest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 const (

@@ -21,9 +21,9 @@ import (
 	"github.com/refit-k8s/refit/internal/client/tunnel"
 	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/kube"
-	"github.com/refit-k8s/refit/internal/kube/apitest"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/apitest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 func must(t *testing.T, err error) {

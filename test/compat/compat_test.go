@@ -28,9 +28,9 @@ import (
 	"github.com/refit-k8s/refit/internal/history/verify"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 	"github.com/refit-k8s/refit/internal/runtime/journal"
+	"github.com/refit-k8s/refit/test/natstest"
 	"github.com/refit-k8s/refit/test/sim"
 )
 

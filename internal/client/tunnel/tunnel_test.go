@@ -18,7 +18,7 @@ import (
 
 	"github.com/refit-k8s/refit/internal/kube"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 const natsPods = `{"kind": "PodList", "apiVersion": "v1",

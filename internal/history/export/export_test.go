@@ -13,9 +13,9 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 	"github.com/refit-k8s/refit/internal/runtime/journal"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 func must(t testing.TB, err error) {

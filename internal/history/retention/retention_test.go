@@ -11,8 +11,8 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/history/export"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/runtime/journal"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 func must(t *testing.T, err error) {

@@ -20,8 +20,8 @@ import (
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/nats/auth"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	natsserver "github.com/refit-k8s/refit/internal/nats/server"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 // site is a real nats-server with Refit's roles. The API server's review of tokens is simulated: "token-of-N" proves node N.

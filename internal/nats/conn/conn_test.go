@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/refit-k8s/refit/events"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 func must(t *testing.T, err error) {

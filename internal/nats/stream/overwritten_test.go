@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/nats/stream"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 // The server's count of pending messages runs low while messages are being overwritten.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/refit-k8s/refit/internal/nats/natstest"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 // many is more messages than a reader fetches at once.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/model/cluster"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 func must(t *testing.T, err error) {

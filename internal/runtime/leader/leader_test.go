@@ -11,9 +11,9 @@ import (
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/nats/conn"
-	"github.com/refit-k8s/refit/internal/nats/natstest"
 	"github.com/refit-k8s/refit/internal/process"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
+	"github.com/refit-k8s/refit/test/natstest"
 )
 
 // counter is a core that announces each term, and performs an effect for each instruction. When the effect's
