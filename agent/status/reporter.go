@@ -80,12 +80,12 @@ func (r *Reporter) WatchNode(ctx context.Context, c *kube.Client, name string) e
 	return r.watch(ctx, c, kube.Nodes.Where(byName), kube.NodeLeases.Where(byName), kube.Pods.Where("spec.nodeName="+name))
 }
 
-// WatchFleet is like WatchNode for every node, but of the pods it watches only those in kube-system, where the components are.
-func (r *Reporter) WatchFleet(ctx context.Context, c *kube.Client) error {
+// WatchAllNodes is like WatchNode for every node, but of the pods it watches only those in kube-system, where the components are.
+func (r *Reporter) WatchAllNodes(ctx context.Context, c *kube.Client) error {
 	return r.watch(ctx, c, kube.Nodes, kube.NodeLeases, kube.Pods.Where("spec.nodeName!=,metadata.namespace=kube-system"))
 }
 
-// WatchWorkloads adds the pods that WatchFleet leaves out. It must succeed, once, before any node of the fleet is covered.
+// WatchWorkloads adds the pods that WatchAllNodes leaves out. It must succeed, once, before any node is covered.
 func (r *Reporter) WatchWorkloads(ctx context.Context, c *kube.Client) error {
 	_, err := kube.Watch(ctx, c, kube.Pods.Where("spec.nodeName!=,metadata.namespace!=kube-system"), trimPod, r.podChanged)
 	return err

@@ -44,7 +44,7 @@ func start(t *testing.T) *fixture {
 	f.api.Put(nodeAt("w-1", "v1.33.4"))
 	f.api.Put(nodeAt("w-2", "v1.33.4"))
 	f.Reporter = &Reporter{Log: f.client.Log, Source: "test"}
-	f.must(f.WatchFleet(f.ctx, client))
+	f.must(f.WatchAllNodes(f.ctx, client))
 	f.must(f.WatchWorkloads(f.ctx, client))
 	f.Cover("w-1", true)
 	var running sync.WaitGroup

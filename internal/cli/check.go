@@ -25,7 +25,7 @@ func (a *app) check() *cobra.Command {
 		Use: "check", Short: "Show the components' versions, and whether the cluster can be upgraded", Args: cobra.NoArgs,
 		Long: "Show the components' versions, and whether the cluster can be upgraded. It needs only read access.\n" +
 			"The exit status is 3 unless Upgradeable is True.",
-		Example: "  refit check\n  kubectl get nodes | refit check -f - --policy openshift",
+		Example: "  refit check\n  kubectl get nodes | refit check -inv - --policy openshift",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			chosen, err := config.Policy(policy)
 			if err != nil {
@@ -48,10 +48,10 @@ func (a *app) check() *cobra.Command {
 }
 
 func checkOf(s *cluster.State, policy events.Policy) (render.Check, exit.Status) {
-	f := skew.Survey(s)
+	inv := skew.Survey(s)
 	installed := *s.Status // empty unless Refit is installed
 	installed.Policy = policy
-	upgradeable, progressing := f.Upgradeable(policy), f.Progressing()
+	upgradeable, progressing := inv.Upgradeable(policy), inv.Progressing()
 	// Only an installed Refit knows of an upgrade that is paused, or between two nodes.
 	for _, c := range installed.Conditions {
 		if c.Type == events.Progressing && (c.Reason == "Paused" || c.Reason == "Upgrading") {
@@ -59,20 +59,20 @@ func checkOf(s *cluster.State, policy events.Policy) (render.Check, exit.Status)
 		}
 	}
 	result := render.Check{
-		Policy: policy.Name, Current: f.Oldest().String(), Components: f.Components(), APIServerVersionFrom: f.Source,
-		Conditions: []events.Condition{upgradeable, progressing, f.Health(&installed, skew.FailedNodes(s.Status)), f.Available()},
+		Policy: policy.Name, Current: inv.Oldest().String(), Components: inv.Components(), APIServerVersionFrom: inv.Source,
+		Conditions: []events.Condition{upgradeable, progressing, inv.Health(&installed, skew.FailedNodes(s.Status)), inv.Available()},
 	}
 	for _, name := range []string{events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy} {
-		if len(f.Of(name)) == 0 {
+		if len(inv.Of(name)) == 0 {
 			result.Unchecked = append(result.Unchecked, name)
 		}
 	}
 	if upgradeable.Status != events.True {
-		result.Findings = skew.RemovedAPIs(s, version.OfMinor(f.OldestAPIServer().Minor()+1))
+		result.Findings = skew.RemovedAPIs(s, version.OfMinor(inv.OldestAPIServer().Minor()+1))
 		return result, exit.Blocked
 	}
 	// Upgradeable is about the next minor, so an API that a later one removes is only a warning.
-	result.Reach, result.Findings = f.Reach(policy).String(), skew.RemovedAPIs(s, f.Reach(policy))
+	result.Reach, result.Findings = inv.Reach(policy).String(), skew.RemovedAPIs(s, inv.Reach(policy))
 	for at := range result.Findings {
 		result.Findings[at].Severity = events.Warning
 	}

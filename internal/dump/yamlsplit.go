@@ -33,7 +33,7 @@ func splitYAML(text []byte) []yamlDocument {
 	s := &yamlSplitter{text: text}
 	at, number := 0, 1
 	for line := range bytes.Lines(text) {
-		s.visit(line, at, number)
+		s.readLine(line, at, number)
 		at, number = at+len(line), number+1
 	}
 	s.open.unfinished = !bytes.HasSuffix(text, []byte("\n"))
@@ -41,7 +41,7 @@ func splitYAML(text []byte) []yamlDocument {
 	return s.documents
 }
 
-func (s *yamlSplitter) visit(line []byte, at, number int) {
+func (s *yamlSplitter) readLine(line []byte, at, number int) {
 	if s.keys != nil && line[0] == ' ' || isBlankOrComment(line) {
 		return
 	}

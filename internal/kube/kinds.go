@@ -86,11 +86,11 @@ func (c *Client) listWatch(k Kind) *cache.ListWatch {
 	return cache.NewFilteredListWatchFromClient(group, k.resource, k.namespace, func(o *metav1.ListOptions) { o.FieldSelector = k.fields })
 }
 
-// each lists a kind in pages, and calls visit for each object.
-func (c *Client) each(ctx context.Context, k Kind, visit func(runtime.Object)) error {
+// each lists a kind in pages, and calls handle for each object.
+func (c *Client) each(ctx context.Context, k Kind, handle func(runtime.Object)) error {
 	pages := pager.New(c.listWatch(k).ListWithContext)
 	pages.PageSize = c.PageSize
-	return pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error { visit(object); return nil })
+	return pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error { handle(object); return nil })
 }
 
 func forbiddenOrMissing(err error) bool {

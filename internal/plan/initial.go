@@ -57,15 +57,15 @@ func (s *podStore) copyOf(real *cluster.Pod, g *cluster.Group) *cluster.Pod {
 	return p
 }
 
-func modelServers(s *cluster.State, f *skew.Fleet) *cluster.APIServers {
-	servers, oldest := &cluster.APIServers{}, f.OldestAPIServer().String()
+func modelServers(s *cluster.State, inv *skew.Inventory) *cluster.APIServers {
+	servers, oldest := &cluster.APIServers{}, inv.OldestAPIServer().String()
 	for _, node := range skew.ControlPlane(s) {
 		if !skew.MovesWithControlPlane(s, node) {
 			continue
 		}
 		instance := events.APIServerInstance{Node: node, Version: oldest}
-		if at := slices.IndexFunc(f.APIServers, func(i skew.Instance) bool { return i.Node == node }); at >= 0 {
-			instance.Version = f.APIServers[at].Text
+		if at := slices.IndexFunc(inv.APIServers, func(i skew.Instance) bool { return i.Node == node }); at >= 0 {
+			instance.Version = inv.APIServers[at].Text
 		}
 		servers.Instances = append(servers.Instances, instance)
 	}

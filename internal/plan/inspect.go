@@ -16,7 +16,7 @@ import (
 )
 
 // inspect finds what needs no simulation: the state of the nodes and of etcd, other tools, and gaps in the input.
-func inspect(s *cluster.State, order *rollout.ParsedSpec, outline rollout.Outline) (findings []events.Finding) {
+func inspect(s *cluster.State, parsed *rollout.ParsedSpec, outline rollout.Outline) (findings []events.Finding) {
 	if slices.ContainsFunc(outline.Steps, func(step events.Step) bool { return len(step.Nodes) == 0 }) {
 		findings = append(findings, warning("NotModelled", "", "control plane",
 			"The control plane is not on the cluster's nodes, so its hops are not Refit's to make.",
@@ -31,13 +31,13 @@ func inspect(s *cluster.State, order *rollout.ParsedSpec, outline rollout.Outlin
 			"The input has no pods or no PDBs, so what would hold up a drain may be missing from this plan.",
 			"If the cluster has any, add them: kubectl get nodes,pods,pdb,deploy,sts,ds,pvc,pv -A -o json"))
 	}
-	for _, selector := range order.EmptyPools(s) {
+	for _, selector := range parsed.EmptyPools(s) {
 		findings = append(findings, warning("LimitSelectsNothing", "", selector,
 			"No node has the labels "+selector+", so that limit holds nothing back.",
 			"Check its selector against kubectl get nodes --show-labels."))
 	}
-	return slices.Concat(findings, inspectNodes(s, order, outline, touched), inspectEtcd(s, touched), inspectRefitPods(s, outline.Drained),
-		inspectUpgraders(s), inspectAutoscalers(s), skew.RemovedAPIs(s, outline.Target))
+	return slices.Concat(findings, inspectNodes(s, parsed, outline.Drained, touched), inspectEtcd(s, touched),
+		inspectRefitPods(s, outline.Drained), inspectUpgraders(s), inspectAutoscalers(s), skew.RemovedAPIs(s, outline.Target))
 }
 
 func warning(reason, node, object, message, fix string) events.Finding {
@@ -45,13 +45,13 @@ func warning(reason, node, object, message, fix string) events.Finding {
 }
 
 // inspectNodes reports the nodes that are unavailable before the rollout starts.
-func inspectNodes(s *cluster.State, order *rollout.ParsedSpec, outline rollout.Outline, touched map[string]bool) (findings []events.Finding) {
+func inspectNodes(s *cluster.State, parsed *rollout.ParsedSpec, drained []string, touched map[string]bool) (findings []events.Finding) {
 	// A dead run's cordon with no work behind it is undone or taken over at the start.
 	down := slices.DeleteFunc(s.Unavailable(), func(node string) bool {
 		n := s.Nodes[node]
 		return n.Ready && !n.Managed.Undone().Cordoned && (!n.Managed.Owner.Work || touched[node])
 	})
-	crowding := order.Crowding(s, down, outline.Drained)
+	crowding := parsed.Crowding(s, down, drained)
 	for _, node := range down {
 		n := s.Nodes[node]
 		f := warning("NodeCordoned", node, node, node+" is cordoned, and counts against --max-unavailable.",
@@ -64,7 +64,7 @@ func inspectNodes(s *cluster.State, order *rollout.ParsedSpec, outline rollout.O
 		case n.Managed.Owner.Work:
 			f.Fix = "An earlier rollout left it with its work unverified: refit release " + node
 		}
-		if len(down) < order.Limit(s) && slices.Contains(crowding, node) {
+		if len(down) < parsed.Limit(s) && slices.Contains(crowding, node) {
 			f.Message += " It fills the limit of its pool."
 			f.Fix = "Return it to service, or raise that limit in the rollout file."
 		}

@@ -73,14 +73,14 @@ func (t Times) orDefault() Times {
 
 // Simulate forecasts an upgrade or a maintenance. It fails only if the spec is wrong in itself, or names what the cluster does not have.
 func Simulate(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
-	order, err := rollout.Check(spec)
+	parsed, err := rollout.Check(spec)
 	if err != nil {
 		return nil, err
 	}
 	if min(times.PodStart, times.PodStop, times.ControlPlane, times.Kubelet) < 0 {
 		return nil, errors.New("an assumed time is negative: give a duration such as 20s")
 	}
-	outline, err := order.Outline(s, time.Time{})
+	outline, err := parsed.Outline(s, time.Time{})
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +89,13 @@ func Simulate(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 		Waves: []Wave{}, Downtime: []string{}, Assumed: times.orDefault(),
 		APIServerVersionFrom: skew.SurveyNodes(s).Source, Unseen: s.Platform.Unseen,
 	}
-	inspected := inspect(s, order, outline)
+	inspected := inspect(s, parsed, outline)
 	findings := slices.Concat(outline.Blockers, outline.Refusals, inspected)
-	if simulated := simulationSpec(order.Spec, outline); simulated != nil {
+	if simulated := simulationSpec(parsed.Spec, outline); simulated != nil {
 		// Nodes that are out of service slow the simulation as they would the rollout, unless they would stop it.
 		allReady := slices.ContainsFunc(inspected, func(f events.Finding) bool { return isBlocker(f) && f.Node != "" })
 		if allReady {
-			simulated.MaxUnavailable, simulated.Pacing.Limits = strconv.Itoa(max(order.Limit(s), len(s.Unavailable())+1)), nil
+			simulated.MaxUnavailable, simulated.Pacing.Limits = strconv.Itoa(max(parsed.Limit(s), len(s.Unavailable())+1)), nil
 		}
 		// Leave the pools out of a maintenance. The live orchestrator refuses a paused one, and --accept must not be offered for that.
 		isPool := func(c cluster.Change) bool { return c.Pool != nil && spec.Kind == events.KindMaintain }
@@ -106,7 +106,7 @@ func Simulate(s *cluster.State, spec events.Spec, times Times) (*Plan, error) {
 	}
 	for at, f := range findings {
 		// To repair a node that is down is a usual reason for maintenance.
-		if spec.Kind == events.KindMaintain && f.Reason == "NodeNotReady" && order.Selects(s.Nodes[f.Node]) {
+		if spec.Kind == events.KindMaintain && f.Reason == "NodeNotReady" && parsed.Selects(s.Nodes[f.Node]) {
 			findings[at].Severity, findings[at].Fix = events.Warning, "It must be Ready after the work, or it stays cordoned."
 		}
 	}

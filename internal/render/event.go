@@ -45,9 +45,11 @@ func Notable(e events.Event) bool {
 
 // notableChange leaves out the phases that a node only passes through, unless it waits there.
 func notableChange(n *events.NodeChanged) bool {
-	activity := status.ActivityOf(n)
+	if activity := status.ActivityOf(n); activity != "" {
+		return activity != events.ActivityDraining && activity != events.ActivityDrained
+	}
 	passing := []events.Phase{events.PhaseAdmitted, events.PhaseLeaving, events.PhaseVerifying, events.PhaseRecovering}
-	return activity != events.ActivityDraining && activity != events.ActivityDrained && (activity != "" || !slices.Contains(passing, n.Phase))
+	return !slices.Contains(passing, n.Phase)
 }
 
 // Describe returns one line about an event, and the findings that go beneath it.

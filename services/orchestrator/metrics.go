@@ -35,9 +35,9 @@ type gauges struct {
 	ended time.Time
 }
 
-func exposeRollouts(ctx context.Context, b *conn.Client) error {
-	from, err := b.LastSequence(ctx, events.StreamLog)
-	all, listErr := b.Rollouts(ctx)
+func exposeRollouts(ctx context.Context, log *conn.Client) error {
+	from, err := log.LastSequence(ctx, events.StreamLog)
+	all, listErr := log.Rollouts(ctx)
 	if err := cmp.Or(err, listErr); err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func exposeRollouts(ctx context.Context, b *conn.Client) error {
 	g := &gauges{open: map[string]*status.Rollout{}}
 	defer prometheus.Unregister(g)
 	subjects := []string{"refit.log.*._.rollout.*", "refit.log.*.*.node.changed", "refit.log.*.*.drain.*"}
-	return b.Follow(ctx, events.Query{Subjects: subjects, Sequence: from}, g.apply, func() { _ = prometheus.Register(g) })
+	return log.Follow(ctx, events.Query{Subjects: subjects, Sequence: from}, g.apply, func() { _ = prometheus.Register(g) })
 }
 
 func (g *gauges) apply(e events.Event) error {

@@ -17,7 +17,7 @@ import (
 )
 
 // restorePools publishes each pool that the ConfigMap has and NATS lacks. It must return before the term reads the pools.
-func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) error {
+func restorePools(ctx context.Context, log *conn.Client, client *kube.Client) error {
 	pools, err := client.Pools(ctx)
 	if err != nil {
 		return err
@@ -27,7 +27,7 @@ func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) erro
 		subject, subjectErr := e.Subject()
 		text, err := e.MarshalJSON()
 		if err = cmp.Or(subjectErr, err); err == nil {
-			_, err = b.JS.Publish(ctx, subject, text, jetstream.WithExpectLastSequencePerSubject(0))
+			_, err = log.JS.Publish(ctx, subject, text, jetstream.WithExpectLastSequencePerSubject(0))
 		}
 		if err != nil && !stream.IsConflict(err) {
 			return err
@@ -37,8 +37,8 @@ func restorePools(ctx context.Context, b *conn.Client, client *kube.Client) erro
 }
 
 // savePools copies each pause and resume to the cluster, until the context ends. It waits out an outage of the API server.
-func savePools(ctx context.Context, b *conn.Client, client *kube.Client) error {
-	return b.Follow(ctx, events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}, func(e events.Event) error {
+func savePools(ctx context.Context, log *conn.Client, client *kube.Client) error {
+	return log.Follow(ctx, events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}, func(e events.Event) error {
 		return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 			err := client.SavePool(ctx, *e.Data.(*events.Pool)) // events.Decode allows no other type on this subject
 			if err != nil {

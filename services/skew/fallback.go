@@ -48,7 +48,7 @@ func startFallbackReporter(ctx context.Context, t *leader.Term, client *kube.Cli
 		t.Group.Go(func() error { return s.Run(ctx) })
 		t.Group.Go(func() error { return s.supervise(ctx) })
 	}
-	return s, s.WatchFleet(ctx, client)
+	return s, s.WatchAllNodes(ctx, client)
 }
 
 func (s *fallbackReporter) update(node string, change func(*agentState) (urgent bool)) {

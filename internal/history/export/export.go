@@ -62,22 +62,22 @@ type Log struct {
 }
 
 // Add takes in the next record.
-func (a *Log) Add(r Record) error {
-	if a.Journals == nil {
-		a.Journals = map[string][]journal.Entry{}
+func (l *Log) Add(r Record) error {
+	if l.Journals == nil {
+		l.Journals = map[string][]journal.Entry{}
 	}
 	if r.Event != nil {
-		a.Events = append(a.Events, *r.Event)
+		l.Events = append(l.Events, *r.Event)
 	} else if r.Entry != nil {
-		a.Journals[r.Service] = append(a.Journals[r.Service], *r.Entry)
+		l.Journals[r.Service] = append(l.Journals[r.Service], *r.Entry)
 	}
 	return nil
 }
 
 // Gather reads a rollout's log from the streams.
-func Gather(ctx context.Context, b *conn.Client, r conn.Rollout) (*Log, error) {
-	a := &Log{Rollout: r.ID}
-	return a, NewSource(r, "*").Stored(ctx, b.JS, a.Add)
+func Gather(ctx context.Context, log *conn.Client, r conn.Rollout) (*Log, error) {
+	l := &Log{Rollout: r.ID}
+	return l, NewSource(r, "*").Stored(ctx, log.JS, l.Add)
 }
 
 // Load reads a file, which must be whole.
@@ -86,9 +86,9 @@ func Load(file io.Reader) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Log{Rollout: r.Rollout}
-	if err = r.Each(a.Add); err == nil && !r.Whole() {
+	l := &Log{Rollout: r.Rollout}
+	if err = r.Each(l.Add); err == nil && !r.Whole() {
 		err = errors.New(strings.Join(r.Notes(), " "))
 	}
-	return a, err
+	return l, err
 }

@@ -16,9 +16,9 @@ import (
 )
 
 // Export writes a rollout's log as a file. It returns a sentence for each part that the streams no longer have.
-func Export(ctx context.Context, b *conn.Client, r conn.Rollout, to io.Writer) (dropped []string, err error) {
-	w := NewWriter(to, r.ID, b.ID())
-	if err := NewSource(r, "*").Stored(ctx, b.JS, w.Write); err != nil {
+func Export(ctx context.Context, log *conn.Client, r conn.Rollout, to io.Writer) (dropped []string, err error) {
+	w := NewWriter(to, r.ID, log.ID())
+	if err := NewSource(r, "*").Stored(ctx, log.JS, w.Write); err != nil {
 		return nil, err
 	}
 	return w.Close()

@@ -13,11 +13,11 @@ import (
 )
 
 // CheckLog judges each decision in a rollout's journals against what the core that made it had seen.
-func CheckLog(a *export.Log) Result {
+func CheckLog(log *export.Log) Result {
 	var result Result
 	for _, service := range export.Services {
-		j := NewJournal(service, a.Rollout)
-		for _, entry := range a.Journals[service] {
+		j := NewJournal(service, log.Rollout)
+		for _, entry := range log.Journals[service] {
 			j.Read(entry)
 		}
 		result.Add(j.Result())

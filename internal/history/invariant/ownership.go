@@ -26,19 +26,19 @@ func (c *checker) judgeOwnership(f NodePatched) {
 }
 
 // ownersScaleDown is the value of the autoscaler's annotation without Refit.
-func ownersScaleDown(h cluster.Managed) string {
-	if h.Owned() {
-		return h.Owner.ScaleDownWas
+func ownersScaleDown(m cluster.Managed) string {
+	if m.Owned() {
+		return m.Owner.ScaleDownWas
 	}
-	return h.ScaleDown
+	return m.ScaleDown
 }
 
 // ownersDoNotDisrupt is the value of Karpenter's annotation without Refit.
-func ownersDoNotDisrupt(h cluster.Managed) string {
-	if h.Owner.DoNotDisrupt {
-		return h.Owner.DoNotDisruptWas
+func ownersDoNotDisrupt(m cluster.Managed) string {
+	if m.Owner.DoNotDisrupt {
+		return m.Owner.DoNotDisruptWas
 	}
-	return h.DoNotDisrupt
+	return m.DoNotDisrupt
 }
 
 func (f ScaleWritten) apply(c *checker) {

@@ -16,7 +16,7 @@ func (f Removed) apply(c *checker) {
 
 // evictionDisabled asks the rollout that is working on the node or, where that is not known, any open one.
 func (c *checker) evictionDisabled(name string) bool {
-	if rollout, held := c.inProgress[name]; held {
+	if rollout, known := c.inProgress[name]; known {
 		return c.specs[rollout].Drain.DisableEviction
 	}
 	for rollout := range c.open {

@@ -32,14 +32,14 @@ type Policy struct {
 var Default = Policy{Age: 90 * 24 * time.Hour, Rollouts: 1000, Bytes: 4 << 30}
 
 // Run prunes now, after each rollout and every hour, until the context ends.
-func (p Policy) Run(ctx context.Context, b *conn.Client) {
+func (p Policy) Run(ctx context.Context, log *conn.Client) {
 	// Without the subscription, the hourly run still prunes.
 	ended := make(chan struct{}, 1)
-	if subscription, err := b.Conn.Subscribe("refit.log.*._.rollout.finished", func(*nats.Msg) { conn.Notify(ended) }); err == nil {
+	if subscription, err := log.Conn.Subscribe("refit.log.*._.rollout.finished", func(*nats.Msg) { conn.Notify(ended) }); err == nil {
 		defer func() { _ = subscription.Unsubscribe() }()
 	}
 	for {
-		if err := p.Prune(ctx, b); err != nil && ctx.Err() == nil {
+		if err := p.Prune(ctx, log); err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("old rollouts could not be dropped from the log")
 		}
 		select {
@@ -52,13 +52,13 @@ func (p Policy) Run(ctx context.Context, b *conn.Client) {
 }
 
 // Prune drops what the policy does not keep. A rollout stays until every service has closed its journal of it.
-func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
+func (p Policy) Prune(ctx context.Context, log *conn.Client) error {
 	// The journals are listed before the rollouts, so a journal with no rollout in the second list is an orphan and not a new one.
-	journaled, err := journals(ctx, b)
+	journaled, err := journals(ctx, log)
 	if err != nil {
 		return err
 	}
-	all, err := b.Rollouts(ctx)
+	all, err := log.Rollouts(ctx)
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
 		drop := r.Finished && (closed || !listed)
 		if drop && finished <= p.Rollouts && time.Since(r.Ended) < p.Age {
 			if tooLarge {
-				size, err := sizeOf(ctx, b)
+				size, err := sizeOf(ctx, log)
 				if tooLarge = size > p.Bytes; err != nil {
 					return err
 				}
@@ -81,7 +81,7 @@ func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
 		}
 		switch {
 		case drop:
-			if err := dropRollout(ctx, b, r.ID); err != nil {
+			if err := dropRollout(ctx, log, r.ID); err != nil {
 				return err
 			}
 			if finished--; !keeping && at+1 < len(all) {
@@ -94,19 +94,19 @@ func (p Policy) Prune(ctx context.Context, b *conn.Client) error {
 	}
 	for orphan, closed := range journaled {
 		if closed {
-			err = errors.Join(err, dropRollout(ctx, b, orphan))
+			err = errors.Join(err, dropRollout(ctx, log, orphan))
 		}
 	}
 	// A command's and a result's subjects name no rollout, so they go by time.
-	return errors.Join(err, dropBefore(ctx, b, events.StreamLog, horizon, "refit.command.>", "refit.log._.>"),
-		dropBefore(ctx, b, events.StreamResults, horizon, "refit.result.>"))
+	return errors.Join(err, dropBefore(ctx, log, events.StreamLog, horizon, "refit.command.>", "refit.log._.>"),
+		dropBefore(ctx, log, events.StreamResults, horizon, "refit.result.>"))
 }
 
 // journals says, of each rollout that has any, whether all its journals are closed.
-func journals(ctx context.Context, b *conn.Client) (map[string]bool, error) {
+func journals(ctx context.Context, log *conn.Client) (map[string]bool, error) {
 	all := map[string]bool{}
 	for _, service := range export.Services {
-		own, err := journal.List(ctx, b.JS, service)
+		own, err := journal.List(ctx, log.JS, service)
 		if err != nil {
 			return nil, err
 		}
@@ -118,8 +118,8 @@ func journals(ctx context.Context, b *conn.Client) (map[string]bool, error) {
 	return all, nil
 }
 
-func sizeOf(ctx context.Context, b *conn.Client) (total uint64, _ error) {
-	streams := b.JS.ListStreams(ctx, jetstream.WithStreamListSubject("refit.>"))
+func sizeOf(ctx context.Context, log *conn.Client) (total uint64, _ error) {
+	streams := log.JS.ListStreams(ctx, jetstream.WithStreamListSubject("refit.>"))
 	for info := range streams.Info() {
 		total += info.State.Bytes
 	}
@@ -127,17 +127,17 @@ func sizeOf(ctx context.Context, b *conn.Client) (total uint64, _ error) {
 }
 
 // dropRollout purges the events before the journals. A service that found the events without its closed journal would start them again.
-func dropRollout(ctx context.Context, b *conn.Client, id string) error {
-	if err := b.Purge(ctx, events.StreamLog, "refit.log."+id+".>"); err != nil {
+func dropRollout(ctx context.Context, log *conn.Client, id string) error {
+	if err := log.Purge(ctx, events.StreamLog, "refit.log."+id+".>"); err != nil {
 		return err
 	}
-	return b.Purge(ctx, events.StreamJournal, journal.Subject("*", id))
+	return log.Purge(ctx, events.StreamJournal, journal.Subject("*", id))
 }
 
 var errFound = errors.New("found")
 
-func dropBefore(ctx context.Context, b *conn.Client, source string, horizon time.Time, subjects ...string) error {
-	info, err := b.JS.Stream(ctx, source)
+func dropBefore(ctx context.Context, log *conn.Client, source string, horizon time.Time, subjects ...string) error {
+	info, err := log.JS.Stream(ctx, source)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func dropBefore(ctx context.Context, b *conn.Client, source string, horizon time
 		return nil
 	}
 	first := state.LastSeq + 1
-	err = stream.Stored(ctx, b.JS, stream.Selection{Stream: source, Since: horizon}, func(m stream.Message) error {
+	err = stream.Stored(ctx, log.JS, stream.Selection{Stream: source, Since: horizon}, func(m stream.Message) error {
 		first = min(first, m.Sequence)
 		return errFound
 	})
@@ -155,7 +155,7 @@ func dropBefore(ctx context.Context, b *conn.Client, source string, horizon time
 	}
 	for _, subject := range subjects {
 		if err == nil {
-			err = b.Purge(ctx, source, subject, jetstream.WithPurgeSequence(first))
+			err = log.Purge(ctx, source, subject, jetstream.WithPurgeSequence(first))
 		}
 	}
 	return err

@@ -20,8 +20,8 @@ type OwnedPods struct {
 
 // OwnedBy returns the pods of a controller.
 func (s *State) OwnedBy(o Owner) OwnedPods {
-	if f := s.owners[o]; f != nil {
-		return f.OwnedPods
+	if owned := s.owners[o]; owned != nil {
+		return owned.OwnedPods
 	}
 	return OwnedPods{}
 }
@@ -31,14 +31,14 @@ func (s *State) Owners() iter.Seq[Owner] { return maps.Keys(s.owners) }
 
 // Missing returns how many pods a controller wants and does not have. It is zero where the count is not known.
 func (s *State) Missing(o Owner) int {
-	f := s.owners[o]
-	if f == nil {
-		f = s.newOwnerEntry(o)
+	owned := s.owners[o]
+	if owned == nil {
+		owned = s.newOwnerEntry(o)
 	}
-	if f.workload == nil {
+	if owned.workload == nil {
 		return 0
 	}
-	return max(0, f.workload.Scale.Replicas-f.Live)
+	return max(0, owned.workload.Scale.Replicas-owned.Live)
 }
 
 type ownerEntry struct {
@@ -79,13 +79,13 @@ func (x *index) leaveOwner(entry *podEntry) {
 }
 
 // count adds a pod to the live ones, or with -1 removes it. It accepts a nil entry, which a pod with no controller has.
-func (f *ownerEntry) count(p *Pod, delta int) {
-	if f == nil || Terminating(p) || Finished(p) {
+func (owned *ownerEntry) count(p *Pod, delta int) {
+	if owned == nil || Terminating(p) || Finished(p) {
 		return
 	}
-	if f.Live += delta; !p.Ready && delta > 0 {
-		f.Unready = insertPod(f.Unready, p)
+	if owned.Live += delta; !p.Ready && delta > 0 {
+		owned.Unready = insertPod(owned.Unready, p)
 	} else if !p.Ready {
-		f.Unready = deletePod(f.Unready, p)
+		owned.Unready = deletePod(owned.Unready, p)
 	}
 }

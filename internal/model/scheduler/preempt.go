@@ -8,7 +8,7 @@ import (
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
-// preemption is what it costs to make room on one node.
+// preemption is what it costs to free capacity on one node.
 type preemption struct {
 	node    *node
 	victims []*cluster.Pod

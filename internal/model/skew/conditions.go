@@ -37,12 +37,12 @@ var skewComponents = []struct{ component, title string }{
 	{events.ControllerManager, "ControllerManager"}, {events.Scheduler, "Scheduler"},
 }
 
-func (f *Fleet) newestMinor() int {
-	return slices.MaxFunc(f.APIServers, func(a, b Instance) int { return a.Version.Minor() - b.Version.Minor() }).Version.Minor()
+func (inv *Inventory) newestMinor() int {
+	return slices.MaxFunc(inv.APIServers, func(a, b Instance) int { return a.Version.Minor() - b.Version.Minor() }).Version.Minor()
 }
 
-func (f *Fleet) levelOf(p events.Policy, i Instance, newest int) skewLevel {
-	now, own := skewOf(p, i, f.APIServers), i.Version.Minor()
+func (inv *Inventory) levelOf(p events.Policy, i Instance, newest int) skewLevel {
+	now, own := skewOf(p, i, inv.APIServers), i.Version.Minor()
 	switch {
 	case !i.Version.Known():
 		return unreadable
@@ -59,27 +59,27 @@ func (f *Fleet) levelOf(p events.Policy, i Instance, newest int) skewLevel {
 }
 
 // Upgradeable says whether the control plane may move to its next minor. The worst reason wins, and lists its nodes.
-func (f *Fleet) Upgradeable(p events.Policy) events.Condition {
-	worst, first, newest := synced+1, skewComponents[0], f.newestMinor()
+func (inv *Inventory) Upgradeable(p events.Policy) events.Condition {
+	worst, first, newest := synced+1, skewComponents[0], inv.newestMinor()
 	for _, kind := range skewComponents {
-		for i := range f.All() {
+		for i := range inv.All() {
 			if i.Component != kind.component {
 				continue
 			}
-			if s := f.levelOf(p, *i, newest); s < worst {
+			if s := inv.levelOf(p, *i, newest); s < worst {
 				worst, first = s, kind
 			}
 		}
 	}
-	culprits := f.where(func(i Instance) bool { return i.Component == first.component && f.levelOf(p, i, newest) == worst })
+	culprits := inv.where(func(i Instance) bool { return i.Component == first.component && inv.levelOf(p, i, newest) == worst })
 	c := events.Condition{
 		Type: events.Upgradeable, Status: skewLevels[worst].status, Reason: first.title + skewLevels[worst].reason,
-		Message: f.describe(p, worst, culprits), Nodes: NodesOf(culprits),
+		Message: inv.describe(p, worst, culprits), Nodes: NodesOf(culprits),
 	}
 	if worst == synced {
 		c.Nodes = []string{}
 	}
-	for _, removed := range RemovedAPIs(f.state, version.OfMinor(f.OldestAPIServer().Minor()+1)) {
+	for _, removed := range RemovedAPIs(inv.state, version.OfMinor(inv.OldestAPIServer().Minor()+1)) {
 		if removed.Severity == events.Blocker && c.Status == events.True {
 			c.Status, c.Reason, c.Message, c.Nodes = events.False, removed.Reason, removed.Message, []string{}
 		}
@@ -87,8 +87,8 @@ func (f *Fleet) Upgradeable(p events.Policy) events.Condition {
 	return c
 }
 
-func (f *Fleet) describe(p events.Policy, s skewLevel, culprits []Instance) string {
-	first, api, newest := culprits[0], versionsOf(f.APIServers), f.newestMinor()
+func (inv *Inventory) describe(p events.Policy, s skewLevel, culprits []Instance) string {
+	first, api, newest := culprits[0], versionsOf(inv.APIServers), inv.newestMinor()
 	who := first.Component
 	if nodes := NodesOf(culprits); len(nodes) > 0 {
 		who += " on " + prose.List(nodes)
@@ -101,7 +101,7 @@ func (f *Fleet) describe(p events.Policy, s skewLevel, culprits []Instance) stri
 	case ahead:
 		return fmt.Sprintf("%s, which is newer than an API server (%s). Bring the API servers level with it.", runs, api)
 	case unreadable:
-		if f.Source == FromNowhere && first.Component == events.APIServer {
+		if inv.Source == FromNowhere && first.Component == events.APIServer {
 			return "Nothing gives the API server's version. Name it with --api-server-version."
 		}
 		return fmt.Sprintf("The version of %s cannot be read (%.60q), so its skew cannot be judged. Check that it is running.",
@@ -116,9 +116,9 @@ func (f *Fleet) describe(p events.Policy, s skewLevel, culprits []Instance) stri
 }
 
 // Reach returns the newest minor that the control plane could move to with no kubelet upgraded.
-func (f *Fleet) Reach(p events.Policy) version.Version {
-	kubelets, reach := f.Of(events.Kubelet), f.newestMinor()
-	if !f.Oldest().Known() || len(kubelets) == 0 {
+func (inv *Inventory) Reach(p events.Policy) version.Version {
+	kubelets, reach := inv.Of(events.Kubelet), inv.newestMinor()
+	if !inv.Oldest().Known() || len(kubelets) == 0 {
 		return version.Version{}
 	}
 	own := oldest(kubelets).Minor()
@@ -130,18 +130,18 @@ func (f *Fleet) Reach(p events.Policy) version.Version {
 
 // Degraded says whether anything is outside the policy, or not ready, and is unknown while a version is.
 // Instances that are excused, because they are being worked on, need not be ready or readable.
-func (f *Fleet) Degraded(p events.Policy, excused func(Instance) bool) events.Condition {
+func (inv *Inventory) Degraded(p events.Policy, excused func(Instance) bool) events.Condition {
 	c := events.Condition{Type: events.Degraded, Status: events.True}
-	if bad := f.where(func(i Instance) bool { return skewOf(p, i, f.APIServers) != skew{} }); len(bad) > 0 {
+	if bad := inv.where(func(i Instance) bool { return skewOf(p, i, inv.APIServers) != skew{} }); len(bad) > 0 {
 		c.Reason, c.Nodes = "SkewViolation", NodesOf(bad)
 		c.Message = fmt.Sprintf("Outside the %s policy: %s.", p.Name, Describe(bad))
 		return c
 	}
-	if down := f.where(func(i Instance) bool { return !i.Ready && !excused(i) && i.Node != "" }); len(down) > 0 {
+	if down := inv.where(func(i Instance) bool { return !i.Ready && !excused(i) && i.Node != "" }); len(down) > 0 {
 		c.Reason, c.Nodes, c.Message = "ComponentNotReady", NodesOf(down), "Not ready: "+Describe(down)+"."
 		return c
 	}
-	unread := f.where(func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) })
+	unread := inv.where(func(i Instance) bool { return !i.Version.Known() && i.Component != events.Etcd && !excused(i) })
 	if len(unread) > 0 {
 		c.Status, c.Reason, c.Nodes = events.Unknown, "VersionUnknown", NodesOf(unread)
 		c.Message = "The version of " + Describe(unread) + " cannot be read."
@@ -152,25 +152,25 @@ func (f *Fleet) Degraded(p events.Policy, excused func(Instance) bool) events.Co
 }
 
 // Available says whether any API server is serving.
-func (f *Fleet) Available() events.Condition {
-	down := filter(f.APIServers, func(i Instance) bool { return !i.Ready })
+func (inv *Inventory) Available() events.Condition {
+	down := filter(inv.APIServers, func(i Instance) bool { return !i.Ready })
 	c := events.Condition{Type: events.Available, Status: events.True, Reason: "APIServerAnswers", Nodes: NodesOf(down)}
-	c.Message = fmt.Sprintf("API servers up: %d of %d, going by %s.", len(f.APIServers)-len(down), len(f.APIServers), f.Source)
+	c.Message = fmt.Sprintf("API servers up: %d of %d, going by %s.", len(inv.APIServers)-len(down), len(inv.APIServers), inv.Source)
 	switch {
-	case f.Source == FromNowhere || f.Source == FromFlag:
+	case inv.Source == FromNowhere || inv.Source == FromFlag:
 		c.Status, c.Reason, c.Message = events.Unknown, "NotObserved", "No API server was observed."
-	case len(down) == len(f.APIServers):
+	case len(down) == len(inv.APIServers):
 		c.Status, c.Reason = events.False, "NoAPIServerAnswers"
 	}
 	return c
 }
 
 // Progressing says whether Refit has nodes in progress, going by their annotations alone.
-func (f *Fleet) Progressing() events.Condition {
+func (inv *Inventory) Progressing() events.Condition {
 	c := events.Condition{Type: events.Progressing, Status: events.False, Reason: "NoRollout", Nodes: []string{}}
 	c.Message = "No rollout has a node in progress."
-	for _, name := range f.state.NodeNames() {
-		if m := f.state.Nodes[name].Managed; m.Owned() && !m.Owner.HandedOver {
+	for _, name := range inv.state.NodeNames() {
+		if m := inv.state.Nodes[name].Managed; m.Owned() && !m.Owner.HandedOver {
 			c.Nodes = append(c.Nodes, name)
 		}
 	}
@@ -202,12 +202,12 @@ const nodeFailed = "NodeFailed"
 
 // Health returns the condition Degraded, for both refit check and refit status. The status gives the policy and the
 // history of upgrades. Failed names the open upgrade's failed nodes: other rollouts' show in the Nodes' annotations.
-func (f *Fleet) Health(status *events.ClusterStatus, failed []string) events.Condition {
+func (inv *Inventory) Health(status *events.ClusterStatus, failed []string) events.Condition {
 	c := events.Condition{Type: events.Degraded, Status: events.True}
 	var unverified []string
 	failed = slices.Clone(failed)
-	for _, name := range f.state.NodeNames() {
-		if owner := f.state.Nodes[name].Managed.Owner; owner.Failed {
+	for _, name := range inv.state.NodeNames() {
+		if owner := inv.state.Nodes[name].Managed.Owner; owner.Failed {
 			failed = append(failed, name)
 		} else if owner.HandedOver {
 			unverified = append(unverified, name)
@@ -225,7 +225,7 @@ func (f *Fleet) Health(status *events.ClusterStatus, failed []string) events.Con
 	}
 	endedShort := latest.State == "Partial" && latest.Outcome != "" && latest.Outcome != events.Partial
 	if desired := version.Read(status.Desired); desired.Known() && endedShort {
-		if lagging := f.Lagging(desired); len(lagging) > 0 {
+		if lagging := inv.Lagging(desired); len(lagging) > 0 {
 			c.Reason, c.Nodes = "UpgradeIncomplete", NodesOf(lagging)
 			c.Message = fmt.Sprintf("The upgrade to %s ended as %s, and left %s.", status.Desired, latest.Outcome, Describe(lagging))
 			return c
@@ -238,8 +238,8 @@ func (f *Fleet) Health(status *events.ClusterStatus, failed []string) events.Con
 		return c
 	}
 	upgrading := latest.Rollout != "" && latest.Outcome == ""
-	return f.Degraded(status.Policy, func(i Instance) bool {
-		n := f.state.Nodes[i.Node]
+	return inv.Degraded(status.Policy, func(i Instance) bool {
+		n := inv.state.Nodes[i.Node]
 		return (n != nil && n.Managed.Owned()) || (upgrading && i.Component == events.KubeProxy)
 	})
 }

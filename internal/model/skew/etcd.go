@@ -53,18 +53,18 @@ func isSafe(etcd version.Version) bool {
 	return isNext(etcd) || (etcd.Exact() && !etcd.Older(etcdRepairs))
 }
 
-func (f *Fleet) memberOn(node string) (m member, is bool) {
-	n := f.state.Nodes[node]
+func (inv *Inventory) memberOn(node string) (m member, is bool) {
+	n := inv.state.Nodes[node]
 	for _, bundle := range []string{"k3s", "rke2r"} {
 		if strings.Contains(n.Kubelet, bundle) {
 			m.bundle = bundle
 		}
 	}
-	if c, found := component(f.state, node, events.Etcd); found {
-		m.Instance = f.instance(events.Etcd, node, c.Version, c.Ready)
+	if c, found := component(inv.state, node, events.Etcd); found {
+		m.Instance = inv.instance(events.Etcd, node, c.Version, c.Ready)
 		return m, true
 	}
-	if !hasEtcdRole(f.state, node) || m.bundle == "" {
+	if !hasEtcdRole(inv.state, node) || m.bundle == "" {
 		return m, false
 	}
 	m.Instance = Instance{Component: events.Etcd, Node: node, Version: m.shipped(version.Read(n.Kubelet))}
@@ -99,8 +99,8 @@ func (m member) shipped(release version.Version) version.Version {
 }
 
 // etcdAfter returns what a member runs once its node's control plane is at a version.
-func (f *Fleet) etcdAfter(m member, to version.Version) version.Version {
-	if stated, is := f.stated(m.Instance, to); is && stated.Known() {
+func (inv *Inventory) etcdAfter(m member, to version.Version) version.Version {
+	if stated, is := inv.stated(m.Instance, to); is && stated.Known() {
 		return stated
 	} else if is {
 		return m.Version
@@ -114,15 +114,15 @@ func (f *Fleet) etcdAfter(m member, to version.Version) version.Version {
 
 // EtcdOn returns the version of a node's etcd member, if it has one. It may name only a minor.
 func EtcdOn(s *cluster.State, node string) (version.Version, bool) {
-	m, is := (&Fleet{state: s}).memberOn(node)
+	m, is := (&Inventory{state: s}).memberOn(node)
 	return m.Version, is
 }
 
 // EtcdAfter returns the version of a node's etcd member once its control plane is at a version. It may name only a minor.
 func EtcdAfter(s *cluster.State, node string, to version.Version) version.Version {
-	f := &Fleet{state: s}
-	m, _ := f.memberOn(node)
-	return f.etcdAfter(m, to)
+	inv := &Inventory{state: s}
+	m, _ := inv.memberOn(node)
+	return inv.etcdAfter(m, to)
 }
 
 func (r *router) moveEtcd(nodes []string, to version.Version) {

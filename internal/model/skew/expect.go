@@ -12,8 +12,8 @@ import (
 
 // Expected returns what an instance must run once the cluster is at the target,
 // or the unknown version if nothing is expected of it.
-func (f *Fleet) Expected(i Instance, target version.Version) version.Version {
-	if own, stated := f.stated(i, target); stated {
+func (inv *Inventory) Expected(i Instance, target version.Version) version.Version {
+	if own, stated := inv.stated(i, target); stated {
 		return own
 	}
 	switch {
@@ -21,15 +21,15 @@ func (f *Fleet) Expected(i Instance, target version.Version) version.Version {
 		return version.Version{}
 	case i.Component == events.Kubelet:
 		return target
-	case !f.hasControlPlane():
+	case !inv.hasControlPlane():
 		return version.OfMinor(target.Minor()) // a provider's control plane has patches of its own
 	}
 	return target.Release() // an image's tag does not spell the vendor's suffix as the kubelet does
 }
 
 // stated returns what the driver of an instance's node says of it. "unmanaged" reads as unknown.
-func (f *Fleet) stated(i Instance, target version.Version) (version.Version, bool) {
-	if d := f.state.DriverOf(i.Node); d != nil && len(d.Expect) > 0 {
+func (inv *Inventory) stated(i Instance, target version.Version) (version.Version, bool) {
+	if d := inv.state.DriverOf(i.Node); d != nil && len(d.Expect) > 0 {
 		for _, key := range slices.Sorted(maps.Keys(d.Expect)) {
 			if own, stated := d.Expect[key][i.Component]; stated && target.Reached(version.Read(key)) {
 				return version.Read(own), true
@@ -39,25 +39,25 @@ func (f *Fleet) stated(i Instance, target version.Version) (version.Version, boo
 	return version.Version{}, false
 }
 
-func (f *Fleet) hasControlPlane() bool {
-	if f.ownControlPlane == nil {
-		f.ownControlPlane = new(slices.ContainsFunc(f.APIServers, func(i Instance) bool { return i.Node != "" }) ||
-			slices.ContainsFunc(f.state.NodeNames(), func(node string) bool { return MovesWithControlPlane(f.state, node) }))
+func (inv *Inventory) hasControlPlane() bool {
+	if inv.ownControlPlane == nil {
+		inv.ownControlPlane = new(slices.ContainsFunc(inv.APIServers, func(i Instance) bool { return i.Node != "" }) ||
+			slices.ContainsFunc(inv.state.NodeNames(), func(node string) bool { return MovesWithControlPlane(inv.state, node) }))
 	}
-	return *f.ownControlPlane
+	return *inv.ownControlPlane
 }
 
 // Lagging returns the instances that do not run what the target expects of them.
-func (f *Fleet) Lagging(target version.Version) []Instance {
-	return f.where(func(i Instance) bool {
-		want := f.Expected(i, target)
+func (inv *Inventory) Lagging(target version.Version) []Instance {
+	return inv.where(func(i Instance) bool {
+		want := inv.Expected(i, target)
 		return want.Known() && !i.Version.Reached(want)
 	})
 }
 
 // partOf returns the instances on a node that a step for the part moves.
-func (f *Fleet) partOf(node string, part events.Part) []Instance {
-	return f.where(func(i Instance) bool { return i.Node == node && i.movesWith(part) })
+func (inv *Inventory) partOf(node string, part events.Part) []Instance {
+	return inv.where(func(i Instance) bool { return i.Node == node && i.movesWith(part) })
 }
 
 func (i Instance) movesWith(part events.Part) bool {
@@ -86,8 +86,8 @@ func Running(s *cluster.State, node string) []string {
 // that the part moves must run what the target, if there is one, expects.
 // The boolean says that what is missing is a version.
 func Shortfall(s *cluster.State, node string, before []string, part events.Part, target version.Version) (string, bool) {
-	f := SurveyNodes(s, node)
-	here := f.where(func(i Instance) bool { return i.Node == node && i.Component != events.KubeProxy })
+	inv := SurveyNodes(s, node)
+	here := inv.where(func(i Instance) bool { return i.Node == node && i.Component != events.KubeProxy })
 	for _, name := range before {
 		if !slices.ContainsFunc(here, func(i Instance) bool { return i.Component == name }) {
 			return name + " to come back", false
@@ -95,7 +95,7 @@ func Shortfall(s *cluster.State, node string, before []string, part events.Part,
 	}
 	for _, i := range here {
 		if target.Known() && i.movesWith(part) {
-			if want := f.Expected(i, target); want.Known() && !i.Version.Reached(want) {
+			if want := inv.Expected(i, target); want.Known() && !i.Version.Reached(want) {
 				return fmt.Sprintf("%s to run %s (it runs %s)", i.Component, want, i.Version), true
 			}
 		}

@@ -50,7 +50,7 @@ func (r Route) Via() (via []string) {
 // router builds a route, and tracks the version that each node would run after the steps so far.
 type router struct {
 	Goal
-	*Fleet
+	*Inventory
 	route    Route
 	kubelets map[string]version.Version
 	// api is the version that every API server will have reached by now.
@@ -66,7 +66,7 @@ type router struct {
 // Plan finds the route. The control plane takes one minor at a time. A kubelet
 // moves only when the next hop needs it, and then as far as it may. With kubeadm, every hop needs the kubelets on the API servers' minor.
 func Plan(s *cluster.State, goal Goal) Route {
-	r := &router{Goal: goal, Fleet: Survey(s), kubelets: map[string]version.Version{}, pinned: map[int]version.Version{}}
+	r := &router{Goal: goal, Inventory: Survey(s), kubelets: map[string]version.Version{}, pinned: map[int]version.Version{}}
 	for _, i := range r.Of(events.Kubelet) {
 		r.kubelets[i.Node] = i.Version
 	}

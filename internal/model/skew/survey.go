@@ -40,8 +40,8 @@ const (
 	FromNowhere    = "no source, so it is unknown"
 )
 
-// Fleet is every instance in a cluster.
-type Fleet struct {
+// Inventory is every instance in a cluster.
+type Inventory struct {
 	APIServers []Instance
 	// Clients are the rest, in the order of their nodes' names.
 	Clients []Instance
@@ -53,41 +53,41 @@ type Fleet struct {
 }
 
 // Survey lists what runs in a cluster.
-func Survey(s *cluster.State) *Fleet { return SurveyNodes(s, s.NodeNames()...) }
+func Survey(s *cluster.State) *Inventory { return SurveyNodes(s, s.NodeNames()...) }
 
 // SurveyNodes lists the API servers, and what else runs on the given nodes.
-func SurveyNodes(s *cluster.State, nodes ...string) *Fleet {
-	f := &Fleet{state: s, Clients: make([]Instance, 0, 2*len(nodes))}
-	f.findAPIServers()
+func SurveyNodes(s *cluster.State, nodes ...string) *Inventory {
+	inv := &Inventory{state: s, Clients: make([]Instance, 0, 2*len(nodes))}
+	inv.findAPIServers()
 	for _, name := range nodes {
 		n := s.Nodes[name]
 		if n == nil {
 			continue
 		}
-		kubelet := f.instance(events.Kubelet, name, n.Kubelet, n.Ready)
+		kubelet := inv.instance(events.Kubelet, name, n.Kubelet, n.Ready)
 		r := s.ReportOf(name)
 		if r == nil {
-			f.Clients = append(f.Clients, kubelet)
+			inv.Clients = append(inv.Clients, kubelet)
 			continue
 		}
 		// The agent reads the same Node. While the two differ, the older version is the safe one to believe.
-		if reported := f.instance(events.Kubelet, name, r.Version, r.Ready); version.Compare(reported.Version, kubelet.Version) < 0 {
+		if reported := inv.instance(events.Kubelet, name, r.Version, r.Ready); version.Compare(reported.Version, kubelet.Version) < 0 {
 			kubelet = reported
 		}
 		kubelet.Pinned = r.Driver != nil && r.Driver.Combined && n.ControlPlane
-		f.Clients = append(f.Clients, kubelet)
+		inv.Clients = append(inv.Clients, kubelet)
 		for _, c := range r.Components {
 			if c.Name != events.APIServer {
-				i := f.instance(c.Name, name, c.Version, c.Ready)
+				i := inv.instance(c.Name, name, c.Version, c.Ready)
 				i.Pinned = c.Name == events.ControllerManager || c.Name == events.Scheduler
-				f.Clients = append(f.Clients, i)
+				inv.Clients = append(inv.Clients, i)
 			}
 		}
 	}
-	return f
+	return inv
 }
 
-func (f *Fleet) instance(component, node, text string, ready bool) Instance {
+func (inv *Inventory) instance(component, node, text string, ready bool) Instance {
 	v := version.Read(text)
 	if component != events.Etcd && !v.Kubernetes() {
 		v = version.Version{}
@@ -95,45 +95,45 @@ func (f *Fleet) instance(component, node, text string, ready bool) Instance {
 	return Instance{Component: component, Node: node, Version: v, Text: text, Ready: ready, Serves: v.Minor()}
 }
 
-func (f *Fleet) findAPIServers() {
-	s := f.state
+func (inv *Inventory) findAPIServers() {
+	s := inv.state
 	switch asked := s.APIServers.Instances; {
 	case s.APIServers.Given:
-		f.Source = FromFlag
+		inv.Source = FromFlag
 	case len(asked) == 1 && asked[0].Endpoint == "" && asked[0].Node == "":
-		f.Source = fromFront
+		inv.Source = fromFront
 	default:
-		f.Source = FromAPIServers
+		inv.Source = FromAPIServers
 	}
 	for _, a := range s.APIServers.Instances {
-		i := f.instance(events.APIServer, a.Node, a.Version, a.Version != "")
+		i := inv.instance(events.APIServer, a.Node, a.Version, a.Version != "")
 		if pod, found := component(s, a.Node, events.APIServer); found {
 			i.Ready = i.Ready && pod.Ready
 		}
 		if emulated := version.Read(a.Emulates); emulated.Known() {
 			i.Serves = emulated.Minor()
 		}
-		f.APIServers = append(f.APIServers, i)
+		inv.APIServers = append(inv.APIServers, i)
 	}
-	if len(f.APIServers) > 0 {
+	if len(inv.APIServers) > 0 {
 		return
 	}
 	var kubelets []Instance
 	for _, name := range s.NodeNames() {
 		if c, found := component(s, name, events.APIServer); found {
-			f.APIServers = append(f.APIServers, f.instance(events.APIServer, name, c.Version, c.Ready))
+			inv.APIServers = append(inv.APIServers, inv.instance(events.APIServer, name, c.Version, c.Ready))
 		}
 		if n := s.Nodes[name]; n.ControlPlane {
-			kubelets = append(kubelets, f.instance(events.APIServer, name, n.Kubelet, n.Ready))
+			kubelets = append(kubelets, inv.instance(events.APIServer, name, n.Kubelet, n.Ready))
 		}
 	}
 	switch {
-	case len(f.APIServers) > 0:
-		f.Source = FromPods
+	case len(inv.APIServers) > 0:
+		inv.Source = FromPods
 	case len(kubelets) > 0:
-		f.APIServers, f.Source = kubelets, FromKubelets
+		inv.APIServers, inv.Source = kubelets, FromKubelets
 	default:
-		f.APIServers, f.Source = []Instance{{Component: events.APIServer}}, FromNowhere
+		inv.APIServers, inv.Source = []Instance{{Component: events.APIServer}}, FromNowhere
 	}
 }
 
@@ -164,10 +164,10 @@ func MovesWithControlPlane(s *cluster.State, node string) bool {
 	return api || etcd
 }
 
-// All yields the API servers, then their clients. It makes no copy, since the skew service scans a large fleet many times a second.
-func (f *Fleet) All() iter.Seq[*Instance] {
+// All yields the API servers, then their clients. It makes no copy, since the skew service scans them many times a second.
+func (inv *Inventory) All() iter.Seq[*Instance] {
 	return func(yield func(*Instance) bool) {
-		for _, some := range [][]Instance{f.APIServers, f.Clients} {
+		for _, some := range [][]Instance{inv.APIServers, inv.Clients} {
 			for at := range some {
 				if !yield(&some[at]) {
 					return
@@ -177,8 +177,8 @@ func (f *Fleet) All() iter.Seq[*Instance] {
 	}
 }
 
-func (f *Fleet) where(keep func(Instance) bool) (kept []Instance) {
-	for i := range f.All() {
+func (inv *Inventory) where(keep func(Instance) bool) (kept []Instance) {
+	for i := range inv.All() {
 		if keep(*i) {
 			kept = append(kept, *i)
 		}
@@ -187,13 +187,13 @@ func (f *Fleet) where(keep func(Instance) bool) (kept []Instance) {
 }
 
 // Of returns the instances of one component.
-func (f *Fleet) Of(component string) []Instance {
-	return f.where(func(i Instance) bool { return i.Component == component })
+func (inv *Inventory) Of(component string) []Instance {
+	return inv.where(func(i Instance) bool { return i.Component == component })
 }
 
 // First returns one instance of a component, or the zero one.
-func (f *Fleet) First(component string) Instance {
-	for i := range f.All() {
+func (inv *Inventory) First(component string) Instance {
+	for i := range inv.All() {
 		if i.Component == component {
 			return *i
 		}
@@ -202,10 +202,10 @@ func (f *Fleet) First(component string) Instance {
 }
 
 // Oldest returns the oldest Kubernetes release still running, which is unknown if any instance's is.
-func (f *Fleet) Oldest() version.Version {
-	found := f.OldestAPIServer()
-	for at := range f.Clients {
-		if i := &f.Clients[at]; i.Component != events.Etcd && version.Compare(i.Version, found) < 0 {
+func (inv *Inventory) Oldest() version.Version {
+	found := inv.OldestAPIServer()
+	for at := range inv.Clients {
+		if i := &inv.Clients[at]; i.Component != events.Etcd && version.Compare(i.Version, found) < 0 {
 			found = i.Version
 		}
 	}
@@ -213,7 +213,7 @@ func (f *Fleet) Oldest() version.Version {
 }
 
 // OldestAPIServer returns the version of the API server that is furthest behind.
-func (f *Fleet) OldestAPIServer() version.Version { return oldest(f.APIServers) }
+func (inv *Inventory) OldestAPIServer() version.Version { return oldest(inv.APIServers) }
 
 func oldest(instances []Instance) version.Version {
 	if len(instances) == 0 {
@@ -223,12 +223,12 @@ func oldest(instances []Instance) version.Version {
 }
 
 // Components counts each component's instances by version.
-func (f *Fleet) Components() []events.ComponentVersions {
+func (inv *Inventory) Components() []events.ComponentVersions {
 	var all []events.ComponentVersions
 	names := []string{events.APIServer, events.ControllerManager, events.Scheduler, events.Etcd, events.KubeProxy, events.Kubelet}
 	for _, name := range names {
-		running, oldest := map[string]int{}, f.First(name).Version
-		for i := range f.All() {
+		running, oldest := map[string]int{}, inv.First(name).Version
+		for i := range inv.All() {
 			if i.Component != name {
 				continue
 			}

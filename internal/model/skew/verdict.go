@@ -12,9 +12,9 @@ import (
 // Judge says whether a node may move a part to a version now: it may if that
 // neither creates nor worsens a violation of the policy.
 func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to version.Version) events.Verdict {
-	f := SurveyNodes(s, node) // a kubelet's move changes no one else's skew
+	inv := SurveyNodes(s, node) // a kubelet's move changes no one else's skew
 	if part == events.PartControlPlane {
-		f = Survey(s)
+		inv = Survey(s)
 	}
 	deny := func(culprits []Instance, reason string) events.Verdict {
 		return events.Verdict{Reason: reason, Nodes: NodesOf(culprits)}
@@ -23,11 +23,11 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 		return deny(nil, "the version to move to is "+to.String())
 	}
 	moves := func(i Instance) bool { return i.Node == node && i.movesWith(part) && i.Component != events.Etcd }
-	moving := f.where(moves)
+	moving := inv.where(moves)
 	if newer := filter(moving, func(i Instance) bool { return to.Older(i.Version) }); len(newer) > 0 {
 		return deny(newer, "that would downgrade "+Describe(newer))
 	}
-	unknown := f.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && affectsVerdict(i, part) })
+	unknown := inv.where(func(i Instance) bool { return !i.Version.Known() && !moves(i) && affectsVerdict(i, part) })
 	if len(unknown) > 0 {
 		return deny(unknown, "the version of "+Describe(unknown)+" cannot be read")
 	}
@@ -42,16 +42,16 @@ func Judge(s *cluster.State, p events.Policy, node string, part events.Part, to 
 		}
 		return i
 	}
-	servers := make([]Instance, 0, len(f.APIServers)+1)
-	for _, api := range f.APIServers {
+	servers := make([]Instance, 0, len(inv.APIServers)+1)
+	for _, api := range inv.APIServers {
 		servers = append(servers, moved(api))
 	}
 	// An API server known only by its address may be this node's.
 	if part == events.PartControlPlane && !slices.ContainsFunc(servers, moves) {
 		servers = append(servers, Instance{Component: events.APIServer, Node: node, Version: to, Serves: to.Minor()})
 	}
-	worse := f.where(func(i Instance) bool {
-		before, after := skewOf(p, i, f.APIServers), skewOf(p, moved(i), servers)
+	worse := inv.where(func(i Instance) bool {
+		before, after := skewOf(p, i, inv.APIServers), skewOf(p, moved(i), servers)
 		return after.behind > before.behind || after.ahead > before.ahead
 	})
 	if len(worse) > 0 {

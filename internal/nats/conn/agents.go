@@ -32,7 +32,7 @@ var throttled = promauto.NewCounterVec(prometheus.CounterOpts{
 // FollowAgents is like Follow, for a stream that agents write to. It rate-limits each node, so that one agent cannot
 // overload a service. Above the limit, only the latest message on each of the node's subjects is kept, and it is delivered late.
 func (c *Client) FollowAgents(ctx context.Context, s stream.Selection, handle events.Handler, caughtUp func()) error {
-	t := &throttle{limiters: map[string]*rate.Limiter{}, held: map[string][]stream.Message{}, read: func(m stream.Message) error {
+	t := &throttle{limiters: map[string]*rate.Limiter{}, delayed: map[string][]stream.Message{}, read: func(m stream.Message) error {
 		e, err := events.Decode(m.Subject, m.Data)
 		if err != nil {
 			stream.SetAside(c.JS, m, err)
@@ -54,17 +54,17 @@ type throttle struct {
 
 	mu       sync.Mutex
 	limiters map[string]*rate.Limiter
-	// held is, by node, the messages that are over its limit.
-	held map[string][]stream.Message
+	// delayed is, by node, the messages that are over its limit.
+	delayed map[string][]stream.Message
 }
 
 func (t *throttle) take(m stream.Message) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// The limit goes by when NATS stored the message, so that a service that is catching up delays nothing that was sent slowly.
-	if len(t.held[nodeOf(m)]) > 0 || !t.allows(m, m.Time) {
+	if len(t.delayed[nodeOf(m)]) > 0 || !t.allows(m, m.Time) {
 		throttled.WithLabelValues(nodeOf(m)).Inc()
-		t.hold(m)
+		t.enqueue(m)
 		return nil
 	}
 	return t.read(m)
@@ -86,27 +86,27 @@ func (t *throttle) allows(m stream.Message, at time.Time) bool {
 	return node == "" || t.limiters[node].AllowN(at, 1+len(m.Data)/bytesPerMessage)
 }
 
-// hold queues a message. It replaces any queued one on the same subject.
-func (t *throttle) hold(m stream.Message) {
-	queue := t.held[nodeOf(m)]
+// enqueue queues a message. It replaces any queued one on the same subject.
+func (t *throttle) enqueue(m stream.Message) {
+	queue := t.delayed[nodeOf(m)]
 	if at := slices.IndexFunc(queue, func(old stream.Message) bool { return old.Subject == m.Subject }); at >= 0 {
 		queue[at] = m
 	} else {
-		t.held[nodeOf(m)] = append(queue, m)
+		t.delayed[nodeOf(m)] = append(queue, m)
 	}
 }
 
 func (t *throttle) release(now time.Time) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for node, queue := range t.held {
+	for node, queue := range t.delayed {
 		for ; len(queue) > 0 && t.allows(queue[0], now); queue = queue[1:] {
 			if err := t.read(queue[0]); err != nil {
 				return err
 			}
 		}
-		if t.held[node] = queue; len(queue) == 0 {
-			delete(t.held, node)
+		if t.delayed[node] = queue; len(queue) == 0 {
+			delete(t.delayed, node)
 		}
 	}
 	return nil

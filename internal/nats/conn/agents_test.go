@@ -13,7 +13,7 @@ import (
 
 func TestANodeThatFloodsCostsItsAllowanceAndItsLatestWordStillCounts(t *testing.T) {
 	var read []string
-	th := &throttle{limiters: map[string]*rate.Limiter{}, held: map[string][]stream.Message{}, read: func(m stream.Message) error {
+	th := &throttle{limiters: map[string]*rate.Limiter{}, delayed: map[string][]stream.Message{}, read: func(m stream.Message) error {
 		read = append(read, string(m.Data))
 		return nil
 	}}

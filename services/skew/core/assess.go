@@ -18,27 +18,27 @@ const (
 )
 
 func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
-	f, policy := c.survey(), skew.PolicyFor(c.State, c.Policy)
-	status := events.ClusterStatus{Policy: policy, Components: f.Components(), APIServers: c.State.APIServers.Instances, History: history}
+	inv, policy := c.survey(), skew.PolicyFor(c.State, c.Policy)
+	status := events.ClusterStatus{Policy: policy, Components: inv.Components(), APIServers: c.State.APIServers.Instances, History: history}
 	var lagging []skew.Instance
-	if desired := desiredOf(f, history); desired.Known() {
+	if desired := desiredOf(inv, history); desired.Known() {
 		status.Desired = desired.String()
-		if lagging = f.Lagging(desired); len(lagging) == 0 {
+		if lagging = inv.Lagging(desired); len(lagging) == 0 {
 			history[0].State = completed
 		} else if c.Upgrade != nil {
 			history[0].State = partial // a node has joined, or fallen back, before the rollout's end
 		}
 		for at := range status.Components {
-			if want := f.Expected(f.First(status.Components[at].Name), desired); want.Known() {
+			if want := inv.Expected(inv.First(status.Components[at].Name), desired); want.Known() {
 				status.Components[at].Desired = want.String()
 			}
 		}
 	}
 	short := status.Desired != "" && history[0].State == partial
-	status.Current = c.current(f.Oldest(), version.Read(status.Desired), short).String()
+	status.Current = c.current(inv.Oldest(), version.Read(status.Desired), short).String()
 	c.capClaims(&status)
 	status.Conditions = []events.Condition{
-		f.Upgradeable(policy), c.progressing(f, status, lagging), f.Health(&status, c.failedNodes()), f.Available(),
+		inv.Upgradeable(policy), c.progressing(inv, status, lagging), inv.Health(&status, c.failedNodes()), inv.Available(),
 	}
 	return status
 }
@@ -64,14 +64,14 @@ func (c *Core) capClaims(status *events.ClusterStatus) {
 }
 
 // survey adds, as unknown, each component that a node ran earlier in this upgrade and does not show now.
-func (c *Core) survey() *skew.Fleet {
-	f := skew.Survey(c.State)
+func (c *Core) survey() *skew.Inventory {
+	inv := skew.Survey(c.State)
 	if c.Upgrade == nil {
-		return f
+		return inv
 	}
 	missing := maps.Clone(c.Upgrade.Seen)
-	for i := range f.All() {
-		if i.Component != events.APIServer || f.Source == skew.FromPods {
+	for i := range inv.All() {
+		if i.Component != events.APIServer || inv.Source == skew.FromPods {
 			key := nodeComponent{i.Node, c.State.Nodes[i.Node].UID, i.Component}
 			c.Upgrade.Seen[key] = true
 			delete(missing, key)
@@ -82,18 +82,18 @@ func (c *Core) survey() *skew.Fleet {
 		switch n, gone := c.State.Nodes[key.Node], (skew.Instance{Component: key.Component, Node: key.Node}); {
 		case n == nil || n.UID != key.UID:
 		case key.Component != events.APIServer:
-			f.Clients = append(f.Clients, gone)
+			inv.Clients = append(inv.Clients, gone)
 		// An API server that is probed directly stays listed while it is down, and needs no adding.
-		case f.Source == skew.FromPods || f.Source == skew.FromKubelets:
-			f.APIServers = append(f.APIServers, gone)
+		case inv.Source == skew.FromPods || inv.Source == skew.FromKubelets:
+			inv.APIServers = append(inv.APIServers, gone)
 		}
 	}
-	return f
+	return inv
 }
 
 // desiredOf is the latest upgrade's target, until something else has taken the cluster past it.
-func desiredOf(f *skew.Fleet, history []events.Upgrade) version.Version {
-	if len(history) == 0 || version.Read(history[0].Version).Older(f.Oldest()) {
+func desiredOf(inv *skew.Inventory, history []events.Upgrade) version.Version {
+	if len(history) == 0 || version.Read(history[0].Version).Older(inv.Oldest()) {
 		return version.Version{}
 	}
 	return version.Read(history[0].Version)
@@ -112,11 +112,11 @@ func (c *Core) current(oldest, desired version.Version, short bool) version.Vers
 	return claimed
 }
 
-func (c *Core) progressing(f *skew.Fleet, status events.ClusterStatus, lagging []skew.Instance) events.Condition {
+func (c *Core) progressing(inv *skew.Inventory, status events.ClusterStatus, lagging []skew.Instance) events.Condition {
 	cond := events.Condition{Type: events.Progressing, Status: events.False}
 	switch {
 	case c.Upgrade == nil:
-		return f.Progressing()
+		return inv.Progressing()
 	case c.Upgrade.Paused != "":
 		cond.Reason, cond.Nodes = "Paused", skew.NodesOf(lagging)
 		cond.Message = fmt.Sprintf("The upgrade to %s is paused: %s", status.Desired, c.Upgrade.Paused)

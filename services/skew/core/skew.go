@@ -26,7 +26,7 @@ var Role = decision.Role{
 	},
 }
 
-// assessInterval bounds how often the whole fleet is assessed while it keeps changing: ten times a second, down to twice at 5,000 nodes.
+// assessInterval bounds how often the whole cluster is assessed while it keeps changing: ten times a second, down to twice at 5,000 nodes.
 func assessInterval(nodes int) time.Duration {
 	return time.Duration(max(nodes, 1000)) * 100 * time.Microsecond
 }
