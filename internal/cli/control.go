@@ -7,23 +7,15 @@ import (
 	"github.com/refit-k8s/refit/internal/client/exit"
 )
 
-func (a *app) pause() *cobra.Command {
-	return a.orPool(a.control(events.VerbPause, "Let the nodes in progress finish, and start no other; or pause a pool"), true)
+func (a *app) controls() []*cobra.Command {
+	return []*cobra.Command{
+		a.orPool(a.control(events.VerbPause, "Let the nodes in progress finish, and start no other; or pause a pool"), true),
+		a.orPool(a.control(events.VerbResume, "Go on after a pause; or resume a pool"), false),
+		a.control(events.VerbAbort, "Let running host work finish, then undo Refit's changes"),
+		a.control(events.VerbRetry, "Try a failed or skipped node again"),
+		a.control(events.VerbSkip, "Go on without a node"),
+	}
 }
-
-func (a *app) resume() *cobra.Command {
-	return a.orPool(a.control(events.VerbResume, "Go on after a pause; or resume a pool"), false)
-}
-
-func (a *app) abort() *cobra.Command {
-	return a.control(events.VerbAbort, "Let running host work finish, then undo Refit's changes")
-}
-
-func (a *app) retry() *cobra.Command {
-	return a.control(events.VerbRetry, "Try a failed or skipped node again")
-}
-
-func (a *app) skip() *cobra.Command { return a.control(events.VerbSkip, "Go on without a node") }
 
 type controlResult struct {
 	ID     string `json:"id"`

@@ -88,10 +88,9 @@ func (a *app) root() *cobra.Command {
 	flags.StringVarP(&a.output, "output", "o", "", "print the result as json or yaml")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also print the log of the embedded services and of the Kubernetes client")
 	flags.BoolVar(&a.client.NoLock, "no-lock", false, "run embedded and without the cluster's lock, if you lack the right to its Lease")
-	root.AddCommand(
-		a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force(),
-		a.pause(), a.resume(), a.abort(), a.retry(), a.skip(), a.events(), a.export(), a.replay(), a.console(),
-	)
+	root.AddCommand(a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force())
+	root.AddCommand(a.controls()...)
+	root.AddCommand(a.events(), a.export(), a.replay(), a.console())
 	a.addCompletions(root)
 	return root
 }

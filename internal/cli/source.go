@@ -38,10 +38,8 @@ func (a *app) load(ctx context.Context, from source, kinds ...kube.Kind) (state 
 	}
 	if len(from.files) == 0 {
 		state, err = a.client.Load(ctx, kinds...)
-	} else if d, err := dump.Read(from.files, os.Stdin); err != nil {
+	} else if state, err = dump.Read(from.files, os.Stdin); err != nil {
 		return nil, exit.Usage.Wrap(err)
-	} else {
-		state = d.State
 	}
 	if err == nil && len(given.Instances) > 0 {
 		state.Apply(cluster.Change{APIServers: given})

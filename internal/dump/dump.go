@@ -35,16 +35,9 @@ const takeAgain = "give the whole output of `kubectl get`, unchanged"
 
 func cutOff(where string) error { return fmt.Errorf("%w %s: %s", errCutOff, where, takeAgain) }
 
-// Dump is a cluster as some files show it.
-type Dump struct {
-	State *cluster.State
-	// Table means that some nodes came from a table, so they have no allocatable or pods.
-	Table bool
-}
-
 // Read loads files, folders and "-", which is stdin. Of a folder it takes the
 // files named *.yaml, *.yml, *.json and *.txt, and no subfolders.
-func Read(paths []string, stdin io.Reader) (*Dump, error) {
+func Read(paths []string, stdin io.Reader) (*cluster.State, error) {
 	sources, err := sourcesOf(paths)
 	if err != nil {
 		return nil, err

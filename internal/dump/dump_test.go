@@ -56,8 +56,8 @@ func TestEveryFormGivesWhatAFullDecodeDoes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := mustRead(t, text)
-			if !reflect.DeepEqual(d.State.Nodes, want.Nodes) || !reflect.DeepEqual(d.State.Pods, want.Pods) || d.Table {
-				t.Errorf("got %+v with %+v, table %v", d.State.Nodes["node-1"], d.State.PodsOn("node-1"), d.Table)
+			if !reflect.DeepEqual(d.Nodes, want.Nodes) || !reflect.DeepEqual(d.Pods, want.Pods) {
+				t.Errorf("got %+v with %+v", d.Nodes["node-1"], d.PodsOn("node-1"))
 			}
 		})
 	}
@@ -89,7 +89,7 @@ spec: {nodeName: cp}
 `
 
 func TestStandsInForALiveCluster(t *testing.T) {
-	s := mustRead(t, handWritten).State
+	s := mustRead(t, handWritten)
 	for name, c := range map[string]struct{ got, want any }{
 		"report": {s.ReportOf("cp"), &cluster.Report{Node: "cp", KubeletStatus: events.KubeletStatus{
 			NodeUID: "u1", Reporter: events.ReporterStandIn, Version: "v1.32.1",
@@ -163,13 +163,13 @@ func TestFolder(t *testing.T) {
 	write(t, folder, "b.YAML", node)
 	write(t, folder, "c.json", asJSON(t, pod))
 	write(t, folder, "README.md", "not a dump")
-	d, err := Read([]string{folder}, nil)
+	s, err := Read([]string{folder}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if s := d.State; d.Table || s.Nodes["node-1"].Allocatable["cpu"] != 7910 || len(s.Pods) != 1 ||
+	if s.Nodes["node-1"].Allocatable["cpu"] != 7910 || len(s.Pods) != 1 ||
 		slices.Contains(s.Platform.Unseen, "Pod") {
-		t.Errorf("got table %v, node %+v and %d pods, want the whole node and its pod", d.Table, s.Nodes["node-1"], len(s.Pods))
+		t.Errorf("got node %+v and %d pods, want the whole node and its pod", s.Nodes["node-1"], len(s.Pods))
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 var (
@@ -50,9 +52,9 @@ func jsonList(objects ...string) string {
 	return "{\n\"apiVersion\": \"v1\",\n\"items\": [\n" + strings.Join(objects, ",\n") + "\n],\n\"kind\": \"List\"\n}\n"
 }
 
-func read(text string) (*Dump, error) { return Read([]string{"-"}, strings.NewReader(text)) }
+func read(text string) (*cluster.State, error) { return Read([]string{"-"}, strings.NewReader(text)) }
 
-func mustRead(t *testing.T, text string) *Dump {
+func mustRead(t *testing.T, text string) *cluster.State {
 	t.Helper()
 	d, err := read(text)
 	if err != nil {

@@ -66,10 +66,9 @@ func sameNode(a, b cluster.Node, row bool) bool {
 }
 
 // finish adds what the agents and the controllers of a live cluster would have.
-func (l *loader) finish() *Dump {
-	s, d := l.state, &Dump{State: l.state}
+func (l *loader) finish() *cluster.State {
+	s := l.state
 	for _, name := range s.NodeNames() {
-		d.Table = d.Table || l.origins[name].row
 		l.report(s.Nodes[name])
 		if len(s.Pods) > 0 {
 			s.Apply(cluster.Change{Listing: &cluster.Listing{Node: name}})
@@ -81,7 +80,7 @@ func (l *loader) finish() *Dump {
 		}
 	}
 	s.Apply(cluster.Change{Platform: &cluster.Platform{OpenShift: l.openShift, Unseen: l.unseen()}})
-	return d
+	return s
 }
 
 func (l *loader) report(n *cluster.Node) {
@@ -91,10 +90,9 @@ func (l *loader) report(n *cluster.Node) {
 			components = append(components, c)
 		}
 	}
-	if len(components) == 0 {
-		return
+	if len(components) > 0 {
+		l.state.Apply(cluster.Change{Report: &cluster.Report{Node: n.Name, KubeletStatus: n.Status(components)}})
 	}
-	l.state.Apply(cluster.Change{Report: &cluster.Report{Node: n.Name, KubeletStatus: n.Status(components)}})
 }
 
 func (l *loader) unseen() []string {

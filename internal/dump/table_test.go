@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
 const (
@@ -15,10 +17,10 @@ const (
 	wideCells = "   10.0.0.7   <none>   Red Hat Enterprise Linux CoreOS 49.84 (Ootpa)   4.18.0   cri-o://1.22.0"
 )
 
-func describe(d *Dump) string {
+func describe(d *cluster.State) string {
 	var nodes []string
-	for _, name := range d.State.NodeNames() {
-		n := d.State.Nodes[name]
+	for _, name := range d.NodeNames() {
+		n := d.Nodes[name]
 		nodes = append(nodes, fmt.Sprintf("%s %q ready=%t cordoned=%t cp=%t", name, n.Kubelet, n.Ready, n.Managed.Cordoned, n.ControlPlane))
 	}
 	return strings.Join(nodes, "; ")
@@ -44,8 +46,8 @@ func TestTableForms(t *testing.T) {
 	} {
 		if d, err := read(text); err != nil {
 			t.Errorf("%s: %v", name, err)
-		} else if got := describe(d); got != want || !d.Table {
-			t.Errorf("%s: got %s, table %v", name, got, d.Table)
+		} else if got := describe(d); got != want {
+			t.Errorf("%s: got %s", name, got)
 		}
 	}
 }
@@ -66,7 +68,7 @@ func TestOddRowsAreStillNodes(t *testing.T) {
 }
 
 func TestTableLabels(t *testing.T) {
-	s := mustRead(t, "w Ready worker 3d v1.30.1 pool=db,node.openshift.io/os_id=rhcos\n").State
+	s := mustRead(t, "w Ready worker 3d v1.30.1 pool=db,node.openshift.io/os_id=rhcos\n")
 	if labels := s.Nodes["w"].Labels; labels["pool"] != "db" || len(labels) != 3 || !s.Platform.OpenShift {
 		t.Errorf("got labels %v and OpenShift %v", labels, s.Platform.OpenShift)
 	}
@@ -115,7 +117,7 @@ func FuzzRefusalsAreErrors(f *testing.F) {
 	f.Add(jsonList(asJSON(f, node)))
 	f.Add(handWritten)
 	f.Fuzz(func(t *testing.T, text string) {
-		if d, err := read(text); err == nil && len(d.State.Nodes) == 0 {
+		if d, err := read(text); err == nil && len(d.Nodes) == 0 {
 			t.Error("got neither a node nor an error")
 		}
 	})

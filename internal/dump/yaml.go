@@ -18,7 +18,7 @@ const maxWholeYAML = 16 << 20
 
 func parseYAML(text []byte) ([]object, error) {
 	parts := splitYAML(text)
-	documents, err := inParallel(parts, func(p *yamlDocument) (document, error) { return p.convert() })
+	documents, err := inParallel(parts, (*yamlDocument).convert)
 	if err != nil {
 		return nil, err
 	}

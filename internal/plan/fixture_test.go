@@ -231,9 +231,9 @@ func (w *fixture) read(t testing.TB, text []byte) *cluster.State {
 		t.Fatal(err)
 	}
 	for _, c := range w.changes {
-		d.State.Apply(c)
+		d.Apply(c)
 	}
-	return d.State
+	return d
 }
 
 type setting func(*events.Spec)

@@ -38,7 +38,8 @@ func restorePools(ctx context.Context, log *conn.Client, client *kube.Client) er
 
 // savePools copies each pause and resume to the cluster, until the context ends. It waits out an outage of the API server.
 func savePools(ctx context.Context, log *conn.Client, client *kube.Client) error {
-	return log.Follow(ctx, events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}, func(e events.Event) error {
+	pools := events.Query{Stream: events.StreamStatus, Subjects: []string{"refit.cluster.pool.*"}}
+	return log.Follow(ctx, pools, func(e events.Event) error {
 		return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 			err := client.SavePool(ctx, *e.Data.(*events.Pool)) // events.Decode allows no other type on this subject
 			if err != nil {

@@ -55,21 +55,6 @@ func baseLag(base string, minor, apiServer int) int {
 	return 1 + apiServer%2 // OpenShift 4.N is 1.(N+13), so an even N, which allows 2, is an odd minor.
 }
 
-// Skew judges a whole state, given as minors. It describes each breach of the policy, and is empty if there is none.
-func Skew(p events.Policy, apiServers, kubelets []int) []string {
-	var breaches []string
-	judge := func(component string, minors []int) {
-		for _, minor := range minors {
-			if e := ExcessOf(p, component, minor, apiServers); e != (Excess{}) {
-				breaches = append(breaches, describeExcess(component, minor, e, apiServers))
-			}
-		}
-	}
-	judge(events.APIServer, apiServers)
-	judge(events.Kubelet, kubelets)
-	return breaches
-}
-
 func describeExcess(component string, minor int, e Excess, apiServers []int) string {
 	if e.Ahead > 0 {
 		return fmt.Sprintf("%s at 1.%d is ahead of an API server at 1.%d", component, minor, slices.Min(apiServers))

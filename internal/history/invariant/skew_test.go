@@ -63,8 +63,10 @@ func TestKubeletLag(t *testing.T) {
 		if got := Lag(c.policy, events.Kubelet, c.kubelet, c.server); got != c.wants {
 			t.Errorf("%+v: got %d", c, got)
 		}
-		if breaches := Skew(c.policy, []int{c.server}, []int{c.server - c.wants, c.server + 1}); len(breaches) != 1 {
-			t.Errorf("%+v: want only the kubelet that is ahead, got %q", c, breaches)
+		for minor, want := range map[int]Excess{c.server - c.wants: {}, c.server + 1: {Ahead: 1}} {
+			if got := ExcessOf(c.policy, events.Kubelet, minor, []int{c.server}); got != want {
+				t.Errorf("%+v: a kubelet at %d has %+v, want %+v", c, minor, got, want)
+			}
 		}
 	}
 }

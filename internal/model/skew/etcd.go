@@ -17,12 +17,8 @@ import (
 // etcdLabel marks the k3s and RKE2 servers that are etcd members. k3s runs its member in no pod.
 const etcdLabel = "node-role.kubernetes.io/etcd"
 
-var (
-	// etcdEarlier stands for whatever comes before etcdRepairs, and etcdNext for whatever comes after 3.5.
-	etcdEarlier = version.Read("3.5")
-	etcdRepairs = version.EtcdSafeFor36
-	etcdNext    = version.Etcd36
-)
+// etcdEarlier stands for whatever comes before [version.EtcdSafeFor36], as [version.Etcd36] does for whatever comes after 3.5.
+var etcdEarlier = version.Read("3.5")
 
 // bundledEtcd gives, for k3s and RKE2, the releases from which on a minor has etcd 3.5.26, and one that is its last with 3.5.
 var bundledEtcd = map[int]struct{ first, last string }{
@@ -47,10 +43,10 @@ func hasEtcdRole(s *cluster.State, node string) (labelled bool) {
 	return labelled
 }
 
-func isNext(etcd version.Version) bool { return etcd.Known() && !etcd.Older(etcdNext) }
+func isNext(etcd version.Version) bool { return etcd.Known() && !etcd.Older(version.Etcd36) }
 
 func isSafe(etcd version.Version) bool {
-	return isNext(etcd) || (etcd.Exact() && !etcd.Older(etcdRepairs))
+	return isNext(etcd) || (etcd.Exact() && !etcd.Older(version.EtcdSafeFor36))
 }
 
 func (inv *Inventory) memberOn(node string) (m member, is bool) {
@@ -86,14 +82,14 @@ func (m member) shipped(release version.Version) version.Version {
 		if release.Older(kubeadmNext) {
 			return etcdEarlier
 		}
-		return etcdNext
+		return version.Etcd36
 	}
 	// A bare minor stands for its newest patch, and equals every patch in a comparison.
 	if !release.Older(bundledNext) {
-		return etcdNext
+		return version.Etcd36
 	}
 	if known, has := bundledEtcd[release.Minor()]; has && !release.Older(version.Read(fmt.Sprintf(known.first, m.bundle))) {
-		return etcdRepairs
+		return version.EtcdSafeFor36
 	}
 	return etcdEarlier
 }
@@ -195,15 +191,16 @@ func (r *router) prepareEtcd(to version.Version) bool {
 		return r.moveControlPlane(NodesOf(instances), patch)
 	}
 	fix := fmt.Sprintf("On one node at a time, set the image in /etc/kubernetes/manifests/etcd.yaml to %s or a later 3.5, and wait until "+
-		"the member is healthy. If etcd is to stay at 3.5, say so under expect in the agent's configuration.", etcdRepairs)
+		"the member is healthy. If etcd is to stay at 3.5, say so under expect in the agent's configuration.", version.EtcdSafeFor36)
 	if bundle := members[0].bundle; bundle != "" && tried {
-		fix = fmt.Sprintf("%s should have brought etcd %s: remove any setting that pins etcd's image.", patch, etcdRepairs)
+		fix = fmt.Sprintf("%s should have brought etcd %s: remove any setting that pins etcd's image.", patch, version.EtcdSafeFor36)
 	} else if bundle != "" {
 		known := bundledEtcd[min(max(minor, 32), 33)]
-		fix = fmt.Sprintf("Go through a release with etcd %s, as in --via %s.", etcdRepairs, fmt.Sprintf(known.last, bundle))
+		fix = fmt.Sprintf("Go through a release with etcd %s, as in --via %s.", version.EtcdSafeFor36, fmt.Sprintf(known.last, bundle))
 	}
 	r.block("EtcdTooOld", instances, fmt.Sprintf("%s takes etcd to 3.6, and the members on %s would come from below %s. "+
-		"Members that were removed long ago can then come back, and cost quorum.", to, r.describeMembers(instances), etcdRepairs), fix)
+		"Members that were removed long ago can then come back, and cost quorum.",
+		to, r.describeMembers(instances), version.EtcdSafeFor36), fix)
 	return false
 }
 

@@ -35,8 +35,15 @@ type minorCluster struct {
 	leftOut                               map[string]bool
 }
 
-func (w minorCluster) breaches() []string {
-	found := invariant.Skew(w.policy, slices.Collect(maps.Values(w.servers)), slices.Collect(maps.Values(w.kubelets)))
+func (w minorCluster) breaches() (found []string) {
+	servers := slices.Collect(maps.Values(w.servers))
+	for component, minors := range map[string]map[string]int{events.APIServer: w.servers, events.Kubelet: w.kubelets} {
+		for node, minor := range minors {
+			if invariant.ExcessOf(w.policy, component, minor, servers) != (invariant.Excess{}) {
+				found = append(found, "the "+component+" on "+node)
+			}
+		}
+	}
 	for node, minor := range w.controllers {
 		if invariant.ExcessOf(w.policy, events.ControllerManager, minor, []int{w.servers[node]}) != (invariant.Excess{}) {
 			found = append(found, "the controller-manager on "+node)

@@ -5,7 +5,6 @@
 package skew
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 
@@ -257,10 +256,6 @@ func NodesOf(instances []Instance) []string {
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)
-}
-
-func (i Instance) String() string {
-	return i.Component + " on " + cmp.Or(i.Node, "a host outside the cluster")
 }
 
 func versionsOf(instances []Instance) string {

@@ -39,7 +39,7 @@ func Dial(address, name string, options ...nats.Option) (*nats.Conn, error) {
 		nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second),
 	}, options...)...)
 	// The parser's own error would repeat the password.
-	if malformed := (*url.Error)(nil); errors.As(err, &malformed) {
+	if _, malformed := errors.AsType[*url.Error](err); malformed {
 		return nil, errors.New("--nats is not a URL: write it like nats://host:4222, and percent-encode any password")
 	}
 	if err != nil {

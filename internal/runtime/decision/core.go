@@ -172,6 +172,11 @@ type Role struct {
 
 // Takes reports whether the service needs an event of the log.
 func (r Role) Takes(e events.Event) bool {
-	_, last := e.Data.(*events.RolloutFinished)
-	return e.Rollout != "" && (last || r.Opens(e) || r.Wants(e))
+	return e.Rollout != "" && (Is[*events.RolloutFinished](e) || r.Opens(e) || r.Wants(e))
+}
+
+// Is reports whether an event has a payload of one type.
+func Is[T events.Payload](e events.Event) bool {
+	_, is := e.Data.(T)
+	return is
 }

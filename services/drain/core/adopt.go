@@ -44,6 +44,5 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 }
 
 func answers(answer, instruction events.Event) bool {
-	_, is := answer.Data.(*events.InstructionAnswered)
-	return is && answer.Cause == instruction.ID
+	return decision.Is[*events.InstructionAnswered](answer) && answer.Cause == instruction.ID
 }

@@ -21,11 +21,7 @@ const Name = "drain"
 
 // Role tells the engine how to run this core.
 var Role = decision.Role{
-	Name: Name, New: func() decision.Core { return New(nil) }, Wants: Wants,
-	Opens: func(e events.Event) bool {
-		_, started := e.Data.(*events.RolloutStarted)
-		return started
-	},
+	Name: Name, New: func() decision.Core { return New(nil) }, Wants: Wants, Opens: decision.Is[*events.RolloutStarted],
 }
 
 // Core is the drain core.

@@ -24,11 +24,7 @@ const Name = "orchestrator"
 
 // Role tells the engine which events open an orchestrator core, and which ones the core reads.
 var Role = decision.Role{
-	Name: Name, New: func() decision.Core { return New(nil) }, Wants: Wants,
-	Opens: func(e events.Event) bool {
-		_, requested := e.Data.(*events.RolloutRequested)
-		return requested
-	},
+	Name: Name, New: func() decision.Core { return New(nil) }, Wants: Wants, Opens: decision.Is[*events.RolloutRequested],
 }
 
 // Core is the state of one rollout. Its fields are exported because a checkpoint stores it as JSON.

@@ -20,10 +20,7 @@ const Name = "skew"
 // Role tells the engine how to run this core.
 var Role = decision.Role{
 	Name: Name, New: func() decision.Core { return New() }, Wants: Wants, Standing: true,
-	Opens: func(e events.Event) bool {
-		_, started := e.Data.(*events.RolloutStarted)
-		return started && Wants(e)
-	},
+	Opens: func(e events.Event) bool { return decision.Is[*events.RolloutStarted](e) && Wants(e) },
 }
 
 // assessInterval bounds how often the whole cluster is assessed while it keeps changing: ten times a second, down to twice at 5,000 nodes.
