@@ -25,7 +25,7 @@ func (a *app) check() *cobra.Command {
 		Use: "check", Short: "Show the components' versions, and whether the cluster can be upgraded", Args: cobra.NoArgs,
 		Long: "Show the components' versions, and whether the cluster can be upgraded. It needs only read access.\n" +
 			"The exit status is 3 unless Upgradeable is True.",
-		Example: "  refit check\n  kubectl get nodes | refit check -inv - --policy openshift",
+		Example: "  refit check\n  kubectl get nodes | refit check -f - --policy openshift",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			chosen, err := config.Policy(policy)
 			if err != nil {
