@@ -3,6 +3,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +16,9 @@ import (
 	yamlnodes "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
 
+	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/input"
+	"github.com/refit-k8s/refit/internal/model/skew"
 )
 
 // MaxSize is the largest configuration file, in bytes.
@@ -149,4 +152,68 @@ func keepDecimals(n *yamlnodes.Node) {
 	for _, child := range n.Content {
 		keepDecimals(child)
 	}
+}
+
+// keepText quotes every value that is bound for a string. YAML would read yes as a
+// boolean and 0755 as a number, and the decoder would hand them on as "true" and "493".
+func keepText(n *yamlnodes.Node, into reflect.Type) {
+	switch kind := into.Kind(); {
+	case kind == reflect.Pointer:
+		keepText(n, into.Elem())
+	case kind == reflect.String && n.Kind == yamlnodes.ScalarNode && n.Tag != "!!null" && n.Tag != "!!merge":
+		n.Tag, n.Style = "!!str", yamlnodes.DoubleQuotedStyle
+	case kind == reflect.Slice && n.Kind == yamlnodes.SequenceNode:
+		for _, item := range n.Content {
+			keepText(item, into.Elem())
+		}
+	case kind == reflect.Map && n.Kind == yamlnodes.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			keepText(pair[0], into.Key())
+			keepText(pair[1], into.Elem())
+		}
+	case kind == reflect.Struct && n.Kind == yamlnodes.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			for _, field := range reflect.VisibleFields(into) {
+				name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+				if field.IsExported() && strings.EqualFold(cmp.Or(name, field.Name), pair[0].Value) {
+					keepText(pair[1], field.Type)
+				}
+			}
+		}
+	}
+}
+
+// Policy returns the built-in policy of that name, or else the one in the file at that path. For "" it returns nil.
+func Policy(name string) (*events.Policy, error) {
+	if name == "" {
+		return nil, nil
+	}
+	if p, builtin := skew.Builtin(name); builtin {
+		return &p, nil
+	}
+	// A limit that is left out must not be confused with one of zero, which would forbid every upgrade.
+	const unset = -1 << 30
+	p := events.Policy{Name: "custom", Base: skew.Upstream.Base}
+	p.Kubelet, p.KubeProxy, p.ControllerManager, p.Scheduler, p.APIServer = unset, unset, unset, unset, unset
+	if err := Load(name, &p); errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("policy %q is not upstream, openshift, or a file that exists", name)
+	} else if err != nil {
+		return nil, err
+	}
+	if _, taken := skew.Builtin(p.Name); taken {
+		return nil, fmt.Errorf("reading %s: %s is the name of a built-in policy: give it as base, and choose another name", name, p.Name)
+	}
+	p.Base = strings.ToLower(strings.TrimSpace(p.Base))
+	for _, limit := range []*int{&p.Kubelet, &p.KubeProxy, &p.ControllerManager, &p.Scheduler, &p.APIServer} {
+		switch *limit {
+		case 0:
+			return nil, fmt.Errorf("reading %s: a lag of 0 would forbid every minor upgrade: give 1 or more, or leave the key out", name)
+		case unset:
+			*limit = 0
+		}
+	}
+	if err := skew.ValidatePolicy(p); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", name, err)
+	}
+	return &p, nil
 }

@@ -4,10 +4,15 @@ package dump
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"runtime"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/input"
@@ -109,4 +114,86 @@ func (a *allowance) spend(bytes int64, isJSON bool) error {
 		return errTooMuch
 	}
 	return nil
+}
+
+type format uint8
+
+const (
+	formatTable format = iota
+	formatJSON
+	formatYAML
+)
+
+var (
+	jsonStart = regexp.MustCompile(`^(\[\s*)?\{\s*("|\}|$)|^\[\s*\]?$`)
+	yamlStart = regexp.MustCompile(`^(---|%YAML|\{|["']?(apiVersion|kind|items|metadata|[a-z]\w*)["']?:(\s|$))`)
+	dumpLine  = regexp.MustCompile(`^(apiVersion:|kind:|\{\s*("|$))`)
+	// terminalNoise is what a terminal shows around a command's output: the command, a prompt, a warning, a code fence.
+	terminalNoise = regexp.MustCompile(`(^|[\s$#%>/\\])(kubectl|oc|k|kc)(\.exe)?\s(.*\s)?get\s` +
+		`|^[$#%>❯➜](\s|$)|^(\[.*\]|PS .*|(\(.*\) )?\S*[@~]\S*( \S+)? ?|[\w.-]+)[$#%>](\s|$)|[$#%❯]$` +
+		"|^Warning: |^[IWE]\\d{4} \\d\\d:|^```")
+)
+
+// maxNoiseLength also keeps the patterns away from a line that holds a whole document.
+const maxNoiseLength = 1024
+
+func isTerminalNoise(line []byte) bool {
+	line = bytes.TrimSpace(line)
+	return len(line) <= maxNoiseLength && !jsonStart.Match(line) && terminalNoise.Match(line)
+}
+
+// formatOf goes by the first line that is not terminal noise, since a name says little about a pasted file.
+func formatOf(text []byte) format {
+	for line := range bytes.Lines(text) {
+		line = bytes.TrimSpace(line)
+		switch head := line[:min(len(line), maxNoiseLength)]; {
+		case jsonStart.Match(head):
+			return formatJSON
+		case len(line) == 0 || line[0] == '#' || isTerminalNoise(line):
+		case yamlStart.Match(head):
+			return formatYAML
+		default:
+			return formatTable
+		}
+	}
+	return formatTable
+}
+
+// strayLine returns an error for a file that is YAML or JSON but for a line at its top, which made it look like a table.
+func strayLine(text []byte) error {
+	var stray error
+	number := 0
+	for line := range bytes.Lines(text) {
+		switch number++; {
+		case stray != nil && dumpLine.Match(line[:min(len(line), maxNoiseLength)]):
+			return stray
+		case stray == nil && !isBlankOrComment(line) && !isTerminalNoise(line):
+			stray = fmt.Errorf("line %d is not part of the YAML or JSON that follows it: correct or remove %.60q", number,
+				bytes.TrimSpace(line))
+		}
+	}
+	return nil
+}
+
+func firstLine(text []byte) []byte {
+	line, _, _ := bytes.Cut(text, []byte("\n"))
+	return line
+}
+
+// inParallel converts inputs on all cores. Inputs are taken in order, so the error is always the earliest input's.
+func inParallel[In, Out any](inputs []In, convert func(*In) (Out, error)) ([]Out, error) {
+	outputs, errs := make([]Out, len(inputs)), make([]error, len(inputs))
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(inputs)) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(inputs)); i = next.Add(1) - 1 {
+				if outputs[i], errs[i] = convert(&inputs[i]); errs[i] != nil {
+					next.Store(int64(len(inputs)))
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return outputs, cmp.Or(errs...)
 }

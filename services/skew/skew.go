@@ -4,11 +4,15 @@ package skew
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/refit-k8s/refit/events"
 	"github.com/refit-k8s/refit/internal/kube"
@@ -106,4 +110,63 @@ func start(ctx context.Context, t *leader.Term, env process.Env, options Options
 		}
 	}
 	return nil
+}
+
+// nodeWatch passes the node watch's changes to the core, and remembers each node's kubelet version.
+//
+// A watch backs off when its API server restarts, which happens in every hop, so the core can be behind. Giving the core
+// a fresh list instead is unsafe: it could bring back a node that was deleted meanwhile.
+type nodeWatch struct {
+	put func(...cluster.Change)
+
+	mu       sync.Mutex
+	kubelets map[string]string
+}
+
+func (w *nodeWatch) note(changes ...cluster.Change) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.put(changes...)
+	for _, c := range changes {
+		if w.kubelets[c.Node.Name] = c.Node.Kubelet; c.Gone {
+			delete(w.kubelets, c.Node.Name)
+		}
+	}
+}
+
+// catchUp waits until the watch has delivered the kubelet versions that a fresh list shows.
+func (w *nodeWatch) catchUp(ctx context.Context, list func(context.Context) (map[string]string, error)) error {
+	// The longest that a watch backs off is a minute.
+	const every, timeout = 500 * time.Millisecond, 90 * time.Second
+	return wait.PollUntilContextTimeout(ctx, every, timeout, true, func(ctx context.Context) (bool, error) {
+		listed, err := list(ctx)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return err == nil && maps.Equal(listed, w.kubelets), nil
+	})
+}
+
+var (
+	versionInfo = promauto.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "refit_version_info", Help: `The oldest version that a component, or the "cluster", runs, and the one that it is to reach.`,
+	}, []string{"component", "current", "desired"})
+	conditionInfo = promauto.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "refit_condition_info", Help: "The status of each of the cluster's conditions.",
+	}, []string{"type", "status", "reason"})
+)
+
+// expose sets the metrics from a published status. With nil, as on a standby, it clears them.
+func expose(s *events.ClusterStatus) {
+	versionInfo.Reset()
+	conditionInfo.Reset()
+	if s == nil {
+		return
+	}
+	versionInfo.WithLabelValues("cluster", s.Current, s.Desired).Set(1)
+	for _, c := range s.Components {
+		versionInfo.WithLabelValues(c.Name, c.Current, c.Desired).Set(1)
+	}
+	for _, c := range s.Conditions {
+		conditionInfo.WithLabelValues(c.Type, c.Status, c.Reason).Set(1)
+	}
 }

@@ -58,7 +58,7 @@ var guards = []guard{
 	{"owners-count", "internal/model/cluster/ownership.go", `s.SurgedBy == "" || «s.Overridden()»`, false},
 	{"unreported", "services/skew/core/assess.go", `c.State.ReportOf(node) == nil`, false},
 	{"oldest", "internal/model/skew/survey.go", `i.Component != events.Etcd && version.Compare(i.Version, found) < 0`, false},
-	{"republish", "internal/runtime/engine/replay.go", `«e.publish(ctx, m, r.last)»`, false},
+	{"republish", "internal/runtime/engine/recover.go", `«e.publish(ctx, m, r.last)»`, false},
 	{"expiry", "internal/model/cluster/fence.go", `now.After(cmd.Expires)`, false},
 	{"node-uid", "internal/model/cluster/fence.go", `n.UID != cmd.NodeUID`, false},
 	{"marked-epoch", "internal/model/cluster/fence.go", `cmd.Kind.ForAgent() && owner.Epoch != cmd.Epoch`, false},

@@ -6,7 +6,7 @@
 //	Case                                             Decided by           Explained in
 //	it may stay: a DaemonSet's, static, or skipped   [Rules.TreatmentOf]  (it holds up nothing)
 //	evicting it needs a flag, such as --force        [Rules.TreatmentOf]  treatment.go
-//	a rule or an annotation says to wait for it      [Rules.TreatmentOf]  await.go
+//	a rule or an annotation says to wait for it      [Rules.TreatmentOf]  obstacles.go
 //	its PodDisruptionBudget (PDB) allows no eviction [Rules.CheckPDBs]    pdb.go, then surge.go and operators.go
 //	it is evicted, and still terminating             the kubelet          obstacles.go
 //

@@ -1,7 +1,7 @@
 // Package skew knows which version runs where, and which may.
 //
-// survey.go lists the running components, and policy.go has the version skew policies. From those follow the verdict
-// on one node's step (verdict.go), the cluster's conditions (conditions.go), and the hops to a target (route.go).
+// survey.go lists the running components. policy.go has the version skew policies, and the verdict on one node's step.
+// From those follow the cluster's conditions (conditions.go), and the hops to a target (route.go).
 package skew
 
 import (

@@ -5,6 +5,7 @@ package conn
 import (
 	"context"
 	"crypto/ed25519"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/url"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/nats/stream"
 )
 
 const connectTimeout = 3 * time.Second
@@ -146,4 +148,70 @@ func (c *Client) Silent(ctx context.Context, nodes []string) []string {
 	}
 	_ = group.Wait() // silence is the result, not an error
 	return slices.DeleteFunc(silent, func(node string) bool { return node == "" })
+}
+
+// signatureHeader holds the Ed25519 signature of a command's whole message, in base64.
+// A subject does not prove who sent a message: a client can have the server publish a reply on any.
+const signatureHeader = "Refit-Signature"
+
+// Publish stores an event. With a SigningKey, it signs each command for an agent.
+func (c *Client) Publish(ctx context.Context, e events.Event) error {
+	if cmd, ok := e.Data.(*events.Command); !ok || !cmd.Kind.ForAgent() || c.SigningKey == nil {
+		return c.Log.Publish(ctx, e)
+	}
+	subject, subjectErr := e.Subject()
+	data, err := e.MarshalJSON()
+	if err = errors.Join(subjectErr, err); err != nil {
+		return err
+	}
+	header := nats.Header{signatureHeader: {base64.StdEncoding.EncodeToString(ed25519.Sign(c.SigningKey, data))}}
+	if _, err := c.JS.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: header, Data: data}, jetstream.WithMsgID(e.ID)); err != nil {
+		return fmt.Errorf("publishing on %s: %w", subject, err)
+	}
+	return nil
+}
+
+// Signed reports whether a message has a valid signature for the key.
+func Signed(key ed25519.PublicKey, header nats.Header, data []byte) bool {
+	signature, err := base64.StdEncoding.DecodeString(header.Get(signatureHeader))
+	return err == nil && ed25519.Verify(key, data, signature)
+}
+
+// Rollout is a request in the log, and how far it got.
+type Rollout struct {
+	ID   string
+	Spec events.Spec
+	// Sequence and Began say where and when its first event was stored, and Ended when its last was.
+	Sequence     uint64
+	Began, Ended time.Time
+	Started      bool
+	Finished     bool
+}
+
+// Rollouts lists the rollouts in the log, oldest first.
+func (c *Client) Rollouts(ctx context.Context) ([]Rollout, error) {
+	var all []Rollout
+	index := map[string]int{}
+	subjects := []string{"refit.log.*._.rollout.requested", "refit.log.*._.rollout.started", "refit.log.*._.rollout.finished"}
+	err := stream.Stored(ctx, c.JS, stream.Selection{Stream: events.StreamLog, Subjects: subjects}, func(m stream.Message) error {
+		e, err := events.Decode(m.Subject, m.Data)
+		if err != nil || e.Rollout == "" {
+			return nil // whoever reads the log sets it aside
+		}
+		if _, known := index[e.Rollout]; !known {
+			index[e.Rollout], all = len(all), append(all, Rollout{ID: e.Rollout, Sequence: m.Sequence, Began: m.Time})
+		}
+		switch r := &all[index[e.Rollout]]; data := e.Data.(type) {
+		case *events.RolloutRequested:
+			if r.Sequence == m.Sequence {
+				r.Spec = data.Spec
+			}
+		case *events.RolloutStarted:
+			r.Started, r.Spec = true, data.Spec
+		case *events.RolloutFinished:
+			r.Finished, r.Ended = true, m.Time
+		}
+		return nil
+	})
+	return all, err
 }

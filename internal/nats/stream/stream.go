@@ -3,7 +3,10 @@ package stream
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -86,4 +89,69 @@ func IsConflict(err error) bool {
 	var api *jetstream.APIError
 	return errors.As(err, &api) &&
 		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}
+
+// Durable delivers messages one at a time, from where the named consumer stopped.
+func Durable(ctx context.Context, js jetstream.JetStream, name string, s Selection, handle Handler) error {
+	consumer, err := durable(ctx, js, name, s)
+	if err != nil {
+		return fmt.Errorf("opening consumer %s of stream %s: %w", name, s.Stream, err)
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(1), jetstream.WithMessagesErrOnMissingHeartbeat(false))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	// Next asks for a message before it looks at the context, and one that is dropped would hold up the next reader.
+	for ctx.Err() == nil {
+		msg, err := messages.Next(jetstream.NextContext(ctx))
+		if err != nil {
+			return err
+		}
+		if _, err := deliver(msg, handle); err != nil {
+			// The delay lets this reader's open pull end first, or it would swallow the redelivery.
+			return errors.Join(err, msg.NakWithDelay(idleTimeout))
+		}
+		if err := msg.Ack(); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func durable(ctx context.Context, js jetstream.JetStream, name string, s Selection) (jetstream.Consumer, error) {
+	subjects := slices.Sorted(slices.Values(s.Subjects))
+	consumer, err := js.Consumer(ctx, s.Stream, name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		config := jetstream.ConsumerConfig{Durable: name, FilterSubjects: subjects, MaxAckPending: 1} // explicit acks are the default
+		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = s.start()
+		return js.CreateConsumer(ctx, s.Stream, config)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if own := consumer.CachedInfo().Config.FilterSubjects; !slices.Equal(own, subjects) {
+		return nil, fmt.Errorf("it reads %q, not %q: use another name", own, subjects)
+	}
+	return consumer, nil
+}
+
+// rejected has the JSON form of events.Rejected, which this package cannot import.
+type rejected struct {
+	Stream   string `json:"stream"`
+	Sequence uint64 `json:"sequence"`
+	Subject  string `json:"subject"`
+	Cause    string `json:"cause"`
+	Head     string `json:"head"`
+}
+
+// SetAside records an unreadable message in the stream of rejected ones. It waits for no acknowledgement,
+// so a reader that may not publish is not delayed.
+func SetAside(js jetstream.JetStream, m Message, cause error) {
+	const head = 2 << 10
+	note := nats.NewMsg(fmt.Sprintf("refit.rejected.%s.%d", m.Stream, m.Sequence))
+	note.Header.Set(jetstream.ExpectedLastSubjSeqHeader, "0") // stored once, however many readers meet the message
+	start := string(m.Data[:min(head, len(m.Data))])
+	note.Data, _ = json.Marshal(rejected{m.Stream, m.Sequence, m.Subject, fmt.Sprintf("%.*s", head, cause), start})
+	_ = js.Conn().PublishMsg(note)
 }

@@ -6,8 +6,11 @@ package leader
 
 import (
 	"context"
+	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -80,3 +83,49 @@ func lead(ctx context.Context, env process.Env, s Service) error {
 	group.Go(func() error { return l.run(ctx) })
 	return group.Wait()
 }
+
+// queue is the engine's work queue. It is unbounded: a sender must not block, since the engine may be waiting for a watch to sync.
+type queue struct {
+	mu    sync.Mutex
+	items []engine.Item
+	// oldest is when the first of the items arrived.
+	oldest time.Time
+	ready  chan struct{}
+}
+
+func newQueue() *queue { return &queue{ready: make(chan struct{}, 1)} }
+
+func (q *queue) add(item engine.Item) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.items = append(q.items, item); len(q.items) == 1 {
+		q.oldest = time.Now()
+	}
+	conn.Notify(q.ready)
+}
+
+func (q *queue) take() ([]engine.Item, time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	items := q.items
+	q.items = nil
+	return items, q.oldest
+}
+
+var (
+	leading = promauto.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "refit_leader", Help: "1 while this process leads its service and has taken over, and 0 on a standby.",
+	}, []string{"part"})
+	termsFailed = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "refit_terms_failed_total", Help: "How often this process has lost the lead, or failed to take it, through an error.",
+	}, []string{"part"})
+	decisions = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "refit_decisions_total", Help: "The events that this process has decided and published.",
+	}, []string{"part", "type"})
+	effects = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "refit_effects_total", Help: "This process's calls to the API server and to Prometheus, by how they were answered.",
+	}, []string{"part", "effect", "answer"})
+	decisionDelay = promauto.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "refit_decision_delay_seconds", Help: "From the arrival of the oldest input of a turn until its decisions were stored.",
+	}, []string{"part"})
+)
