@@ -31,7 +31,6 @@ const source = "agent"
 // DefaultHeartbeat is long, since each heartbeat is written to disk and read by every service. The skew service pings a quiet agent sooner.
 const DefaultHeartbeat = time.Minute
 
-// Options are an agent's own settings.
 type Options struct {
 	Node      string
 	StateDir  string

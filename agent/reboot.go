@@ -68,7 +68,6 @@ func (r rebootSettings) check() error {
 	return nil
 }
 
-// rebootPending reports whether the host asks for a reboot.
 func (d *Driver) rebootPending(ctx context.Context, node string) (bool, error) {
 	if d.Reboot.SentinelCommand == nil {
 		return d.host.Has(cmp.Or(d.Reboot.Sentinel, defaultSentinel)), nil

@@ -109,7 +109,6 @@ func (p *yamlDocument) pieces() (rest []byte, items [][]byte) {
 	return slices.Concat(p.text[:p.itemsAt], p.text[p.itemsEnd:]), append(items, block[start:])
 }
 
-// isBlankOrComment reports whether a line is blank or a comment.
 func isBlankOrComment(line []byte) bool {
 	line = bytes.TrimSpace(line)
 	return len(line) == 0 || line[0] == '#'

@@ -34,7 +34,6 @@ type Kind struct {
 	Optional bool
 }
 
-// The kinds that Refit reads.
 var (
 	Nodes       = kindOf(&corev1.Node{})
 	Pods        = kindOf(&corev1.Pod{})

@@ -28,7 +28,6 @@ const (
 	namespaceAnnotation = "refit.dev/namespace"
 )
 
-// HeldError says who has the cluster's lock.
 type HeldError struct{ Holder string }
 
 func (e *HeldError) Error() string { return lockTitle + " is held by " + e.Holder }

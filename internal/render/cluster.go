@@ -29,7 +29,6 @@ func (p *Page) Versions(components []events.ComponentVersions) {
 	p.Table(rows...)
 }
 
-// Conditions adds each condition, with its message.
 func (p *Page) Conditions(conditions []events.Condition) {
 	for _, c := range conditions {
 		p.Line("%s=%s  %s\n  %s", c.Type, c.Status, c.Reason, c.Message)

@@ -27,7 +27,6 @@ func Text(write func(*Page)) string {
 	return p.String()
 }
 
-// Line adds a line.
 func (p *Page) Line(format string, args ...any) {
 	fmt.Fprintf(&p.text, format+"\n", args...)
 }

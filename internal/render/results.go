@@ -24,7 +24,6 @@ type Check struct {
 	Unchecked []string `json:"unchecked,omitempty"`
 }
 
-// Write adds the result as text.
 func (r Check) Write(p *Page) {
 	p.Line("Version %s under the %s policy.\nThe API server's version comes from %s.", r.Current, r.Policy, r.APIServerVersionFrom)
 	if len(r.Unchecked) > 0 {
@@ -53,7 +52,6 @@ type DryRun struct {
 	Findings []events.Finding `json:"findings"`
 }
 
-// Write adds the result as text.
 func (r DryRun) Write(p *Page) {
 	if len(r.Nodes) == 0 {
 		p.Line("The drain would be refused, with nothing cordoned or evicted (dry run)")
@@ -81,7 +79,6 @@ type Status struct {
 	Left []string `json:"left,omitempty"`
 }
 
-// Write adds the result as text.
 func (r Status) Write(p *Page) {
 	const maxNodes = 40
 	if r.Stale {

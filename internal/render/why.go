@@ -162,7 +162,6 @@ func (w *Why) addOther(s *cluster.State, n *cluster.Node, options events.DrainOp
 	return nil
 }
 
-// Write adds the result as text.
 func (w *Why) Write(p *Page) {
 	for _, wait := range w.Waits {
 		p.Line("%s", wait)

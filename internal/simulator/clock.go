@@ -13,7 +13,6 @@ type Clock struct {
 	scheduled, ids int
 }
 
-// At schedules a function.
 func (c *Clock) At(at time.Time, do func()) {
 	c.scheduled++
 	heap.Push(&c.timers, timer{at, c.scheduled, do})

@@ -69,14 +69,12 @@ func (g *gauges) apply(e events.Event) error {
 	return nil
 }
 
-// Describe implements [prometheus.Collector].
 func (*gauges) Describe(to chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{rolloutInfo, waiting, nodesByPhase, blockers, lastEnded} {
 		to <- d
 	}
 }
 
-// Collect implements [prometheus.Collector].
 func (g *gauges) Collect(to chan<- prometheus.Metric) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

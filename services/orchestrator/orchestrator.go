@@ -23,7 +23,6 @@ import (
 	"github.com/refit-k8s/refit/services/orchestrator/core"
 )
 
-// Options are the orchestrator's own settings.
 type Options struct {
 	// Namespace, if any, is that of the installation.
 	Namespace string

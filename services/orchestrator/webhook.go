@@ -44,7 +44,6 @@ type Webhook struct {
 	delivered map[string]map[string]bool
 }
 
-// LoadWebhook reads a webhook's URL from a file.
 func LoadWebhook(path, name string) (*Webhook, error) {
 	file, err := os.Open(path)
 	if err != nil {

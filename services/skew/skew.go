@@ -27,7 +27,6 @@ import (
 // pollEvery is how often each API server is asked for its version.
 const pollEvery = 500 * time.Millisecond
 
-// Options are the skew service's own settings.
 type Options struct {
 	// Policy defaults to the platform's.
 	Policy *events.Policy

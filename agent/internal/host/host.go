@@ -55,7 +55,6 @@ func (h Host) Path(name string) string {
 	return filepath.Join(h.Root, at)
 }
 
-// Has reports whether a file exists.
 func (h Host) Has(name string) bool {
 	_, err := os.Stat(h.Path(name))
 	return err == nil

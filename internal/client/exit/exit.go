@@ -11,10 +11,8 @@ import (
 	"github.com/refit-k8s/refit/internal/history/status"
 )
 
-// Status is a process's exit status.
 type Status int
 
-// The exit statuses.
 const (
 	Done   Status = 0
 	Failed Status = 1
@@ -44,7 +42,6 @@ func (s Status) Wrap(err error) error {
 	return Error{s, err}
 }
 
-// Errorf formats an error with this status.
 func (s Status) Errorf(format string, args ...any) error {
 	return Error{s, fmt.Errorf(format, args...)}
 }
@@ -126,7 +123,6 @@ func Unfinished(r *status.Rollout) int {
 	return left
 }
 
-// OfOutcome returns the status that stands for an outcome.
 func OfOutcome(outcome events.Outcome) Status {
 	switch outcome {
 	case events.Succeeded:

@@ -17,7 +17,6 @@ import (
 // Format is the version of the file that this release writes, and the newest that it reads.
 const Format = 1
 
-// Orchestrator is the name of the orchestrator's journal.
 const Orchestrator = "orchestrator"
 
 // Services names the services that keep journals.
@@ -61,7 +60,6 @@ type Log struct {
 	Journals map[string][]journal.Entry
 }
 
-// Add takes in the next record.
 func (l *Log) Add(r Record) error {
 	if l.Journals == nil {
 		l.Journals = map[string][]journal.Entry{}

@@ -24,7 +24,6 @@ func Export(ctx context.Context, log *conn.Client, r conn.Rollout, to io.Writer)
 	return w.Close()
 }
 
-// Writer writes a file.
 type Writer struct {
 	buffer  *bufio.Writer
 	encoder *json.Encoder
@@ -47,7 +46,6 @@ func NewWriter(to io.Writer, rollout, log string) *Writer {
 	return w
 }
 
-// Write adds a record.
 func (w *Writer) Write(r Record) error {
 	w.lines++
 	w.tally(r)

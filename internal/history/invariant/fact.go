@@ -48,7 +48,6 @@ type Runs struct {
 // Serves gives the API servers' versions, by node or address. While there are any, they overrule those in [Runs].
 type Serves struct{ Versions map[string]string }
 
-// EtcdHealth is the health of a node's etcd member.
 type EtcdHealth struct {
 	Node    string
 	Healthy bool

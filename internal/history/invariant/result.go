@@ -8,7 +8,6 @@ import (
 	"time"
 )
 
-// Invariant is an invariant's number.
 type Invariant int
 
 const (
@@ -40,7 +39,6 @@ func All() []Invariant {
 
 func (i Invariant) Name() string { return names[i] }
 
-// Violation is one breach of an invariant.
 type Violation struct {
 	Invariant Invariant
 	// Object is a node, a pod, a workload, a component or a rollout.
@@ -54,7 +52,6 @@ func (v Violation) String() string {
 	return fmt.Sprintf("invariant %d (%s): %s at %s: %s", v.Invariant, v.Invariant.Name(), v.Object, at, v.Message)
 }
 
-// Result is the checker's verdict.
 type Result struct {
 	Violations []Violation
 	// Examined counts what each invariant judged, so that a vacuous pass shows. Index it by [Invariant].
@@ -69,7 +66,6 @@ func (r *Result) Add(other Result) {
 	}
 }
 
-// Of returns the violations of one invariant.
 func (r Result) Of(i Invariant) []Violation {
 	return slices.DeleteFunc(slices.Clone(r.Violations), func(v Violation) bool { return v.Invariant != i })
 }

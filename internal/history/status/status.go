@@ -15,7 +15,6 @@ import (
 // The states of a rollout that has not finished. A finished one has its [events.Outcome] as its state.
 const Requested, Running, Paused = "requested", "running", "paused"
 
-// Rollout is the state of one rollout.
 type Rollout struct {
 	ID        string                  `json:"id"`
 	User      string                  `json:"user,omitempty"`
@@ -68,7 +67,6 @@ func Query(rollout string) events.Query {
 	return events.Query{Subjects: []string{"refit.log." + rollout + ".>"}}
 }
 
-// Load reads a rollout from the log.
 func Load(ctx context.Context, log *events.Log, id string) (*Rollout, error) {
 	r := New(id)
 	return r, log.Replay(ctx, Query(id), func(e events.Event) error {
@@ -124,7 +122,6 @@ func (r *Rollout) AwaitsRelease() bool {
 		slices.ContainsFunc(r.Nodes, func(n *Node) bool { return n.Phase == events.PhaseWorking && n.Operator })
 }
 
-// Apply takes in the next event.
 func (r *Rollout) Apply(e events.Event) {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested:

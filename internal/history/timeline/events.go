@@ -21,7 +21,6 @@ const Journal = export.Orchestrator
 // waitingForNodes is the rollout's reason while it waits only for its nodes in progress, which record their own waits.
 const waitingForNodes = "NodesInHand"
 
-// Add takes in the next record.
 func (s *Timeline) Add(r export.Record) {
 	s.Revision++
 	if at := r.At.Truncate(time.Millisecond); at.After(s.Now) {

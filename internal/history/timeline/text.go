@@ -51,7 +51,6 @@ func (s *Timeline) headline() string {
 	return strings.TrimSuffix(text+": "+s.Reason, ": ")
 }
 
-// Summary is a rollout in brief.
 type Summary struct {
 	*Timeline
 	Problems  []*Wait     `json:"troubles"`
@@ -111,7 +110,6 @@ func (s *Timeline) writeWaits(p *render.Page, waits []*Wait) {
 	}
 }
 
-// WriteNode adds one node's history to a page.
 func (s *Timeline) WriteNode(p *render.Page, n *Node) {
 	p.Line("%s, in rollout %s (%s)", n.Name, s.Rollout, s.Title)
 	if len(n.States) > 0 {
@@ -144,7 +142,6 @@ type Moment struct {
 	timeline *Timeline
 }
 
-// NodeMoment is a node's state at a [Moment].
 type NodeMoment struct {
 	Name     string       `json:"name"`
 	Kubelet  string       `json:"kubelet"`
@@ -155,7 +152,6 @@ type NodeMoment struct {
 	Reason   string       `json:"reason,omitempty"`
 }
 
-// PDBMoment is a PDB's state at a [Moment].
 type PDBMoment struct {
 	Name  string `json:"name"`
 	Terms string `json:"terms"`

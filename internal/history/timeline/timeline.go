@@ -155,7 +155,6 @@ type PDBStatus struct {
 	Deleted bool      `json:"deleted,omitempty"`
 }
 
-// New returns an empty timeline.
 func New(rollout string) *Timeline {
 	return &Timeline{
 		Rollout: rollout, Title: "rollout", State: status.Requested, status: status.New(rollout), cache: cluster.New(),

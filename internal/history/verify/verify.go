@@ -50,7 +50,6 @@ type copies struct {
 	logged, decided bool
 }
 
-// NewVerifier returns a verifier of one rollout's log.
 func NewVerifier(id string) *Verifier {
 	v := &Verifier{replays: map[string]*replay{}, copies: map[string]*copies{}}
 	for _, role := range []decision.Role{orchestrator.Role, drain.Role, skew.Role} {
@@ -173,7 +172,6 @@ func (v *Verifier) Verdict(whole bool) Verdict {
 	return v.verdict
 }
 
-// Verdict is what verifying a log found.
 type Verdict struct {
 	// Passed says that nothing was found wrong in what could be checked.
 	Passed bool `json:"passed"`
@@ -213,7 +211,6 @@ func Verify(log *export.Reader) (Verdict, error) {
 	return verdict, nil
 }
 
-// Write adds the verdict to a page.
 func (v Verdict) Write(p *render.Page) {
 	for _, note := range v.Notes {
 		p.Line("%s", note)

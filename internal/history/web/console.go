@@ -22,7 +22,6 @@ type Console struct {
 	warning string
 }
 
-// NewConsole returns a console with no rollout.
 func NewConsole() *Console {
 	return &Console{Path: "/" + rand.Text() + "/", timeline: timeline.New("")}
 }
@@ -34,7 +33,6 @@ func (c *Console) Begin(rollout string) {
 	c.timeline = timeline.New(rollout)
 }
 
-// Add takes in the rollout's next record.
 func (c *Console) Add(r export.Record) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

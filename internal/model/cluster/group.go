@@ -62,7 +62,6 @@ func (s *State) Groups(namespace, key, value string) iter.Seq[*Group] {
 	}
 }
 
-// CountGroups returns how many groups have a label.
 func (s *State) CountGroups(namespace, key, value string) (count int) {
 	for ns := range s.within(namespace) {
 		count += len(ns.labelled(key, value))

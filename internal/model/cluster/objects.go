@@ -46,7 +46,6 @@ type Node struct {
 // Unavailable reports whether the node counts toward maxUnavailable, whoever took it down.
 func (n *Node) Unavailable() bool { return n.Managed.Cordoned || !n.Ready }
 
-// Karpenter reports whether Karpenter manages the node.
 func (n *Node) Karpenter() bool {
 	return n.Labels["karpenter.sh/nodepool"] != "" || n.Labels["karpenter.sh/provisioner-name"] != ""
 }

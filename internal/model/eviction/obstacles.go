@@ -21,7 +21,6 @@ type Obstacle struct {
 	Pod *cluster.Pod
 }
 
-// Findings returns the obstacles' findings.
 func Findings(obstacles []Obstacle) (findings []events.Finding) {
 	for _, o := range obstacles {
 		findings = append(findings, o.Finding)

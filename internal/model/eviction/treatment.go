@@ -15,7 +15,6 @@ import (
 // Action is what a drain does with a pod.
 type Action int
 
-// The actions.
 const (
 	// Stay leaves the pod where it is; the node counts as empty without it.
 	Stay Action = iota

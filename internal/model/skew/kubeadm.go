@@ -12,7 +12,6 @@ import (
 // This file holds kubeadm's own skew policy. The kubeadm that upgrades a node is at most one minor newer than the one
 // that last did, and is never older than the cluster. A worker that is two minors behind can meet only one of the two.
 
-// Kubeadm is the name of the driver that runs kubeadm.
 const Kubeadm = "kubeadm"
 
 // KubeadmNodes returns the nodes that kubeadm upgrades. A node's own driver decides. Without one that

@@ -11,7 +11,6 @@ import (
 	"github.com/refit-k8s/refit/internal/model/version"
 )
 
-// The built-in policies.
 var (
 	Upstream  = events.Policy{Name: "upstream", Base: "upstream"}
 	OpenShift = events.Policy{Name: "openshift", Base: "openshift"}

@@ -185,7 +185,6 @@ func (inv *Inventory) where(keep func(Instance) bool) (kept []Instance) {
 	return kept
 }
 
-// Of returns the instances of one component.
 func (inv *Inventory) Of(component string) []Instance {
 	return inv.where(func(i Instance) bool { return i.Component == component })
 }

@@ -108,10 +108,8 @@ func (v Version) String() string {
 	return v.text
 }
 
-// MarshalText implements encoding.TextMarshaler.
 func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 
-// UnmarshalText is [Read].
 func (v *Version) UnmarshalText(text []byte) error {
 	*v = Read(string(text))
 	return nil

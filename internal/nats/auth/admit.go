@@ -173,7 +173,6 @@ func (l *AgentLogin) token() string {
 	return strings.TrimSpace(string(text))
 }
 
-// Renew gets a fresh ticket.
 func (l *AgentLogin) Renew(ctx context.Context, nc *nats.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout+time.Second)
 	defer cancel()

@@ -44,7 +44,6 @@ const (
 // Roles are those of an installation. The server's come last, so whoever finds them written finds them all.
 var Roles = []Role{Skew, Drain, Orchestrator, Agent, Operator, Viewer, Server}
 
-// IsService reports whether the role is that of a service.
 func (r Role) IsService() bool { return r == Skew || r == Drain || r == Orchestrator || r == Services }
 
 // The files of a folder of credentials, which are also the keys of its Secret.
@@ -74,7 +73,6 @@ type Credentials struct {
 	Files  map[string][]byte
 }
 
-// Load reads a folder of credentials.
 func Load(dir string) (*Credentials, error) {
 	c := &Credentials{Source: dir, Files: map[string][]byte{}}
 	entries, err := os.ReadDir(dir)

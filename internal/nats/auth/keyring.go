@@ -46,7 +46,6 @@ func filesOf(role Role) map[string]string {
 	return part
 }
 
-// For returns a role's credentials.
 func (k Keyring) For(role Role) *Credentials {
 	c := &Credentials{Source: "memory", Files: map[string][]byte{fileUser: []byte(role)}}
 	for file, name := range filesOf(role) {

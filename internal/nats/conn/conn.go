@@ -102,7 +102,6 @@ func (c *Client) AwaitClosed(ctx context.Context) {
 	}
 }
 
-// LastSequence returns the sequence of a stream's latest message.
 func (c *Client) LastSequence(ctx context.Context, name string) (uint64, error) {
 	stream, err := c.JS.Stream(ctx, name)
 	if err != nil {
@@ -111,7 +110,6 @@ func (c *Client) LastSequence(ctx context.Context, name string) (uint64, error) 
 	return stream.CachedInfo().State.LastSeq, nil
 }
 
-// Purge removes the messages on a subject from a stream.
 func (c *Client) Purge(ctx context.Context, name, subject string, options ...jetstream.StreamPurgeOpt) error {
 	stream, err := c.JS.Stream(ctx, name)
 	if err != nil {

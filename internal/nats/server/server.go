@@ -59,7 +59,6 @@ func New(c *auth.Credentials, s Settings) (*Server, error) {
 // ClientURL is what clients connect to.
 func (s *Server) ClientURL() string { return "tls://" + s.listener.Addr().String() }
 
-// Start starts the server, and the proxy.
 func (s *Server) Start() {
 	s.Server.Start()
 	s.Noticef("Clients connect at %s", s.listener.Addr())
@@ -79,7 +78,6 @@ func (s *Server) Start() {
 	}()
 }
 
-// Shutdown closes the port, and stops the server.
 func (s *Server) Shutdown() {
 	_ = s.listener.Close()
 	s.Server.Shutdown()

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Selection picks messages from a stream.
 type Selection struct {
 	Stream   string
 	Subjects []string
@@ -25,7 +24,6 @@ type Selection struct {
 	Overwritten bool
 }
 
-// Message is one stored message.
 type Message struct {
 	Stream   string
 	Sequence uint64

@@ -12,7 +12,6 @@ import (
 	"github.com/refit-k8s/refit/internal/render"
 )
 
-// Plan adds a plan.
 func Plan(p *render.Page, plan *plan.Plan) {
 	p.Line("Upgrade to %s under the %s policy. The API server's version is from %s.", plan.Target, plan.Policy, plan.APIServerVersionFrom)
 	if len(plan.Unseen) > 0 {

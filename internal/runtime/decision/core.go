@@ -135,7 +135,6 @@ const (
 	Errored Answer = "errored"
 )
 
-// Outcome is the result of an effect.
 type Outcome struct {
 	Effect     Effect          `json:"effect"`
 	Answer     Answer          `json:"answer"`

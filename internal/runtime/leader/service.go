@@ -30,8 +30,7 @@ type Service struct {
 	// StatusSubjects are the subjects of the status stream that it consumes.
 	StatusSubjects []string
 	// Start begins a term's watches, and returns when they have listed everything.
-	Start func(context.Context, *Term) error
-	// Perform carries out one effect.
+	Start   func(context.Context, *Term) error
 	Perform func(ctx context.Context, e decision.Effect, leading func() bool) decision.Outcome
 }
 

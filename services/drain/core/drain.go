@@ -19,12 +19,10 @@ import (
 // Name is the service's name in events and journals.
 const Name = "drain"
 
-// Role tells the engine how to run this core.
 var Role = decision.Role{
 	Name: Name, New: func() decision.Core { return New(nil) }, Wants: Wants, Opens: decision.Is[*events.RolloutStarted],
 }
 
-// Core is the drain core.
 type Core struct {
 	decision.Base
 	// ForPlan is set by refit plan, which calls Obstacles itself and answers every request at once.
@@ -228,7 +226,6 @@ func (c *Core) finish(d *drain) bool {
 	return true
 }
 
-// Wants reports whether the core has a use for an event.
 func Wants(e events.Event) bool {
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted, *events.DrainRequested, *events.DrainCancelled:

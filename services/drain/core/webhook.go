@@ -27,7 +27,6 @@ type webhookProbe struct {
 	Answer string
 }
 
-// probeDue reports whether to send a probe for a pod now.
 func (c *Core) probeDue(a *attempt, p *cluster.Pod) bool {
 	return !c.ForPlan && eviction.WebhookMayListen(c.State, p) && !c.Waiting(a.Probe.Next)
 }

@@ -136,7 +136,6 @@ func (c *Core) takeOver() {
 	}
 }
 
-// Wants reports whether the core has a use for an event.
 func Wants(e events.Event) bool {
 	switch data := e.Data.(type) {
 	case *events.RolloutRequested, *events.Instruction, *events.Verdict, *events.DrainFinished, *events.CommandProgress:

@@ -17,7 +17,6 @@ import (
 // Name is the service's name in events and journals.
 const Name = "skew"
 
-// Role tells the engine how to run this core.
 var Role = decision.Role{
 	Name: Name, New: func() decision.Core { return New() }, Wants: Wants, Standing: true,
 	Opens: func(e events.Event) bool { return decision.Is[*events.RolloutStarted](e) && Wants(e) },
@@ -28,7 +27,6 @@ func assessInterval(nodes int) time.Duration {
 	return time.Duration(max(nodes, 1000)) * 100 * time.Microsecond
 }
 
-// Core is the skew core.
 type Core struct {
 	decision.Base
 	Status  events.ClusterStatus
@@ -49,7 +47,6 @@ type upgrade struct {
 
 type nodeComponent struct{ Node, UID, Component string }
 
-// New returns a core that knows nothing yet.
 func New() *Core { return &Core{Base: decision.NewBase(Name, nil)} }
 
 // Step implements [decision.Core].
@@ -152,7 +149,6 @@ func (c *Core) publish(next events.ClusterStatus) {
 	c.Emit("", &events.VersionsChanged{ClusterStatus: next})
 }
 
-// Wants reports whether the core has a use for an event.
 func Wants(e events.Event) bool {
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted:
