@@ -130,7 +130,7 @@ func (p *Page) Result(r *status.Rollout) {
 	}
 	for _, n := range r.Nodes {
 		switch {
-		case n.Drained && r.Spec.Kind == events.KindDrain && n.Phase == events.PhaseHandedOver:
+		case r.LeftDrained(n):
 			p.Line("node/%s drained", n.Name)
 		case r.Spec.Kind == events.KindDrain && n.Phase == events.PhaseHandedOver:
 			p.Line("node/%s is not empty, and stays cordoned", n.Name)

@@ -114,9 +114,8 @@ func Unfinished(r *status.Rollout) int {
 	}
 	left := len(r.Step.Nodes) + r.Step.MoreNodes
 	for _, n := range r.Nodes {
-		drained := r.Spec.Kind == events.KindDrain && n.Phase == events.PhaseHandedOver && n.Drained
 		manual := r.AwaitsRelease() && n.Phase == events.PhaseWorking && n.Operator
-		if drained || manual || n.Phase == events.PhaseReturned || n.Outcome == events.Succeeded {
+		if r.LeftDrained(n) || manual || n.Phase == events.PhaseReturned || n.Outcome == events.Succeeded {
 			left--
 		}
 	}

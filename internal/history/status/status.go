@@ -102,6 +102,11 @@ func (r *Rollout) Title() string {
 	return cmp.Or(titles[r.Spec.Kind], string(r.Spec.Kind))
 }
 
+// LeftDrained reports whether the rollout has ended its work on a node with the node drained, as refit drain does.
+func (r *Rollout) LeftDrained(n *Node) bool {
+	return r.Spec.Kind == events.KindDrain && n.Phase == events.PhaseHandedOver && n.Drained
+}
+
 // Reason returns why the rollout has ended or is paused, or "".
 func (r *Rollout) Reason() string {
 	return cmp.Or(cmp.Or(r.Result, &events.RolloutFinished{}).Reason, cmp.Or(r.Pause, &events.RolloutPaused{}).Reason)
@@ -160,7 +165,7 @@ func (r *Rollout) recount(n *Node) {
 	case n.Phase == events.PhaseReturned, n.Outcome == events.Succeeded:
 		count = &r.Done
 	// The log of an earlier release gives no outcomes.
-	case n.Phase == events.PhaseHandedOver && n.Outcome == "" && n.Drained && r.Spec.Kind == events.KindDrain:
+	case n.Outcome == "" && r.LeftDrained(n):
 		count = &r.Done
 	case n.Phase == events.PhaseHandedOver && n.Outcome == "":
 		count = &r.Failed

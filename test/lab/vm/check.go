@@ -128,7 +128,8 @@ exclude=kubelet kubeadm kubectl cri-tools kubernetes-cni`,
 func (g *guest) checkPackages(ctx context.Context, install, version string) error {
 	evidence := packageEvidence[install]
 	got, err := g.ask(ctx, evidence.script)
-	return errors.Join(err, same("the packages on "+g.name, "\n"+got, "\n"+fmt.Sprintf(evidence.want, release{version: version}.minor(), version)))
+	want := fmt.Sprintf(evidence.want, release{version: version}.minor(), version)
+	return errors.Join(err, same("the packages on "+g.name, "\n"+got, "\n"+want))
 }
 
 func (o *observed) checkCordons(want int) error {
@@ -141,7 +142,8 @@ func (o *observed) checkServed() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.calls == 0 || len(o.failedCalls) > 0 {
-		return fmt.Errorf("%d of %d calls to the workload failed:\n%s", len(o.failedCalls), o.calls, lastLines(strings.Join(o.failedCalls, "\n"), 30))
+		latest := lastLines(strings.Join(o.failedCalls, "\n"), 30)
+		return fmt.Errorf("%d of %d calls to the workload failed:\n%s", len(o.failedCalls), o.calls, latest)
 	}
 	log.Printf("ok: none of %d calls to the workload failed", o.calls)
 	return nil

@@ -37,7 +37,8 @@ func (c cache) bareMachine(ctx context.Context) (m machine, err error) {
 		return m, err
 	}
 	m.keys, err = c.entry("keys", nil, func(dir string) error {
-		return errors.Join(os.Mkdir(dir, 0o700), run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", filepath.Join(dir, "id")))
+		key := filepath.Join(dir, "id")
+		return errors.Join(os.Mkdir(dir, 0o700), run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key))
 	})
 	if err != nil {
 		return m, err

@@ -31,8 +31,8 @@ const (
 
 // kernelArguments suit emulation. There the kernel would give up the TSC for a far slower clock, code at a random address
 // would be translated afresh for each process, and every switch between processes empties qemu's caches.
-var kernelArguments = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off init_on_alloc=0 nowatchdog audit=0 lsm=capability " +
-	"tsc=reliable norandmaps nokaslr highres=off systemd.ssh_auto=no systemd.setenv=GOGC=400 " +
+var kernelArguments = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off init_on_alloc=0 nowatchdog audit=0 " +
+	"lsm=capability tsc=reliable norandmaps nokaslr highres=off systemd.ssh_auto=no systemd.setenv=GOGC=400 " +
 	"systemd.set_credential_binary=tmpfiles.extra:" + base64.StdEncoding.EncodeToString([]byte(
 	"w /sys/kernel/debug/sched/base_slice_ns - - - - 20000000\nw /sys/kernel/debug/sched/features - - - - NO_WAKEUP_PREEMPTION\n"))
 
@@ -70,11 +70,12 @@ func (m machine) define(ctx context.Context, w wiring, name, disk string, cpus i
 	for port, target := range w.relays {
 		network += fmt.Sprintf(",guestfwd=tcp:10.0.2.100:%d-cmd:%s -N 127.0.0.1 %d", port, relay, target)
 	}
-	config := fmt.Sprintf("Hostname 127.0.0.1\nPort %d\nUser root\nIdentityFile %q\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n"+
-		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\nConnectTimeout 30\nKexAlgorithms curve25519-sha256\n"+
-		"ServerAliveInterval 20\n", g.ports[sshPort], filepath.Join(m.keys, "id"))
+	config := fmt.Sprintf("Hostname 127.0.0.1\nPort %d\nUser root\nIdentityFile %q\nIdentitiesOnly yes\nIdentityAgent none\n"+
+		"BatchMode yes\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\nConnectTimeout 30\n"+
+		"KexAlgorithms curve25519-sha256\nServerAliveInterval 20\n", g.ports[sshPort], filepath.Join(m.keys, "id"))
 	g.qemu = process.New(process.Spec{Path: "qemu-system-x86_64", Log: filepath.Join(g.dir, "qemu.log"), Args: []string{
-		"-nodefaults", "-display", "none", "-chardev", "file,id=console,append=on,path=" + filepath.Join(g.dir, "console.log"), "-serial", "chardev:console",
+		"-nodefaults", "-display", "none",
+		"-chardev", "file,id=console,append=on,path=" + filepath.Join(g.dir, "console.log"), "-serial", "chardev:console",
 		"-accel", "tcg,tb-size=2047", "-cpu", processor, "-smp", strconv.Itoa(cpus), "-m", "4G",
 		"-kernel", filepath.Join(m.debian, "vmlinuz"), "-initrd", filepath.Join(m.debian, "initrd.img"),
 		"-append", kernelArguments + " systemd.hostname=" + name,

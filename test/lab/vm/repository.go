@@ -12,7 +12,8 @@ import (
 //go:embed package
 var packageFiles embed.FS
 
-// repositories returns a folder of signed apt and rpm repositories, one of each for every minor. Packages are built here, and never installed.
+// repositories returns a folder of signed apt and rpm repositories, one of each for every minor.
+// Packages are built here, and never installed.
 func (c cache) repositories(ctx context.Context) (string, error) {
 	return c.entry("repositories", []any{packageFiles, releases}, func(dir string) error {
 		keys, err := os.MkdirTemp("", "refit-keys-")
@@ -27,7 +28,8 @@ func (c cache) repositories(ctx context.Context) (string, error) {
 			if err != nil {
 				return err
 			}
-			cmd := exec.CommandContext(ctx, "sh", "publish.sh", dir, r.version, programs["kubeadm"], programs["kubelet"], programs["kubectl"])
+			cmd := exec.CommandContext(ctx, "sh", "publish.sh", dir, r.version,
+				programs["kubeadm"], programs["kubelet"], programs["kubectl"])
 			cmd.Dir, cmd.Env = filepath.Join(source, "package"), append(os.Environ(), "GNUPGHOME="+keys)
 			if _, err := output(cmd); err != nil {
 				return err

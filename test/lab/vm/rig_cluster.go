@@ -30,7 +30,8 @@ func (r *rig) startCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	disks, err := r.cache.entry("cluster", []any{node.disk, kubeadmFiles, networkScript, initScript, r.scenario.Workers}, func(dir string) error {
+	inputs := []any{node.disk, kubeadmFiles, networkScript, initScript, r.scenario.Workers}
+	disks, err := r.cache.entry("cluster", inputs, func(dir string) error {
 		return r.makeCluster(ctx, node, dir)
 	})
 	if err != nil || r.prepare {

@@ -39,12 +39,16 @@ func (r *rig) startCompose(ctx context.Context) error {
 	}
 	kubeconfig, kubeconfigErr := clientcmd.Write(*config)
 	compose, composeErr := os.ReadFile("docker-compose.yaml")
-	files, filesErr := tarOf(fstest.MapFS{"kubeconfig": {Data: kubeconfig, Mode: 0o644}, "docker-compose.yaml": {Data: compose, Mode: 0o644}})
-	if err := errors.Join(kubeconfigErr, composeErr, filesErr, r.boot(ctx, r.wiring.dir, func(string) machine { return r.bare })); err != nil {
+	files, filesErr := tarOf(fstest.MapFS{
+		"kubeconfig": {Data: kubeconfig, Mode: 0o644}, "docker-compose.yaml": {Data: compose, Mode: 0o644},
+	})
+	bootErr := r.boot(ctx, r.wiring.dir, func(string) machine { return r.bare })
+	if err := errors.Join(kubeconfigErr, composeErr, filesErr, bootErr); err != nil {
 		return err
 	}
 	g := r.guests[0]
-	_, err = g.shell(ctx, bytes.NewReader(files), "tar -x -m -C /srv; systemctl unmask docker.service docker.socket; systemctl start docker")
+	_, err = g.shell(ctx, bytes.NewReader(files),
+		"tar -x -m -C /srv; systemctl unmask docker.service docker.socket; systemctl start docker")
 	return errors.Join(err, r.use(l.Kubeconfig(lab.Admin),
 		"REFIT_NATS=nats://"+process.Loopback(g.ports[natsPort]), "REFIT_CREDENTIALS="+r.path("home/operator"),
 		"GUEST_SSH_CONFIG="+g.sshConfig(), "IMAGE_ARCHIVE="+r.dist("image-amd64.tar")))

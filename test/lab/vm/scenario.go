@@ -115,7 +115,8 @@ func (s scenario) guests() []string {
 
 // validate also keeps track of the scripts that run in the background.
 func (s step) validate(guests []string, running map[string]bool) error {
-	given := slices.DeleteFunc([]bool{s.Run != "", s.Await != "", s.Power != "", s.Registry != "", s.Check != nil}, func(b bool) bool { return !b })
+	actions := []bool{s.Run != "", s.Await != "", s.Power != "", s.Registry != "", s.Check != nil}
+	given := slices.DeleteFunc(actions, func(b bool) bool { return !b })
 	expects := s.Exits != 0 || len(s.Prints)+len(s.Lacks) > 0 || s.Until
 	switch {
 	case len(given) != 1:
@@ -125,7 +126,7 @@ func (s step) validate(guests []string, running map[string]bool) error {
 	case !slices.Contains([]string{"", "cut", "restore"}, s.Power) || !slices.Contains([]string{"", "down", "up"}, s.Registry):
 		return errors.New("power is cut or restore, and registry is down or up")
 	case expects && (s.As != "" || s.Run+s.Await == ""):
-		return errors.New("exits, prints, lacks and until would be ignored here: put them on a run, or on the await of one in the background")
+		return errors.New("exits, prints, lacks and until would be ignored here: put them on a run, or on its await")
 	case s.Await != "" && !running[s.Await]:
 		return fmt.Errorf("nothing runs as %s", s.Await)
 	case s.As != "":

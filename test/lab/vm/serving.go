@@ -13,7 +13,8 @@ import (
 
 // createWorkload starts a replica for each node, under a PodDisruptionBudget that lets one go at a time.
 func (r *rig) createWorkload(ctx context.Context) error {
-	return r.do(ctx, `sed "s/REPLICAS/$1/" "$2" | kubectl create --validate=false -f -`, strconv.Itoa(len(r.guests)), source+"/manifests/web.yaml")
+	return r.do(ctx, `sed "s/REPLICAS/$1/" "$2" | kubectl create --validate=false -f -`,
+		strconv.Itoa(len(r.guests)), source+"/manifests/web.yaml")
 }
 
 // awaitServing waits until every node and pod is Ready in its host's present boot, and not only by what etcd remembers of the last.
