@@ -85,7 +85,8 @@ fuzz: ## Fuzz each of Refit's parsers (FUZZTIME=30s)
 test-vm: ## Try Refit on real hosts in qemu guests (slow; SCENARIOS=NAME; see docs/vm.md)
 	go run -buildvcs=false ./test/lab/vm $(VM_FLAGS) $(SCENARIOS)
 
-lint: ## Run go vet and golangci-lint
+lint: ## Run go vet and golangci-lint, and check that the modules are tidy
+	for module in . test/lab deploy/release; do GOWORK=off go -C $$module mod tidy -diff || exit 1; done
 	nice go vet -tags failover,chaos,guards $(PACKAGES)
 	nice golangci-lint run $(PACKAGES)
 
