@@ -45,7 +45,7 @@ test-guards: ## See the simulation fail without each safety guard in turn
 	go test -count=1 -timeout 60m -tags guards -v ./test/sim -run MissesNoGuard
 
 # A lab's tests mostly wait, so two labs run at once, each with about half of them.
-FIRST_HALF = ^Test[A-C]
+FIRST_HALF = ^Test[A-D]
 test-lab: build ## Run the tests that need a real control plane
 	bin/refit-lab fetch 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 	$(MAKE) --jobs=2 --keep-going --no-print-directory test-lab-first test-lab-second
