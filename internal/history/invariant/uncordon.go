@@ -134,6 +134,8 @@ func (c *checker) judgeUncordon(f NodePatched) {
 	case w == nil && f.From.Owner.Work:
 		c.judge(NoEarlyUncordon, f.Node, "uncordoned with its work begun, by a rollout that never admitted it")
 	case w == nil, !w.started():
+		// Seen from the cluster, work on a Node that has registered again shows only in its annotation. The journal's check verifies it.
+		n.uncordonedAgain = f.From.Owner.Work
 	case w.verified:
 		n.uncordonedAgain = true
 		c.judge(NoEarlyUncordon, f.Node)

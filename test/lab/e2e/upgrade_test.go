@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -37,7 +38,14 @@ func TestNoNodeIsUncordonedWhileItsKubeletIsUpgrading(t *testing.T) {
 	first := upgradeTo(c, "1.33.4").Says("QuorumAtRisk")
 	holds("cp-1", slow, func() {})
 	holds("cp-2", readyAtTheOldVersion, func() { first.Says("cp-2: verifying: waiting for kubelet to run 1.33.4") })
-	holds("w-1", newBeforeItsCommandEnds, func() { wantKubelets(c, "1.33.4", "w-1") })
+	holds("w-1", newBeforeItsCommandEnds, func() {
+		c.Await("w-1 to report its new kubelet", func() error {
+			if got := c.Node("w-1").Status.NodeInfo.KubeletVersion; got != "v1.33.4" {
+				return fmt.Errorf("it reports %s", got)
+			}
+			return nil
+		})
+	})
 	first.Exits(0, "upgrade to 1.33.4 succeeded")
 	wantKubelets(c, "1.33.4")
 	report, _ := postmortem(c)
