@@ -37,7 +37,7 @@ func (c *Core) whileWorking(op *operation, n *cluster.Node) transition {
 // checkBeforeTask returns the transition to make in place of running the task, if any.
 func (c *Core) checkBeforeTask(op *operation, n *cluster.Node) transition {
 	switch cmd := op.Command; {
-	case cmd.Sent && cmd.Result == nil && !cmd.forAgent() && c.mustLeave(op): // an abort waits only for an agent's work
+	case cmd.Sent && c.leavesUsersWork(op):
 		op.Command = nil
 		return goTo(leaving, op.Exit.Reason)
 	case cmd.Sent:

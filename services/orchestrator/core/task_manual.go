@@ -33,6 +33,19 @@ func (cmd *command) isRunningProgram() bool {
 	return cmd != nil && cmd.Kind == events.CommandLocal && cmd.Sent && cmd.Result == nil
 }
 
+// leavesUsersWork reports whether a node whose task is not an agent's leaves the rollout now, with its work unverified.
+// It stays while a program is known to run, since only a rollout in progress can refuse to release the node meanwhile.
+func (c *Core) leavesUsersWork(op *operation) bool {
+	cmd := op.Command
+	switch {
+	case cmd.forAgent():
+		return false
+	case cmd.Result != nil:
+		return cmd.Kind == events.CommandLocal && cmd.Result.Status != events.CommandRefused && c.mustLeave(op)
+	}
+	return c.mustLeave(op) && (!cmd.isRunningProgram() || !cmd.Acknowledged || c.abandoned(cmd))
+}
+
 // abandoned reports whether the CLI that runs a program has stopped reporting on it.
 func (c *Core) abandoned(cmd *command) bool {
 	return cmd.isRunningProgram() && c.Due(cmd.LastActive.Add(programSilence))
