@@ -7,6 +7,7 @@ package core
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -35,8 +36,10 @@ type Core struct {
 	Requested map[string]bool // by drain id, so that a repeated request is ignored
 
 	// InFlight holds the pods whose removal is unanswered, by UID. InFlightByPDB counts unanswered evictions and surges.
-	InFlight      map[string]bool
+	InFlight      map[string]*decision.RemovePod
 	InFlightByPDB map[string]int
+	// Unanswered holds the removals whose answers an earlier leader did not record, as when it evicted its own pod.
+	Unanswered []*decision.RemovePod
 	// Disrupted holds the PDBs under which this rollout has evicted or surged. A short wait for one of those is expected.
 	Disrupted map[string]bool
 	// Forced holds the users' unanswered instructions to delete a pod, by its UID.
@@ -75,7 +78,7 @@ type drain struct {
 // New returns a core that knows nothing yet. See [decision.NewBase] for borrowed.
 func New(borrowed *cluster.State) *Core {
 	return &Core{
-		Base: decision.NewBase(Name, borrowed), Requested: map[string]bool{}, InFlight: map[string]bool{},
+		Base: decision.NewBase(Name, borrowed), Requested: map[string]bool{}, InFlight: map[string]*decision.RemovePod{},
 		InFlightByPDB: map[string]int{}, Disrupted: map[string]bool{}, Forced: map[string]events.Event{}, Surges: map[string]*surge{},
 	}
 }
@@ -94,6 +97,7 @@ func (c *Core) Step(in decision.Input) decision.Output {
 	for _, o := range in.Outcomes {
 		c.handleOutcome(o)
 	}
+	c.Unanswered = slices.DeleteFunc(c.Unanswered, c.settle)
 	for _, d := range c.Drains {
 		c.Because(d.Cause)
 		c.advance(d, len(c.Applied())+len(in.Outcomes)+len(in.Events) > 0)
@@ -120,6 +124,11 @@ func (c *Core) Rules() *eviction.Rules { return c.rules }
 
 // forgetInFlight forgets the effects that an earlier leader had in flight. Those still needed are decided again.
 func (c *Core) forgetInFlight() {
+	for _, uid := range slices.Sorted(maps.Keys(c.InFlight)) {
+		if !slices.ContainsFunc(c.Unanswered, removes(uid)) {
+			c.Unanswered = append(c.Unanswered, c.InFlight[uid])
+		}
+	}
 	clear(c.InFlight)
 	clear(c.InFlightByPDB)
 	for _, s := range c.Surges {
@@ -213,7 +222,7 @@ func (c *Core) finish(d *drain) bool {
 		return false
 	}
 	for uid := range d.Pods {
-		if c.InFlight[uid] {
+		if c.InFlight[uid] != nil {
 			return false
 		}
 	}

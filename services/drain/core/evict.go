@@ -2,6 +2,7 @@ package core
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/refit-k8s/refit/events"
@@ -111,7 +112,7 @@ func (d *drain) attemptOn(p *cluster.Pod) *attempt {
 // request sends a pod's eviction unless it has to wait, and reports whether it sent one that should be granted.
 func (c *Core) request(a *attempt, p *cluster.Pod) bool {
 	namespaceEnding := a.Refusal != nil && a.Refusal.Answer == decision.NamespaceEnding
-	if a.Looping || namespaceEnding || c.InFlight[p.UID] || (len(c.InFlight) >= maxInFlight && !c.ForPlan) {
+	if a.Looping || namespaceEnding || c.InFlight[p.UID] != nil || (len(c.InFlight) >= maxInFlight && !c.ForPlan) {
 		return false
 	}
 	check, pdb := c.rules.CheckPDBs(c.State, p), ""
@@ -137,7 +138,7 @@ func (c *Core) request(a *attempt, p *cluster.Pod) bool {
 
 func (c *Core) remove(p *cluster.Pod, how decision.RemovePod) {
 	how.Node, how.Namespace, how.Name, how.UID = p.Node, p.Namespace, p.Name, p.UID
-	c.InFlight[p.UID] = true
+	c.InFlight[p.UID] = &how
 	if how.PDB != "" {
 		c.InFlightByPDB[p.Namespace+"/"+how.PDB]++
 	}
@@ -146,6 +147,9 @@ func (c *Core) remove(p *cluster.Pod, how decision.RemovePod) {
 
 func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	delete(c.InFlight, r.UID)
+	if o.Answer != decision.Gone && o.Answer != decision.Errored {
+		c.Unanswered = slices.DeleteFunc(c.Unanswered, removes(r.UID))
+	}
 	if pdb := r.Namespace + "/" + r.PDB; r.PDB != "" {
 		c.InFlightByPDB[pdb]--
 		c.Disrupted[pdb] = c.Disrupted[pdb] || o.Answer == decision.Done
@@ -180,6 +184,29 @@ func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	default:
 		c.backOff(a, c.State.Pods[r.UID], o)
 	}
+}
+
+func removes(uid string) func(*decision.RemovePod) bool {
+	return func(r *decision.RemovePod) bool { return r.UID == uid }
+}
+
+// settle logs an unanswered removal once its pod is seen to go, and reports whether there is nothing more to learn of it.
+func (c *Core) settle(r *decision.RemovePod) bool {
+	d, p := c.drainOf(r.Node), c.State.Pods[r.UID]
+	if d == nil {
+		return true
+	}
+	gone := p == nil || cluster.Terminating(p) || (d.Pods[r.UID] != nil && d.Pods[r.UID].Gone)
+	if !gone || c.InFlight[r.UID] != nil || c.State.Listings[r.Node] == nil {
+		return false
+	}
+	c.Because(d.Cause)
+	d.Remaining = max(0, d.Remaining-1)
+	c.Emit(r.Node, &events.PodRemoved{
+		Pod: r.Namespace + "/" + r.Name, UID: r.UID, Deleted: r.Delete, Remaining: d.Remaining,
+		Reason: "the pod left after the request, whose answer was lost when the drain service restarted",
+	})
+	return true
 }
 
 // backOff delays a refused pod's next request. If its PDB explains the refusal, the request waits for the PDB to change instead.

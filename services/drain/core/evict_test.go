@@ -179,7 +179,17 @@ func TestADeadlineEndsTheDrainWithItsBlockersAndForcesNothing(t *testing.T) {
 func TestANewLeaderAsksAgainOnlyForWhatDidNotHappen(t *testing.T) {
 	s := begin(t, plain, pod("web-1"), pdb("web", 0, 1, 1), pod("api-1"))
 	s.drain("w-1").want("evict api-1", "evict web-1")
-	s.restart(pod("api-1", s.stopsIn(time.Minute))).want("evict web-1")
+	s.restart(pod("api-1", s.stopsIn(time.Minute))).want("evict web-1", "removed api-1")
+	s.answer("evict web-1", done).want("removed web-1")
+	s.change(gone(pod("web-1"))).want()
+}
+
+func TestAnEvictionWhoseAnswerWasLostIsLoggedOnceThePodIsFoundGone(t *testing.T) {
+	s := begin(t, plain, pod("api-1"), pod("api-2"))
+	s.drain("w-1").want("evict api-1", "evict api-2")
+	s.restart().want("evict api-1", "evict api-2")
+	s.answer("evict api-1", decision.Outcome{Answer: decision.Gone}).want("removed api-1")
+	s.change(gone(pod("api-1"))).want()
 }
 
 func TestForceDeletesOnlyThePodThatTheUserWasShown(t *testing.T) {

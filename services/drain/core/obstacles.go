@@ -43,7 +43,7 @@ func (c *Core) obstacles(d *drain) []eviction.Obstacle {
 				"Refit asks again, up to every 10 seconds. "+
 					"A webhook may be moving the workload itself; otherwise remove the cause that the message names.")
 		default:
-			return a.Accepted || a.Gone || (c.InFlight[p.UID] && !a.Probe.Sent)
+			return a.Accepted || a.Gone || (c.InFlight[p.UID] != nil && !a.Probe.Sent)
 		}
 		return true
 	})
