@@ -61,9 +61,13 @@ func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	operatorsMissing := false
 	for _, role := range []auth.Role{auth.Operator, auth.Viewer} {
 		secret, err := client.CoreV1().Secrets(namespace).Get(ctx, "refit-"+string(role), metav1.GetOptions{})
-		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		if operatorsMissing && (err == nil || apierrors.IsForbidden(err)) {
+			return nil, fmt.Errorf("the installed Refit lacks its Secret %s/refit-operator: run helm upgrade, which restores it", namespace)
+		}
+		if operatorsMissing = apierrors.IsNotFound(err); operatorsMissing || apierrors.IsForbidden(err) {
 			continue
 		}
 		if err != nil {
@@ -72,6 +76,10 @@ func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 		found := &Installation{URL: string(secret.Data[urlKey]), Role: role, Discovered: true}
 		found.Options, err = (&auth.Credentials{Source: "Secret " + namespace + "/" + secret.Name, Files: secret.Data}).Options()
 		if found.URL == "" {
+			// The Lease and the Secrets outlast helm uninstall, and the Service does not.
+			if _, err := client.CoreV1().Services(namespace).Get(ctx, "refit-nats", metav1.GetOptions{}); apierrors.IsNotFound(err) {
+				return nil, nil
+			}
 			found.URL = "nats://refit-nats." + namespace + ":4222"
 			d := &dialer{client: client, namespace: namespace, secret: secret.Name}
 			d.credentials.Store(&auth.Credentials{Files: secret.Data})

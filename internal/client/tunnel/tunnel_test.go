@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"path"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -81,4 +83,39 @@ func TestALostPortForwardIsOpenedAgainAndEndsWithTheConnection(t *testing.T) {
 	}
 	nc.Close()
 	await("the forwarding to end", (<-opened).CloseChan())
+}
+
+func TestFindTellsAMissingSecretFromNoInstallation(t *testing.T) {
+	const lease = `{"kind": "Lease", "apiVersion": "coordination.k8s.io/v1", "metadata": {"annotations": {"refit.dev/namespace": "ns"}}}`
+	for name, c := range map[string]struct {
+		statuses map[string]int // by the object's name. Any other is not found
+		want     string
+	}{
+		"an operator, after the Secret was deleted": {map[string]int{"refit-viewer": http.StatusForbidden}, "run helm upgrade"},
+		"an admin, after the Secret was deleted":    {map[string]int{"refit-viewer": http.StatusOK}, "ns/refit-operator"},
+		"after the namespace was deleted":           {},
+		"after helm uninstall":                      {map[string]int{"refit-operator": http.StatusOK}, ""},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			switch status, exists := c.statuses[path.Base(r.URL.Path)]; {
+			case strings.Contains(r.URL.Path, "/leases/"):
+				fmt.Fprint(w, lease)
+			case !exists:
+				w.WriteHeader(http.StatusNotFound)
+			default:
+				w.WriteHeader(status)
+				fmt.Fprint(w, `{"kind": "Secret", "apiVersion": "v1"}`)
+			}
+		}))
+		defer server.Close()
+		client, err := kube.New(&rest.Config{Host: server.URL})
+		if err != nil {
+			t.Fatal(err)
+		}
+		found, err := Find(t.Context(), client)
+		if found != nil || (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%s: found %v, with error %v, want %q", name, found, err, c.want)
+		}
+	}
 }

@@ -67,7 +67,7 @@ func CapacityFix(p *cluster.Pod) string {
 		{"volume node affinity", "move its volume, or give it one that other nodes can reach"},
 		{"PersistentVolume's node affinity", "move its volume, or give it one that other nodes can reach"},
 		{"topology spread", "add a node in the emptier domain, or relax the spread to ScheduleAnyway"},
-		{"free ports", "add a node on which its host port is free"},
+		{"free ports", "let it run on a node on which its host port is free, or expect it to wait for its own node"},
 	} {
 		if strings.Contains(p.Trouble, known.words) {
 			fixes = append(fixes, known.fix)
