@@ -47,7 +47,9 @@ func (s *sim) faultsOnCommand(e events.Event, cmd *events.Command) time.Duration
 		h.stalled = s.Now.Add(5 * time.Minute)
 		return 5 * time.Minute
 	case s.injectOneIn(30, harmful, "someone uncordons a node while its command is on the way"):
-		s.uncordon(e.Node)
+		if s.uncordon(e.Node); s.exists(h) {
+			s.bind(s.newPod("Job", "batch"), e.Node)
+		}
 		return time.Second + s.upTo(3*time.Second)
 	case s.injectOneIn(40, harmful, "a host boots by itself while its command is on the way"):
 		s.powerCycle(h, 5*time.Second)

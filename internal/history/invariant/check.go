@@ -211,6 +211,10 @@ func (f Dropped) apply(c *checker) {
 func (f GivenUp) apply(c *checker) { c.node(f.Node).givenUp = true }
 
 func (f NodePatched) apply(c *checker) {
+	// Pods may have come while someone had the node uncordoned, so a new cordon needs a new drain.
+	if c.source == FromCluster && f.From.Owned() && !f.From.Cordoned && f.To.Cordoned {
+		c.awaitDrain(f.Node)
+	}
 	c.judgeUncordon(f)
 	c.judgeOwnership(f)
 }
