@@ -34,6 +34,8 @@ var goFiles = sync.OnceValues(func() (files []string, _ error) {
 			return err
 		case entry.IsDir() && name != "." && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "testdata"):
 			return fs.SkipDir
+		case name == "out": // make test-mixed unpacks an earlier release there
+			return fs.SkipDir
 		case strings.HasSuffix(name, ".go"):
 			files = append(files, name)
 		}

@@ -128,7 +128,8 @@ func (r *Run) Says(texts ...string) *Run {
 	for _, text := range texts {
 		r.c.Await(r.String()+" to print "+text, func() error {
 			running := r.Running()
-			if strings.Contains(r.Output(), text) {
+			// The two streams are read apart, so in Output one can land in the middle of the other's text.
+			if strings.Contains(r.Stdout(), text) || strings.Contains(r.Stderr(), text) {
 				return nil
 			}
 			if !running {
