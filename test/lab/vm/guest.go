@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -28,13 +27,6 @@ const (
 	// processor has the instructions for hashing and TLS, and none of those that make emulation slower.
 	processor = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+bmi1,+bmi2,+adx,+movbe,+xsave,+xsaveopt,+avx,+sha-ni"
 )
-
-// kernelArguments suit emulation. There the kernel would give up the TSC for a far slower clock, code at a random address
-// would be translated afresh for each process, and every switch between processes empties qemu's caches.
-var kernelArguments = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off init_on_alloc=0 nowatchdog audit=0 " +
-	"lsm=capability tsc=reliable norandmaps nokaslr highres=off systemd.ssh_auto=no systemd.setenv=GOGC=400 " +
-	"systemd.set_credential_binary=tmpfiles.extra:" + base64.StdEncoding.EncodeToString([]byte(
-	"w /sys/kernel/debug/sched/base_slice_ns - - - - 20000000\nw /sys/kernel/debug/sched/features - - - - NO_WAKEUP_PREEMPTION\n"))
 
 // guestNames are in the order of their addresses in /etc/hosts.
 var guestNames = []string{controlPlaneNode, "w-1", "w-2"}
@@ -78,7 +70,7 @@ func (m machine) define(ctx context.Context, w wiring, name, disk string, cpus i
 		"-chardev", "file,id=console,append=on,path=" + filepath.Join(g.dir, "console.log"), "-serial", "chardev:console",
 		"-accel", "tcg,tb-size=2047", "-cpu", processor, "-smp", strconv.Itoa(cpus), "-m", "4G",
 		"-kernel", filepath.Join(m.debian, "vmlinuz"), "-initrd", filepath.Join(m.debian, "initrd.img"),
-		"-append", kernelArguments + " systemd.hostname=" + name,
+		"-append", kernelArguments(name),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + disk,
 		"-netdev", network, "-device", "virtio-net-pci,netdev=lab,romfile=",
 		"-netdev", fmt.Sprintf("socket,id=cluster,udp=%s,localaddr=%s", w.hub.LocalAddr(), w.hub.ports[g.index()]),

@@ -10,12 +10,15 @@ spec:
       labels: {app: web}
     spec:
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
       topologySpreadConstraints:
         - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {app: web}}}
       containers:
         - name: web
           image: lab:5000/web:1
           readinessProbe: {httpGet: {port: 8080}, periodSeconds: 5, timeoutSeconds: 10}
+          # An emulated control plane that is starting other pods can take this much longer to drop an endpoint.
+          lifecycle: {preStop: {sleep: {seconds: 30}}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
