@@ -162,6 +162,8 @@ func outcomeOf(err error, fresh runtime.Object) decision.Outcome {
 	case apierrors.IsForbidden(err):
 		o.Answer = decision.Forbidden
 	default:
+		var answer apierrors.APIStatus
+		o.Lost = !errors.As(err, &answer) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err)
 		o.RetryAfter = events.Duration(time.Duration(seconds) * time.Second)
 	}
 	return o

@@ -300,7 +300,7 @@ func (l *leader) Perform(_ context.Context, rollout string, e decision.Effect) {
 			outcome = l.perform(e)
 		}
 		if outcome.Answer == decision.Done && l.Now.Before(l.throttledUntil) && l.oneIn(3) {
-			outcome = decision.Outcome{Answer: decision.Errored, Message: "the answer was lost"}
+			outcome = decision.Outcome{Answer: decision.Errored, Message: "the answer was lost", Lost: true}
 		}
 		outcome.Effect = e
 		l.After(l.upTo(40*time.Millisecond), func() {

@@ -140,6 +140,8 @@ type Outcome struct {
 	Answer     Answer          `json:"answer"`
 	Message    string          `json:"message,omitempty"`
 	RetryAfter events.Duration `json:"retryAfter,omitempty"`
+	// Lost says that the request got no answer, or timed out, so the effect may have happened.
+	Lost bool `json:"lost,omitempty"`
 	// Fresh is the node, Deployment or PDB as it was after the effect.
 	Fresh *cluster.Change `json:"fresh,omitempty"`
 	// Pods answers ListPods with UIDs, and Objects with the pods themselves.

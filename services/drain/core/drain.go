@@ -38,7 +38,7 @@ type Core struct {
 	// InFlight holds the pods whose removal is unanswered, by UID. InFlightByPDB counts unanswered evictions and surges.
 	InFlight      map[string]*decision.RemovePod
 	InFlightByPDB map[string]int
-	// Unanswered holds the removals whose answers an earlier leader did not record, as when it evicted its own pod.
+	// Unanswered holds the removals whose answers were lost, to a timeout or with an earlier leader that may have evicted its own pod.
 	Unanswered []*decision.RemovePod
 	// Disrupted holds the PDBs under which this rollout has evicted or surged. A short wait for one of those is expected.
 	Disrupted map[string]bool
@@ -125,9 +125,7 @@ func (c *Core) Rules() *eviction.Rules { return c.rules }
 // forgetInFlight forgets the effects that an earlier leader had in flight. Those still needed are decided again.
 func (c *Core) forgetInFlight() {
 	for _, uid := range slices.Sorted(maps.Keys(c.InFlight)) {
-		if !slices.ContainsFunc(c.Unanswered, removes(uid)) {
-			c.Unanswered = append(c.Unanswered, c.InFlight[uid])
-		}
+		c.loseAnswer(c.InFlight[uid])
 	}
 	clear(c.InFlight)
 	clear(c.InFlightByPDB)

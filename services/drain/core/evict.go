@@ -147,7 +147,9 @@ func (c *Core) remove(p *cluster.Pod, how decision.RemovePod) {
 
 func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 	delete(c.InFlight, r.UID)
-	if o.Answer != decision.Gone && o.Answer != decision.Errored {
+	if o.Lost {
+		c.loseAnswer(r)
+	} else if o.Answer != decision.Gone && o.Answer != decision.Errored {
 		c.Unanswered = slices.DeleteFunc(c.Unanswered, removes(r.UID))
 	}
 	if pdb := r.Namespace + "/" + r.PDB; r.PDB != "" {
@@ -155,34 +157,48 @@ func (c *Core) removed(r *decision.RemovePod, o decision.Outcome) {
 		c.Disrupted[pdb] = c.Disrupted[pdb] || o.Answer == decision.Done
 	}
 	d, a := c.drainOf(r.Node), &attempt{}
-	removal := &events.PodRemoved{Pod: r.Namespace + "/" + r.Name, UID: r.UID, Deleted: r.Delete, Reason: "no PDB holds it"}
+	reason := "no PDB holds it"
 	if d != nil && d.Pods[r.UID] != nil {
 		c.Because(d.Cause)
 		a = d.Pods[r.UID]
 	}
 	switch instruction, forced := c.Forced[r.UID]; {
 	case forced && r.Delete:
-		removal.Reason = c.answerForce(instruction, o)
+		reason = c.answerForce(instruction, o)
 	case r.Delete:
-		removal.Reason = "eviction is disabled"
+		reason = "eviction is disabled"
 	case r.PDB != "":
-		removal.Reason = "PDB " + r.PDB + " allows it"
+		reason = "PDB " + r.PDB + " allows it"
 	}
 	switch o.Answer {
 	case decision.Done:
 		*a = attempt{Accepted: true}
 		if d != nil {
 			d.Check.Retry, d.Check.Backoff = time.Time{}, 0
-			d.Remaining = max(0, d.Remaining-1)
-			removal.Remaining = d.Remaining
 		}
-		if !c.ForPlan {
-			c.Emit(r.Node, removal)
-		}
+		c.logRemoval(d, r, reason)
 	case decision.Gone:
 		*a = attempt{Gone: true}
 	default:
 		c.backOff(a, c.State.Pods[r.UID], o)
+	}
+}
+
+// logRemoval counts a pod as gone from its drain, which is nil if that has ended.
+func (c *Core) logRemoval(d *drain, r *decision.RemovePod, reason string) {
+	removal := &events.PodRemoved{Pod: r.Namespace + "/" + r.Name, UID: r.UID, Deleted: r.Delete, Reason: reason}
+	if d != nil {
+		d.Remaining = max(0, d.Remaining-1)
+		removal.Remaining = d.Remaining
+	}
+	if !c.ForPlan {
+		c.Emit(r.Node, removal)
+	}
+}
+
+func (c *Core) loseAnswer(r *decision.RemovePod) {
+	if !slices.ContainsFunc(c.Unanswered, removes(r.UID)) {
+		c.Unanswered = append(c.Unanswered, r)
 	}
 }
 
@@ -201,11 +217,7 @@ func (c *Core) settle(r *decision.RemovePod) bool {
 		return false
 	}
 	c.Because(d.Cause)
-	d.Remaining = max(0, d.Remaining-1)
-	c.Emit(r.Node, &events.PodRemoved{
-		Pod: r.Namespace + "/" + r.Name, UID: r.UID, Deleted: r.Delete, Remaining: d.Remaining,
-		Reason: "the pod left after the request, whose answer was lost when the drain service restarted",
-	})
+	c.logRemoval(d, r, "the pod left after a request whose answer was lost")
 	return true
 }
 

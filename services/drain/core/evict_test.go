@@ -192,6 +192,15 @@ func TestAnEvictionWhoseAnswerWasLostIsLoggedOnceThePodIsFoundGone(t *testing.T)
 	s.change(gone(pod("api-1"))).want()
 }
 
+func TestAnEvictionThatTimedOutIsLoggedIfThePodThenLeavesButARefusedOneIsNot(t *testing.T) {
+	s := begin(t, plain, pod("api-1"), pod("api-2"), pod("api-3"))
+	s.drain("w-1").want("evict api-1", "evict api-2", "evict api-3")
+	s.answer("evict api-1", decision.Outcome{Answer: decision.Errored, Lost: true}).want()
+	s.answer("evict api-2", decision.Outcome{Answer: decision.Errored}).want()
+	s.change(pod("api-1", s.stopsIn(time.Minute)), pod("api-2", s.stopsIn(time.Minute))).want("removed api-1")
+	s.change(gone(pod("api-1"))).want()
+}
+
 func TestForceDeletesOnlyThePodThatTheUserWasShown(t *testing.T) {
 	s := begin(t, plain, pod("web-1"), pod("web-2", on("spare")), pdb("web", 2, 2, 2))
 	force := func(node, name, uid string, expires time.Duration) *transcript {
