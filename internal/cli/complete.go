@@ -67,7 +67,7 @@ func (a *app) completeRollouts(cmd *cobra.Command, typed []string, _ string) (id
 	defer s.Close()
 	all, _ := s.Rollouts(ctx)
 	for _, r := range slices.Backward(all) {
-		about := r.Began.Local().Format(time.DateTime) + " " + string(r.Spec.Kind) + " " + r.Spec.Target
+		about := r.Began.Local().Format(time.DateTime) + " " + r.Spec.Title()
 		ids = append(ids, cobra.CompletionWithDesc(r.ID, cluster.Clip(about)))
 	}
 	return ids, directive

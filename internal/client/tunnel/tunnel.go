@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/portforward"
@@ -61,34 +62,47 @@ func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	operatorsMissing := false
-	for _, role := range []auth.Role{auth.Operator, auth.Viewer} {
-		secret, err := client.CoreV1().Secrets(namespace).Get(ctx, "refit-"+string(role), metav1.GetOptions{})
-		if operatorsMissing && (err == nil || apierrors.IsForbidden(err)) {
-			return nil, fmt.Errorf("the installed Refit lacks its Secret %s/refit-operator: run helm upgrade, which restores it", namespace)
-		}
-		if operatorsMissing = apierrors.IsNotFound(err); operatorsMissing || apierrors.IsForbidden(err) {
-			continue
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading the credentials of the Refit in namespace %s: %w", namespace, err)
-		}
-		found := &Installation{URL: string(secret.Data[urlKey]), Role: role, Discovered: true}
-		found.Options, err = (&auth.Credentials{Source: "Secret " + namespace + "/" + secret.Name, Files: secret.Data}).Options()
-		if found.URL == "" {
-			// The Lease and the Secrets outlast helm uninstall, and the Service does not.
-			if _, err := client.CoreV1().Services(namespace).Get(ctx, "refit-nats", metav1.GetOptions{}); apierrors.IsNotFound(err) {
-				return nil, nil
-			}
-			found.URL = "nats://refit-nats." + namespace + ":4222"
-			d := &dialer{client: client, namespace: namespace, secret: secret.Name}
-			d.credentials.Store(&auth.Credentials{Files: secret.Data})
-			found.Options = append(found.Options, nats.SetCustomDialer(d), nats.SkipHostLookup(), nats.Timeout(timeout))
-			found.Options = append(found.Options, auth.Latest(d.credentials.Load))
-		}
+	secret, role, err := readCredentials(ctx, client, namespace)
+	if secret == nil {
+		return nil, err
+	}
+	found := &Installation{URL: string(secret.Data[urlKey]), Role: role, Discovered: true}
+	found.Options, err = (&auth.Credentials{Source: "Secret " + namespace + "/" + secret.Name, Files: secret.Data}).Options()
+	if found.URL != "" {
 		return found, err
 	}
-	return nil, nil
+	// The Lease and the Secrets outlast helm uninstall, and the Service does not.
+	if _, err := client.CoreV1().Services(namespace).Get(ctx, "refit-nats", metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	found.URL = "nats://refit-nats." + namespace + ":4222"
+	d := &dialer{client: client, namespace: namespace, secret: secret.Name}
+	d.credentials.Store(&auth.Credentials{Files: secret.Data})
+	found.Options = append(found.Options, nats.SetCustomDialer(d), nats.SkipHostLookup(), nats.Timeout(timeout))
+	found.Options = append(found.Options, auth.Latest(d.credentials.Load))
+	return found, err
+}
+
+// readCredentials returns the operator's Secret, or else the viewer's, or nil if the client may read neither.
+func readCredentials(ctx context.Context, client *kube.Client, namespace string) (*corev1.Secret, auth.Role, error) {
+	secrets := client.CoreV1().Secrets(namespace)
+	operator, operatorErr := secrets.Get(ctx, "refit-operator", metav1.GetOptions{})
+	if operatorErr == nil {
+		return operator, auth.Operator, nil
+	}
+	viewer, viewerErr := secrets.Get(ctx, "refit-viewer", metav1.GetOptions{})
+	for _, err := range []error{operatorErr, viewerErr} {
+		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+			return nil, "", fmt.Errorf("reading the credentials of the Refit in namespace %s: %w", namespace, err)
+		}
+	}
+	if apierrors.IsNotFound(operatorErr) && !apierrors.IsNotFound(viewerErr) {
+		return nil, "", fmt.Errorf("the installed Refit lacks its Secret %s/refit-operator: run helm upgrade, which restores it", namespace)
+	}
+	if viewerErr != nil {
+		return nil, "", nil
+	}
+	return viewer, auth.Viewer, nil
 }
 
 // dialer forwards a port of a NATS pod. nats.go calls it for each reconnect, and each call picks a pod again,
