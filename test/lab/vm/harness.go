@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/refit-k8s/refit/test/lab"
 	"github.com/refit-k8s/refit/test/lab/binaries"
@@ -99,21 +101,46 @@ func (h *harness) linkTools(ctx context.Context) error {
 	return run(ctx, "ln", "--symbolic", "--force", helm, programs["kubectl"], h.bin)
 }
 
-// play builds a scenario's rig, and takes it through the steps.
-func (h *harness) play(ctx context.Context, s scenario) error {
+// play builds a rig, and takes it through the scenarios until one fails.
+func (h *harness) play(ctx context.Context, scenarios series) error {
 	ctx, cancel := context.WithTimeout(ctx, h.timeout)
 	defer cancel()
-	r, err := h.newRig(s)
+	r, err := h.newRig(scenarios)
 	if err != nil {
 		return err
 	}
 	defer r.close()
-	if err = rigs[s.Rig](r, ctx); err == nil && !h.prepare {
-		err = r.takeSteps(ctx)
+	if h.prepare {
+		return rigs[r.scenario.Rig](r, ctx)
 	}
-	if err != nil && h.hold {
-		log.Printf("holding the guests after: %v\nFor a shell with their cluster, run: . %s", err, r.path(environmentFile))
+	for at, s := range scenarios {
+		setUp := (*rig).observeAfresh
+		if at == 0 {
+			setUp = rigs[s.Rig]
+		}
+		if err = r.play(ctx, s, setUp); err != nil {
+			break
+		}
+	}
+	if h.hold {
+		log.Printf("holding the guests. For a shell with their cluster, run: . %s", r.path(environmentFile))
 		<-ctx.Done()
 	}
 	return err
+}
+
+func (r *rig) play(ctx context.Context, s scenario, setUp func(*rig, context.Context) error) error {
+	log.Printf("=== %s: %s", s.name, s.About)
+	r.scenario = s
+	r.servers.registryDown.Store(false)
+	r.servers.proxied.Store(0)
+	started := time.Now()
+	err := inOrder(func() error { return setUp(r, ctx) }, func() error { return r.takeSteps(ctx) })
+	took := time.Since(started).Round(time.Second)
+	if err != nil {
+		log.Printf("=== %s FAILED after %s: %v", s.name, took, err)
+		return fmt.Errorf("%s: %w", s.name, err)
+	}
+	log.Printf("=== %s PASSED in %s", s.name, took)
+	return nil
 }

@@ -23,8 +23,8 @@ type options struct {
 func main() {
 	var o options
 	flag.StringVar(&o.dir, "dir", "out/vm", "the folder for logs and exported rollouts")
-	flag.DurationVar(&o.timeout, "timeout", 90*time.Minute, "the deadline of each scenario")
-	flag.BoolVar(&o.hold, "hold", false, "after a failure, keep the guests until Ctrl-C or the deadline")
+	flag.DurationVar(&o.timeout, "timeout", 90*time.Minute, "the deadline of each scenario, or of those joined with +")
+	flag.BoolVar(&o.hold, "hold", false, "keep the guests afterwards, until Ctrl-C or the deadline")
 	flag.BoolVar(&o.prepare, "prepare", false, "only make the scenarios' snapshots")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
@@ -51,14 +51,8 @@ func (o options) run(names []string) error {
 	defer h.servers.close()
 	var failures []error
 	for _, s := range scenarios {
-		log.Printf("=== %s: %s", s.name, s.About)
-		started := time.Now()
-		err := h.play(ctx, s)
-		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w\nIts logs are in %s", s.name, err, filepath.Join(o.dir, s.name)))
-			log.Printf("=== %s FAILED after %s: %v", s.name, time.Since(started).Round(time.Second), err)
-		} else if !o.prepare {
-			log.Printf("=== %s PASSED in %s", s.name, time.Since(started).Round(time.Second))
+		if err := h.play(ctx, s); err != nil {
+			failures = append(failures, fmt.Errorf("%w\nIts logs are in %s", err, filepath.Join(o.dir, s[0].name)))
 		}
 		if ctx.Err() != nil {
 			break

@@ -20,8 +20,9 @@ const (
 	callTimeout = 10 * time.Second
 )
 
-// observed is what the API server and a client of the workload have shown since Refit was installed.
+// observed is what the API server and a client of the workload have shown since the scenario began.
 type observed struct {
+	stop         func()
 	mu           sync.Mutex
 	cordoned     map[string]bool
 	mostCordoned int
@@ -31,9 +32,12 @@ type observed struct {
 }
 
 func (r *rig) observe(ctx context.Context) error {
+	if r.observed != nil {
+		r.observed.stop()
+	}
 	ctx, stop := context.WithCancel(ctx)
 	r.onClose(stop)
-	o := &observed{cordoned: map[string]bool{}}
+	o := &observed{stop: stop, cordoned: map[string]bool{}}
 	r.observed = o
 	nodes := informers.NewSharedInformerFactory(r.client, 0).Core().V1().Nodes().Informer()
 	_, err := nodes.AddEventHandler(kcache.ResourceEventHandlerFuncs{UpdateFunc: func(_, node any) { o.saw(node.(*corev1.Node)) }})

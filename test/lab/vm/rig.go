@@ -26,11 +26,12 @@ var rigs = map[string]func(*rig, context.Context) error{
 	"compose": (*rig).startCompose,
 }
 
-// rig is one scenario's guests and their cluster.
+// rig is the guests of a series of scenarios, and their cluster.
 type rig struct {
 	*harness
 	wiring   wiring
-	scenario scenario
+	series   series
+	scenario scenario // the one being played
 	guests   []*guest
 	client   kubernetes.Interface
 	env      []string
@@ -38,16 +39,14 @@ type rig struct {
 	closers  []func()
 }
 
-func (h *harness) newRig(s scenario) (*rig, error) {
-	dir := filepath.Join(h.dir, s.name)
+func (h *harness) newRig(s series) (*rig, error) {
+	dir := filepath.Join(h.dir, s[0].name)
 	hub, err := startHub()
 	if err != nil {
 		return nil, err
 	}
-	r := &rig{harness: h, scenario: s, wiring: wiring{dir: dir, hub: hub, relays: h.servers.relays()}}
+	r := &rig{harness: h, series: s, scenario: s[0], wiring: wiring{dir: dir, hub: hub, relays: h.servers.relays()}}
 	r.onClose(func() { _ = hub.Close() })
-	h.servers.registryDown.Store(false)
-	h.servers.proxied.Store(0)
 	return r, errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700))
 }
 
@@ -113,21 +112,32 @@ func (r *rig) do(ctx context.Context, script string, args ...string) error {
 
 // helmFlags returns what Helm needs to install the chart on this scenario's guests.
 func (r *rig) helmFlags() []string {
-	return []string{
-		"--values", source + "/manifests/values.yaml", "--values", r.path("install.yaml"), "--values", r.path("values.yaml"),
+	flags := []string{
 		"--set", "image.repository=lab:5000/refit", "--disable-openapi-validation", "--timeout", patience.String(),
+		"--values", source + "/manifests/values.yaml", "--set", "agent.config.kubeadm.install=" + r.scenario.Install,
 	}
+	for _, s := range r.series {
+		flags = append(flags, "--values", r.valuesFile(s))
+	}
+	return flags
 }
 
-// install has helm install the chart, and begins to observe the cluster once every pod is Ready.
+func (r *rig) valuesFile(s scenario) string { return r.path(s.name + "-values.yaml") }
+
+// install has helm install the chart, and then begins to observe the cluster.
 func (r *rig) install(ctx context.Context, helm func() error) error {
 	log.Print("installing the chart")
+	for _, s := range r.series {
+		if err := os.WriteFile(r.valuesFile(s), []byte(s.Values), 0o600); err != nil {
+			return err
+		}
+	}
+	return inOrder(helm, func() error { return r.observeAfresh(ctx) })
+}
+
+// observeAfresh waits until every pod is Ready, and counts boots, cordons and calls from there on.
+func (r *rig) observeAfresh(ctx context.Context) error {
 	return inOrder(
-		func() error { return os.WriteFile(r.path("values.yaml"), []byte(r.scenario.Values), 0o600) },
-		func() error {
-			return os.WriteFile(r.path("install.yaml"), []byte("agent: {config: {kubeadm: {install: "+r.scenario.Install+"}}}"), 0o600)
-		},
-		helm,
 		func() error { return r.awaitServing(ctx) },
 		func() error { return onEach(ctx, r.guests, (*guest).forgetBoots) },
 		func() error { return r.observe(ctx) },

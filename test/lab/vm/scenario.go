@@ -51,7 +51,11 @@ func (p *pattern) UnmarshalYAML(node *yaml.Node) (err error) {
 	return err
 }
 
-func loadScenarios(dir string, names []string) ([]scenario, error) {
+// series is scenarios that are played in order on one rig, each on the cluster that the last has left.
+type series []scenario
+
+// loadScenarios reads a series for each name. A name joins several scenarios with +.
+func loadScenarios(dir string, names []string) ([]series, error) {
 	files, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -63,20 +67,25 @@ func loadScenarios(dir string, names []string) ([]scenario, error) {
 	if len(names) == 0 {
 		names = all
 	}
-	var scenarios []scenario
-	for _, name := range names {
-		text, err := os.ReadFile(filepath.Join(dir, name+".yaml"))
-		if err != nil {
-			return nil, fmt.Errorf("there is no scenario %q: choose from %s", name, strings.Join(all, ", "))
+	loaded := make([]series, len(names))
+	for at, joined := range names {
+		for name := range strings.SplitSeq(joined, "+") {
+			text, err := os.ReadFile(filepath.Join(dir, name+".yaml"))
+			if err != nil {
+				return nil, fmt.Errorf("there is no scenario %q: choose from %s", name, strings.Join(all, ", "))
+			}
+			s, err := parseScenario(text)
+			if err != nil {
+				return nil, fmt.Errorf("reading scenario %s: %w", name, err)
+			}
+			s.name = name
+			loaded[at] = append(loaded[at], s)
+			if first := loaded[at][0]; s.Rig != first.Rig || s.Install != first.Install || s.Workers != first.Workers {
+				return nil, fmt.Errorf("%s needs other hosts than %s: run them apart, with a space in place of the +", name, first.name)
+			}
 		}
-		s, err := parseScenario(text)
-		if err != nil {
-			return nil, fmt.Errorf("reading scenario %s: %w", name, err)
-		}
-		s.name = name
-		scenarios = append(scenarios, s)
 	}
-	return scenarios, nil
+	return loaded, nil
 }
 
 func parseScenario(text []byte) (scenario, error) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -10,7 +11,7 @@ func TestEveryScenarioLoadsAndChecksSomething(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, s := range scenarios {
+	for _, s := range slices.Concat(scenarios...) {
 		checks := 0
 		for _, step := range s.Steps {
 			if step.Check != nil || len(step.Prints) > 0 {
@@ -20,6 +21,16 @@ func TestEveryScenarioLoadsAndChecksSomething(t *testing.T) {
 		if s.About == "" || checks == 0 {
 			t.Errorf("scenario %s has %d checks and is about %q", s.name, checks, s.About)
 		}
+	}
+}
+
+func TestOnlyScenariosForTheSameHostsShareARig(t *testing.T) {
+	loaded, err := loadScenarios("scenarios", []string{"two-minors+network-down", "dnf"})
+	if err != nil || len(loaded) != 2 || len(loaded[0]) != 2 || loaded[0][1].name != "network-down" {
+		t.Errorf("got %v and error %v, want a series of two and a series of one", loaded, err)
+	}
+	if _, err := loadScenarios("scenarios", []string{"faults+dnf"}); err == nil || !strings.Contains(err.Error(), "needs other hosts") {
+		t.Errorf("got %v, want a refusal", err)
 	}
 }
 
