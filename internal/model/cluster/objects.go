@@ -110,6 +110,10 @@ type Workload struct {
 	Scale   Scale `json:"scale,omitzero"`
 	// Refusal is the API server's reason for not creating a Deployment's pods.
 	Refusal string `json:"refusal,omitempty"`
+	// Outdated counts the pods that a rolling update has yet to replace, and Unavailable the nodes that lack an available pod.
+	// They are kept only for kube-proxy's DaemonSet.
+	Outdated    int `json:"outdated,omitempty"`
+	Unavailable int `json:"unavailable,omitempty"`
 }
 
 // Job is a trimmed Job.

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/refit-k8s/refit/events"
 )
 
 // Trim returns the change that puts an API object into a state. For a kind
@@ -41,7 +43,7 @@ func Trim(object runtime.Object) Change {
 		w.Ordered = o.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
 		return Change{Workload: w}
 	case *appsv1.DaemonSet:
-		return Change{Workload: trimWorkload("DaemonSet", o, Scale{})}
+		return Change{Workload: trimDaemonSet(o)}
 	case *batchv1.Job:
 		return Change{Job: trimJob(o)}
 	case *registrationv1.ValidatingWebhookConfiguration:
@@ -142,6 +144,19 @@ func trimPDB(o *policyv1.PodDisruptionBudget) *PDB {
 		b.SyncError = Clip(allowed.Message)
 	}
 	return b
+}
+
+func trimDaemonSet(o *appsv1.DaemonSet) *Workload {
+	w := trimWorkload("DaemonSet", o, Scale{})
+	rolls := o.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType
+	if o.Namespace != metav1.NamespaceSystem || o.Name != events.KubeProxy || !rolls {
+		return w
+	}
+	w.Outdated, w.Unavailable = int(o.Status.DesiredNumberScheduled-o.Status.UpdatedNumberScheduled), int(o.Status.NumberUnavailable)
+	if o.Status.ObservedGeneration < o.Generation {
+		w.Outdated = int(o.Status.DesiredNumberScheduled)
+	}
+	return w
 }
 
 func trimWorkload(kind string, o metav1.Object, scale Scale) *Workload {

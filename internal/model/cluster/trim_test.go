@@ -5,6 +5,7 @@ import (
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -60,6 +61,24 @@ func TestDoNotDisruptIsReadAsKarpenterReadsIt(t *testing.T) {
 		})
 		if p.DoNotDisrupt != want.protected || !p.DoNotDisruptUntil.Equal(want.until) {
 			t.Errorf("%q: got %t until %s", value, p.DoNotDisrupt, p.DoNotDisruptUntil)
+		}
+	}
+}
+
+func TestOnlyARollingKubeProxyHasOutdatedPods(t *testing.T) {
+	for name, test := range map[string]struct {
+		change func(*appsv1.DaemonSet)
+		want   int
+	}{
+		"in mid-update":             {func(*appsv1.DaemonSet) {}, 2},
+		"before the status follows": {func(d *appsv1.DaemonSet) { d.Generation++ }, 5},
+		"updated on delete":         {func(d *appsv1.DaemonSet) { d.Spec.UpdateStrategy.Type = appsv1.OnDeleteDaemonSetStrategyType }, 0},
+		"another DaemonSet":         {func(d *appsv1.DaemonSet) { d.Name = "logs" }, 0},
+	} {
+		d := &appsv1.DaemonSet{Status: appsv1.DaemonSetStatus{DesiredNumberScheduled: 5, UpdatedNumberScheduled: 3}}
+		d.Namespace, d.Name = "kube-system", "kube-proxy"
+		if test.change(d); Trim(d).Workload.Outdated != test.want {
+			t.Errorf("%s: got %+v, want %d outdated", name, Trim(d).Workload, test.want)
 		}
 	}
 }

@@ -76,7 +76,10 @@ func (c *Core) checkRollout() events.RolloutWaiting {
 	if len(c.Operations) > 0 && (c.isControlPlane(c.Queue[0]) || c.inCanary() || c.isControlPlane(c.Operations[0].Node)) {
 		return c.waitForOperations()
 	}
-	return c.checkWindow()
+	if wait := c.checkWindow(); wait.Reason != "" {
+		return wait
+	}
+	return c.checkKubeProxy()
 }
 
 // chooseNode returns the first node that may start, and prefers one that shares no exhausted PDB with the nodes in progress.

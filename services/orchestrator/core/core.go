@@ -59,10 +59,11 @@ type Core struct {
 	// HostOutputs holds what hosts have said about failed commands, so that an event can point out where its reason quotes one.
 	HostOutputs []string
 
-	Patches  patches
-	Staging  staging
-	Pacing   pacing
-	Progress progress
+	Patches     patches
+	Staging     staging
+	Pacing      pacing
+	ProxyUpdate proxyUpdate
+	Progress    progress
 }
 
 // New returns a core that knows nothing yet. See [decision.NewBase] for borrowed.
@@ -185,6 +186,7 @@ func (c *Core) consume(e events.Event) {
 // decide advances the nodes in progress, starts whatever may start, and publishes why nothing more does.
 func (c *Core) decide() {
 	var wait events.RolloutWaiting
+	c.watchKubeProxy()
 	for admittedMore := true; admittedMore; {
 		c.advanceOperations()
 		c.watchDrained()
