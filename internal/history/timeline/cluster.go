@@ -18,6 +18,7 @@ import (
 func (s *Timeline) addInput(in decision.Input) {
 	if in.Lead != nil && s.synced {
 		s.Waits = append(s.Waits, s.instant(Routine, "", "NewLeader", "The orchestrator restarted, or a standby took over."))
+		s.relisting = true
 	}
 	for _, c := range in.Changes {
 		s.addChange(c, s.cache.Apply)
@@ -26,6 +27,13 @@ func (s *Timeline) addInput(in decision.Input) {
 		if o.Fresh != nil {
 			s.addChange(*o.Fresh, s.cache.Refresh)
 		}
+	}
+	if in.Synced && s.relisting {
+		s.relisting = false
+		s.boundUnseenOutages()
+	}
+	if !s.relisting {
+		s.watched = s.Now
 	}
 	if in.Synced && !s.synced {
 		for name, n := range s.cache.Nodes { // the pools come after the nodes

@@ -42,8 +42,11 @@ type Timeline struct {
 	workloads map[string]*Workload
 	pods      map[string]*pod // by UID
 	// cache has the nodes, PDBs and pools as the orchestrator saw them. synced is set once it had listed them all.
-	cache        *cluster.State
-	synced       bool
+	cache  *cluster.State
+	synced bool
+	// watched is when the orchestrator last recorded an input, not counting those with which a new leader lists the cluster.
+	watched      time.Time
+	relisting    bool
 	instructions map[string]*Action // by event id
 	waiting      *Wait
 	// waited sums the rollout's waits that are over, by reason.

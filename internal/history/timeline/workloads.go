@@ -27,6 +27,8 @@ type Workload struct {
 	FewestReady int `json:"fewestReady"`
 	// DownSeconds is for how long it had no Ready pod.
 	DownSeconds float64 `json:"downSeconds"`
+	// DownAtMost says that DownSeconds is an upper bound, because the orchestrator was not running for some of that time.
+	DownAtMost bool `json:"downAtMost,omitempty"`
 	// Failure is why a Job has failed for good.
 	Failure string `json:"failure,omitempty"`
 
@@ -36,6 +38,8 @@ type Workload struct {
 	refusal string
 	// outages are the times in which it had no Ready pod.
 	outages []*Wait
+	// lost is the last Ready pod that a drain took from it.
+	lost *pod
 }
 
 // pod is the part of a Pod that a timeline keeps. A large cluster has too many to keep them whole.
@@ -43,6 +47,8 @@ type pod struct {
 	workload             *Workload
 	node, problem        string
 	ready, live, removed bool
+	// changed is when the log last showed ready change.
+	changed time.Time
 }
 
 var builtinRules, _ = eviction.Compile(events.DrainOptions{})
@@ -89,16 +95,52 @@ func (s *Timeline) setReady(p *pod, ready bool) {
 	w := p.workload
 	switch {
 	case ready && !p.ready:
-		w.Ready++
+		w.Ready, p.changed = w.Ready+1, s.Now
 		s.close(last(w.outages))
 	case !ready && p.ready:
-		w.Ready--
-		if w.FewestReady = min(w.FewestReady, w.Ready); w.Ready == 0 && p.removed {
-			down := &Wait{Kind: Harm, Node: p.node, From: s.Now, Reason: "WorkloadDown", Message: w.String() + " had no Ready pod."}
-			w.outages, s.Waits = append(w.outages, down), append(s.Waits, down)
+		w.Ready, p.changed = w.Ready-1, s.Now
+		if w.FewestReady = min(w.FewestReady, w.Ready); p.removed {
+			w.lost = p
+		}
+		if w.Ready == 0 && p.removed {
+			s.beginOutage(w)
 		}
 	}
 	p.ready = ready
+}
+
+func (s *Timeline) beginOutage(w *Workload) *Wait {
+	down := &Wait{Kind: Harm, Node: w.lost.node, From: s.Now, Reason: "WorkloadDown", Message: w.String() + " had no Ready pod."}
+	w.outages, s.Waits = append(w.outages, down), append(s.Waits, down)
+	return down
+}
+
+// boundUnseenOutages runs once a new leader has listed the pods. The list dates every change since the last leader to now,
+// so a workload none of whose pods stayed Ready may have been down for all of that time.
+func (s *Timeline) boundUnseenOutages() {
+	const negligible = time.Second
+	if s.Now.Sub(s.watched) < negligible {
+		return
+	}
+	for _, w := range s.Workloads() {
+		down := last(w.outages)
+		seen := down != nil && (down.From.After(s.watched) || down.To.After(s.watched))
+		if !seen && (w.lost == nil || !w.lost.changed.After(s.watched) || w.readySince(s.watched)) {
+			continue
+		}
+		if !seen {
+			down = s.beginOutage(w)
+			down.To, down.Message, w.FewestReady = s.Now, w.String()+" may have had no Ready pod.", 0
+		}
+		if w.DownAtMost = true; down.From.After(s.watched) {
+			down.From = s.watched
+		}
+		down.Chain = []string{"the orchestrator was not running then, so this is the longest that it can have lasted"}
+	}
+}
+
+func (w *Workload) readySince(since time.Time) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(w.pods)), func(p *pod) bool { return p.ready && !p.changed.After(since) })
 }
 
 // remove notes that a drain has taken a pod. The drain's event and the journal may report it in either order.
@@ -197,7 +239,7 @@ func workloadRows(workloads []*Workload) [][]string {
 	for _, w := range workloads {
 		down, end := "-", fmt.Sprintf("%d of %d Ready", w.Ready, w.Wanted)
 		if len(w.outages) > 0 {
-			down = formatDuration(time.Duration(w.DownSeconds * float64(time.Second)))
+			down = either(w.DownAtMost, "up to ", "") + formatDuration(time.Duration(w.DownSeconds*float64(time.Second)))
 		}
 		if w.Failure != "" {
 			end = "failed"

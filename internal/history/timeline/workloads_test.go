@@ -89,6 +89,25 @@ func TestThePostmortemStatesWhatEachWorkloadSuffered(t *testing.T) {
 	wantLines(t, s.Markdown(), "| Deployment shop/till | 1 | 0 | 50.0s | 0 of 1 Ready |", "| Job shop/export | 1 | 0 | 50.0s | failed |")
 }
 
+func TestDowntimeWhileNoOrchestratorRanIsGivenAsAnUpperBound(t *testing.T) {
+	s := newScript()
+	input := func(second int, in decision.Input) {
+		s.Add(export.Record{At: s.at(second), Service: Journal, Entry: &journal.Entry{Input: in}})
+	}
+	pod := func(name, node string) cluster.Change { return replica("Deployment", name, node) }
+	gone := func(name string) cluster.Change { return cluster.Change{Pod: pod(name, "w-1").Pod, Gone: true} }
+	input(1, decision.Input{Synced: true, Changes: []cluster.Change{
+		pod("till-1", "w-1"), pod("cache-1", "w-1"), pod("web-1", "w-1"), pod("web-2", "w-2"),
+	}})
+	s.show(2, cluster.Node{Ready: true, Managed: cluster.Managed{Cordoned: true, Owner: cluster.Ownership{Rollout: "r"}}})
+	s.say(40, "w-1", &events.PodRemoved{UID: "till-1"})
+	input(42, decision.Input{Lead: &decision.Lead{}})
+	s.change(42, gone("till-1"), pod("till-2", "w-2"), pod("cache-2", "w-2"), gone("cache-1"), gone("web-1"), pod("web-3", "w-2"))
+	input(42, decision.Input{Synced: true})
+	wantLines(t, s.summaryAtTheEnd(), "Deployment shop/till 1 0 up to 40.0s", "Deployment shop/cache 1 0 up to 40.0s",
+		"Deployment shop/cache may have had no Ready pod.", "Deployment shop/web 1 1 - 2 of 2 Ready")
+}
+
 func TestAReplacementThatIsStillStartingIsNoHarm(t *testing.T) {
 	s := drained(replica("Deployment", "web-1", "w-1"), replica("Deployment", "web-2", "w-2"), deployment("web", 2))
 	s.change(11, waiting("web-3", ""))
