@@ -3,7 +3,7 @@ image:
   repository: refit
   tag: "" # empty means the chart's appVersion
   pullPolicy: IfNotPresent
-  pullSecrets: []
+  pullSecrets: [] # such as [{name: regcred}]
 
 agent:
   # The agent's configuration file, which names its driver. See docs/agent.md. Without it, the agents only report.
@@ -81,7 +81,7 @@ credentials:
 
 # RBAC subjects who may use the CLI. Operators can start and control rollouts, and viewers can read the log.
 # Cluster admins need no entry. See docs/security.md.
-operators: []
+operators: [] # such as [{kind: Group, name: platform-team}]
 viewers: []
 
 # These three apply to the services and NATS. The agents run on every Linux node, and tolerate every taint.

@@ -2,9 +2,15 @@
 {{- define "refit.agentConfig" -}}
 {{- $config := .Values.agent.config | default (dict "driver" "exec") }}
 {{- if kindIs "string" $config }}
+  {{- if not (contains ":" $config) }}
+    {{- fail (printf "agent.config is the text %q, which has no settings: to give a file, use --set-file agent.config=FILE" $config) }}
+  {{- end }}
   {{- $config }}
 {{- else }}
   {{- include "refit.requireText" (dict "path" "agent.config" "value" $config "text" false) }}
+  {{- if and $config.driver (not (has (lower (trim $config.driver)) (list "kubeadm" "k3s" "rke2" "reboot" "exec"))) }}
+    {{- fail (printf "agent.config.driver is %q: write kubeadm, k3s, rke2, reboot or exec" $config.driver) }}
+  {{- end }}
   {{- toYaml $config }}
 {{- end }}
 {{- end }}

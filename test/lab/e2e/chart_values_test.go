@@ -91,6 +91,19 @@ func TestTheChartCountsOnlyNodesThatCanRunItsPods(t *testing.T) {
 	tryChart(c, "--set", "nodeSelector.pool=none").Exits(1, "no node has the labels", "change nodeSelector")
 }
 
+func TestTheChartRefusesValuesOfTheWrongShape(t *testing.T) {
+	c := labtest.Shared(t, scenario.Group{Count: 1})
+	for values, want := range map[string]string{
+		"agent: {config: {driver: kubeadmn}}":          `agent.config.driver is "kubeadmn"`,
+		"agent: {config: agent.yaml}":                  "use --set-file",
+		"agent: {resources: {limit: {memory: 300Mi}}}": "limit",
+		"operators: [alice]":                           "operators",
+		"image: {pullSecrets: [regcred]}":              "pullSecrets",
+	} {
+		tryChart(c, "--values", c.File("values.yaml", values)).Exits(1, want)
+	}
+}
+
 func TestTheChartNeverRetypesTheAgentsText(t *testing.T) {
 	c := labtest.Shared(t, scenario.Group{Count: 1})
 	with := func(config string) *labtest.Run {
