@@ -73,10 +73,18 @@ func Setup(ctx context.Context, nc *nats.Conn, opts SetupOptions) (*Log, error) 
 	} {
 		config.Replicas = max(opts.Replicas, 1)
 		if _, err := js.CreateStream(ctx, config); err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			return nil, fmt.Errorf("creating stream %s (is JetStream enabled?): %w", config.Name, err)
+			return nil, fmt.Errorf("creating stream %s%s: %w", config.Name, hint(err), err)
 		}
 	}
 	return Open(ctx, nc)
+}
+
+// hint suggests the cause of a failed request to JetStream.
+func hint(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return " (NATS is slow, or has no quorum)"
+	}
+	return " (is JetStream enabled?)"
 }
 
 // Open opens a log that has been set up.
@@ -90,7 +98,7 @@ func Open(ctx context.Context, nc *nats.Conn) (*Log, error) {
 		return nil, ErrNoLog
 	}
 	if err != nil {
-		return nil, fmt.Errorf("opening stream %s (is JetStream enabled?): %w", StreamLog, err)
+		return nil, fmt.Errorf("opening stream %s%s: %w", StreamLog, hint(err), err)
 	}
 	metadata := stream.CachedInfo().Config.Metadata
 	if found, _ := strconv.Atoi(metadata[formatKey]); found > format {

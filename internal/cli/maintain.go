@@ -63,7 +63,7 @@ func (a *app) maintain() *cobra.Command {
 			return exit.Usage.Errorf("nothing was changed, because a program cannot be run: %w", err)
 		}
 		if *detach && (a.client.Installed == nil || len(programs) > 0) {
-			return exit.Usage.Errorf("--detach needs an installed Refit, and no program that runs on this machine")
+			return a.client.NotInstalled("--detach needs an installed Refit, and no program that runs on this machine")
 		}
 		return a.runRollout(cmd.Context(), client.Request{Spec: spec, Assume: in.Assume, Programs: programs}, false, *detach)
 	}

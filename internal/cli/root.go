@@ -90,9 +90,18 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVar(&a.client.NoLock, "no-lock", false, "run embedded and without the cluster's lock, if you lack the right to its Lease")
 	root.AddCommand(a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force())
 	root.AddCommand(a.controls()...)
-	root.AddCommand(a.events(), a.export(), a.replay(), a.console())
+	root.AddCommand(a.events(), a.export(), a.replay(), a.console(), versionCommand())
 	a.addCompletions(root)
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version of this program", Args: cobra.NoArgs, Annotations: map[string]string{offline: ""},
+		Run: func(cmd *cobra.Command, _ []string) {
+			fmt.Fprintln(cmd.OutOrStdout(), "refit version", buildinfo.Version())
+		},
+	}
 }
 
 func (a *app) setUp(cmd *cobra.Command, _ []string) error {
@@ -123,6 +132,9 @@ func (a *app) findInstalled(ctx context.Context) (err error) {
 	// A command that needs the kubeconfig reports its error itself.
 	if api, kubeErr := a.client.Kube(); kubeErr == nil && !a.client.NoLock {
 		a.client.Installed, err = tunnel.Find(ctx, api)
+	}
+	if errors.Is(err, tunnel.ErrCannotTell) { // the log of embedded runs can still be read
+		a.client.Unreachable, err = err, nil
 	}
 	return err
 }

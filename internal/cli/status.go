@@ -48,11 +48,11 @@ func (a *app) status() *cobra.Command {
 func (a *app) statusOf(ctx context.Context, s *client.Session, id string) (result render.Status, err error) {
 	if a.client.Installed != nil {
 		known := cluster.New()
-		led, err := s.Led(ctx, "skew")
+		result.Down, err = s.ServicesDown(ctx)
 		if err := cmp.Or(err, s.AddStatus(ctx, known)); err != nil {
 			return result, err
 		}
-		if result.Stale = !led; known.Status.Revision > 0 {
+		if result.Stale = slices.Contains(result.Down, "skew"); known.Status.Revision > 0 {
 			result.Cluster = known.Status
 		}
 		result.Pools = slices.SortedFunc(maps.Values(known.Pools), func(x, y *events.Pool) int { return cmp.Compare(x.Name, y.Name) })

@@ -6,7 +6,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"os"
 	"os/user"
 
@@ -28,7 +30,9 @@ type Client struct {
 	Kube func() (*kube.Client, error)
 	// Installed is the Refit to use. If it is nil, the services run in this process and keep their log under StateDir.
 	Installed *tunnel.Installation
-	StateDir  string
+	// Unreachable is why it is not known whether Refit is installed. Installed is then nil.
+	Unreachable error
+	StateDir    string
 	// NoLock runs the embedded services without the cluster's Lease.
 	NoLock bool
 	// Notify receives messages for the user, such as what the client is waiting for. Any goroutine may call it.
@@ -54,7 +58,7 @@ func (c *Client) Load(ctx context.Context, kinds ...kube.Kind) (*cluster.State, 
 		return nil, exit.Usage.Errorf("the cluster has no nodes: check --context")
 	}
 	if state.Apply(cluster.Change{Deprecations: prober.Deprecations(ctx)}); c.Installed == nil {
-		return state, nil
+		return state, c.Unreachable
 	}
 	s, err := c.Attach(ctx)
 	if err != nil {
@@ -72,6 +76,11 @@ func (c *Client) OpenRollouts(ctx context.Context) ([]*status.Rollout, error) {
 	}
 	defer s.Close()
 	return s.openRollouts(ctx)
+}
+
+// NotInstalled returns the error of a command that needs an installed Refit, when none was found.
+func (c *Client) NotInstalled(message string) error {
+	return cmp.Or(c.Unreachable, exit.Usage.Wrap(errors.New(message)))
 }
 
 func (c *Client) hasRole(role auth.Role) bool { return c.Installed != nil && c.Installed.Role == role }

@@ -138,7 +138,7 @@ func (r *Run) abort() (sequence uint64, err error) {
 // SetPool pauses or resumes a pool. It fills in the pool's user and, if the selector is empty, the one that the pool had.
 func (c *Client) SetPool(ctx context.Context, pool *events.Pool) error {
 	if c.Installed == nil {
-		return exit.Usage.Errorf("pools belong to an installed Refit: name it with --nats")
+		return c.NotInstalled("pools belong to an installed Refit: name it with --nats")
 	}
 	s, err := c.Attach(ctx)
 	if err != nil {

@@ -67,6 +67,7 @@ func (r *Run) follow(caller context.Context, done func(*follower) bool) (*status
 		r.AwaitClosed(ctx)
 		stop(exit.Unknown.Errorf("the run that was being followed has exited: see refit status"))
 	}()
+	go r.reportOutages(ctx)
 	defer f.local.running.Wait()
 	// A NATS request times out while NATS elects a leader, which a rollout causes when it drains NATS's own nodes.
 	timedOut := func(err error) bool { return errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil }
@@ -87,6 +88,23 @@ func (r *Run) follow(caller context.Context, done func(*follower) bool) (*status
 		case err != nil && !timedOut(err):
 			return nil, err
 		}
+	}
+}
+
+// reportOutages explains a silence that comes from a lost connection, as while the only API server restarts.
+func (r *Run) reportOutages(ctx context.Context) {
+	const patience = 5 // seconds, so that a failover passes without a word
+	for lost := 0; conn.Sleep(ctx, time.Second) == nil; {
+		if r.Conn.IsReconnecting() {
+			if lost++; lost == patience {
+				r.client.Notify("The connection to Refit is lost, as it is while the API server or NATS restarts. Reconnecting.")
+			}
+			continue
+		}
+		if lost >= patience && r.Conn.IsConnected() {
+			r.client.Notify("Connected again. What happened meanwhile follows.")
+		}
+		lost = 0
 	}
 }
 

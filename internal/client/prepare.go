@@ -102,7 +102,7 @@ func (c *Client) loadWithConflict(ctx context.Context, parsed *rollout.ParsedSpe
 func (c *Client) prepareMaintenance(ctx context.Context, p *Prepared, parsed *rollout.ParsedSpec, assume plan.Times) error {
 	tasks := slices.Concat(p.spec.Work, p.spec.BeforeDrain, p.spec.AfterReturn)
 	if c.Installed == nil && slices.ContainsFunc(tasks, func(t events.Task) bool { return t.Kind.ForAgent() }) {
-		return exit.Usage.Errorf("an action or a reboot needs an agent on the node: name an installed Refit with --nats")
+		return c.NotInstalled("an action or a reboot needs an agent on the node: name an installed Refit with --nats")
 	}
 	state, conflict, err := c.loadWithConflict(ctx, parsed)
 	if err != nil || p.endIfEmpty(parsed, state) {

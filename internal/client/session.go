@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -24,7 +23,7 @@ import (
 
 var (
 	// ErrNoLog means that Refit is not installed, and that the state folder has no log for the cluster.
-	ErrNoLog = errors.New("no rollout has run from here: name an installed Refit with --nats, or check --state-dir")
+	ErrNoLog = errors.New("found no installed Refit, and no rollout has run from here: check --context, --nats or --state-dir")
 	// ErrStop is what an event handler returns when it has read enough.
 	ErrStop = errors.New("stop reading")
 )
@@ -89,10 +88,19 @@ func (c *Client) Open(ctx context.Context) (*Session, error) {
 			return s, err
 		}
 		dir, err := c.logDir()
-		if err != nil || !embedded.Exists(dir) {
-			return nil, cmp.Or(err, ErrNoLog)
+		switch {
+		case err != nil:
+			return nil, err
+		case !embedded.Exists(dir) && c.Unreachable != nil:
+			const advice = "A rollout goes on meanwhile. Try again once the API server answers, or use --nats"
+			return nil, exit.Unknown.Errorf("%w\n%s", c.Unreachable, advice)
+		case !embedded.Exists(dir):
+			return nil, ErrNoLog
 		}
 		if s, err := c.openFolder(ctx, dir); !errors.Is(err, embedded.ErrBusy) || time.Now().After(deadline) {
+			if err == nil && c.Unreachable != nil {
+				c.Notify("This is the log of the runs on this machine. It lacks those of an installed Refit: %v", c.Unreachable)
+			}
 			return s, err
 		}
 	}
@@ -106,18 +114,32 @@ func (c *Client) connectInstalled(ctx context.Context) (*Session, error) {
 		return nil, err
 	}
 	deadline := time.Now().Add(failover)
-	for _, service := range export.Services {
-		led, err := s.Led(ctx, service)
-		for ; err == nil && !led && time.Now().Before(deadline); led, err = s.Led(ctx, service) {
-			time.Sleep(pollInterval)
-		}
-		if err != nil || !led {
-			s.Close()
-			const missing = "no %s service is running on %s: start refit-%[1]s, or read its log"
-			return nil, cmp.Or(err, fmt.Errorf(missing, service, conn.Redact(c.Installed.URL)))
-		}
+	down, err := s.ServicesDown(ctx)
+	for ; len(down) > 0 && time.Now().Before(deadline); down, err = s.ServicesDown(ctx) {
+		time.Sleep(pollInterval)
+	}
+	if len(down) > 0 {
+		err = fmt.Errorf("no %s service is running on %s: start refit-%[1]s, or read its log", down[0], conn.Redact(c.Installed.URL))
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
 	}
 	return s, nil
+}
+
+// ServicesDown returns the services that have no leader.
+func (s *Session) ServicesDown(ctx context.Context) (down []string, _ error) {
+	for _, service := range export.Services {
+		led, err := s.Led(ctx, service)
+		if err != nil {
+			return nil, err
+		}
+		if !led {
+			down = append(down, service)
+		}
+	}
+	return down, nil
 }
 
 func (s *Session) openRollouts(ctx context.Context) (open []*status.Rollout, err error) {

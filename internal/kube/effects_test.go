@@ -7,12 +7,27 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
 const podOnW1 = `{"kind":"Pod","apiVersion":"v1","metadata":{"uid":"1"},"spec":{"nodeName":"w-1"}}`
+
+func TestOnlyARequestWithNoAnswerMayHaveHadItsEffect(t *testing.T) {
+	for err, lost := range map[error]bool{
+		context.DeadlineExceeded:                         true,
+		io.ErrUnexpectedEOF:                              true,
+		apierrors.NewTimeoutError("it took too long", 0): true,
+		apierrors.NewInternalError(io.EOF):               false,
+		apierrors.NewTooManyRequests("slow down", 1):     false,
+	} {
+		if o := outcomeOf(err, nil); o.Answer != decision.Errored || o.Lost != lost {
+			t.Errorf("%v: got %+v, want Lost=%t", err, o, lost)
+		}
+	}
+}
 
 func TestAPodThatAnotherNodeClaimsIsNotRemovedByThatNodesDrain(t *testing.T) {
 	simulated := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -207,13 +207,14 @@ func (l *Lock) Release(ctx context.Context) {
 	}
 }
 
-// InstalledIn returns the namespace of the last installed Refit to hold the lock, or "" if none is seen to have.
-func (c *Client) InstalledIn(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
+// InstalledIn returns the namespace of the last installed Refit to hold the lock, or "" if there is none that the client may see.
+func (c *Client) InstalledIn(ctx context.Context) (string, error) {
 	lease, err := c.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, lockName, metav1.GetOptions{})
-	if err != nil {
-		return ""
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return "", nil
 	}
-	return lease.Annotations[namespaceAnnotation]
+	if err != nil {
+		return "", err
+	}
+	return lease.Annotations[namespaceAnnotation], nil
 }

@@ -69,6 +69,8 @@ func (r DryRun) Write(p *Page) {
 type Status struct {
 	// Cluster is set only for an installed Refit. An embedded log's would be as old as its last run.
 	Cluster *events.ClusterStatus `json:"cluster,omitempty"`
+	// Down lists the installed services that have no leader.
+	Down []string `json:"down,omitempty"`
 	// Stale means that no skew service is running, so that Cluster may be out of date.
 	Stale   bool            `json:"stale,omitempty"`
 	Pools   []*events.Pool  `json:"pools,omitempty"`
@@ -81,6 +83,9 @@ type Status struct {
 
 func (r Status) Write(p *Page) {
 	const maxNodes = 40
+	if len(r.Down) > 0 {
+		p.Line("A rollout has to wait, because these services are not running: %s.", strings.Join(r.Down, ", "))
+	}
 	if r.Stale {
 		p.Line("No skew service is running, so the versions may be out of date.")
 	}

@@ -3,6 +3,7 @@ package tunnel
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -27,6 +28,9 @@ const (
 	// urlKey, in a role's Secret, names a NATS server that is not the chart's own.
 	urlKey = "url"
 )
+
+// ErrCannotTell means that the API server did not say whether Refit is installed.
+var ErrCannotTell = errors.New("so Refit cannot tell whether it is installed there")
 
 // Installation is how to connect to an installed Refit.
 type Installation struct {
@@ -56,12 +60,15 @@ func At(url, folder string) (*Installation, error) {
 // Find returns nil if no Refit is installed, or the client may read neither the Secret refit-operator nor refit-viewer.
 // The namespace comes from an annotation on the Lease kube-system/refit, which only those who may write to kube-system can set.
 func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
-	namespace := client.InstalledIn(ctx)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	namespace, err := client.InstalledIn(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the API server at %s, %w: %w", client.Config.Host, ErrCannotTell, err)
+	}
 	if namespace == "" {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	secret, role, err := readCredentials(ctx, client, namespace)
 	if secret == nil {
 		return nil, err

@@ -28,6 +28,10 @@ func TestAnUpgradeThatCannotWorkChangesNothing(t *testing.T) {
 	upgradeTo(c, labtest.Version, "--exclude", "w-9").Exits(2, "no node named w-9")
 	upgradeTo(c, labtest.Version, "--nats", "nats://"+nobody).Exits(1, "cannot reach NATS at nats://"+nobody)
 	upgradeTo(c, labtest.Version, "--kubeconfig", unreachable).Exits(1, "cannot reach the API server at https://"+nobody)
+	c.Refit("maintain", "w-1", "--reboot", "--kubeconfig", unreachable).Exits(1, "cannot reach the API server at https://"+nobody)
+	for _, reader := range []string{"status", "events"} {
+		c.Refit(reader, "--kubeconfig", unreachable).Exits(5, "cannot reach the API server at https://"+nobody, "A rollout goes on")
+	}
 	c.Process(lab.Agent("w-2")).Kill()
 	upgradeTo(c, labtest.Version, "--exclude", "w-3").Exits(3, "no agent is running on w-2")
 	c.Must(c.Process(lab.Agent("w-2")).Start())
@@ -53,5 +57,6 @@ func TestAnUpgradeNamesAServiceThatIsNotRunning(t *testing.T) {
 	c := oneMinorBehind(t, 1).Install()
 	c.Process(lab.Drain).Stop(labtest.Patience())
 	upgradeTo(c, labtest.Version).Exits(1, "no drain service is running")
+	c.Refit("status").Exits(0, "these services are not running: drain.")
 	c.WantUntouched()
 }

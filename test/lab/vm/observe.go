@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -41,6 +42,8 @@ func (r *rig) observe(ctx context.Context) error {
 	r.observed = o
 	nodes := informers.NewSharedInformerFactory(r.client, 0).Core().V1().Nodes().Informer()
 	_, err := nodes.AddEventHandler(kcache.ResourceEventHandlerFuncs{UpdateFunc: func(_, node any) { o.saw(node.(*corev1.Node)) }})
+	// An upgrade restarts the API server, so a broken watch is no news.
+	err = errors.Join(err, nodes.SetWatchErrorHandler(func(*kcache.Reflector, error) {}))
 	go nodes.RunWithContext(ctx)
 	if err != nil || !slices.ContainsFunc(r.scenario.Steps, func(s step) bool { return s.Check != nil && s.Check.Served }) {
 		return err

@@ -18,6 +18,7 @@ steps:
   - run: refit plan --to 1.34
     until: true
   - run: refit upgrade --to 1.34 --continuous --yes
+    prints: [Connected again]
   - check: {returned: true, version: 1.34.3, etcd: 3.6.5, packages: 1.34.3, cordons: 4, served: true, proxied: true, snapshot: 1.34.3, log: true}
   - on: cp-1
     run: cat /etc/kubernetes/manifests/*
