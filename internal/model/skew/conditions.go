@@ -105,6 +105,9 @@ func (inv *Inventory) describe(p events.Policy, s skewLevel, culprits []Instance
 		if inv.Source == FromNowhere && first.Component == events.APIServer {
 			return "Nothing gives the API server's version. Name it with --api-server-version."
 		}
+		if first.Text == "" {
+			return fmt.Sprintf("The version of %s is not known, so its skew cannot be judged. Check that it is running.", who)
+		}
 		return fmt.Sprintf("The version of %s cannot be read (%.60q), so its skew cannot be judged. Check that it is running.",
 			who, first.Text)
 	case unsupportedNext:

@@ -18,7 +18,11 @@ func Plan(p *render.Page, plan *plan.Plan) {
 		p.Line("Not seen: %s.", strings.Join(plan.Unseen, ", "))
 	}
 	if len(plan.Hops) > 0 {
-		p.Line("Hops: %s", strings.Join(plan.Hops, " → "))
+		hops := strings.Join(plan.Hops, " → ")
+		if !plan.Feasible && !strings.HasPrefix(plan.Hops[len(plan.Hops)-1], plan.Target) {
+			hops += ". The plan ends there, short of " + plan.Target + "."
+		}
+		p.Line("Hops: %s", hops)
 	}
 	if len(plan.Waves) > 0 {
 		waveTable(p, plan.Waves)

@@ -4,11 +4,16 @@ import (
 	"slices"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/model/prose"
 	"github.com/refit-k8s/refit/internal/runtime/decision"
 )
 
-// maxDownloads is how many nodes download at once.
-const maxDownloads = 64
+const (
+	// maxDownloads is how many nodes download at once.
+	maxDownloads = 64
+	// namedDownloads is how many of them a wait names.
+	namedDownloads = 3
+)
 
 type download struct{ Node, UID, Version string }
 
@@ -46,7 +51,16 @@ func (c *Core) stage() (wait events.RolloutWaiting) {
 		doing, _ := cmd.progress()
 		return events.RolloutWaiting{Reason: "Staging", Message: cmd.Node + " is " + doing, Deadline: cmd.Deadline}
 	}
-	return waitFor("Staging", "every node downloads its versions before any is disrupted")
+	message := "every node downloads its versions before any is disrupted"
+	if len(s.Running) <= namedDownloads { // naming more would log a new wait for each node of a large cluster
+		var nodes []string
+		for _, cmd := range s.Running {
+			nodes = append(nodes, cmd.Node)
+		}
+		slices.Sort(nodes)
+		message += ": now " + prose.List(nodes)
+	}
+	return waitFor("Staging", "%s", message)
 }
 
 // startDownloads gives a node one download at a time. Its agent runs one command at a time, so a second could expire behind the first.
