@@ -28,9 +28,9 @@ func TestAnUpgradeThatCannotWorkChangesNothing(t *testing.T) {
 	upgradeTo(c, labtest.Version, "--exclude", "w-9").Exits(2, "no node named w-9")
 	upgradeTo(c, labtest.Version, "--nats", "nats://"+nobody).Exits(1, "cannot reach NATS at nats://"+nobody)
 	upgradeTo(c, labtest.Version, "--kubeconfig", unreachable).Exits(1, "cannot reach the API server at https://"+nobody)
-	c.Refit("maintain", "w-1", "--reboot", "--kubeconfig", unreachable).Exits(1, "cannot reach the API server at https://"+nobody)
+	c.Refit("maintain", "w-1", "--reboot", "--nats=", "--kubeconfig", unreachable).Exits(1, "cannot tell whether it is installed")
 	for _, reader := range []string{"status", "events"} {
-		c.Refit(reader, "--kubeconfig", unreachable).Exits(5, "cannot reach the API server at https://"+nobody, "A rollout goes on")
+		c.Refit(reader, "--nats=", "--kubeconfig", unreachable).Exits(5, "cannot reach the API server", "A rollout goes on")
 	}
 	c.Process(lab.Agent("w-2")).Kill()
 	upgradeTo(c, labtest.Version, "--exclude", "w-3").Exits(3, "no agent is running on w-2")
