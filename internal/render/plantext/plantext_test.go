@@ -57,7 +57,10 @@ func TestPlanShortensWarningsBeforeBlockers(t *testing.T) {
 }
 
 func TestABlockedPlanSaysThatItsHopsEndShortOfTheTarget(t *testing.T) {
-	for last, want := range map[string]string{"1.33.4": "Hops: 1.33.4. The plan ends there, short of 1.34.3.\n", "1.34.3": "Hops: 1.34.3\n"} {
+	for last, want := range map[string]string{
+		"1.33.4": "Hops: 1.33.4. The plan ends there, short of 1.34.3.\n",
+		"1.34.3": "Hops: 1.34.3\n",
+	} {
 		var page render.Page
 		if Plan(&page, &plan.Plan{Target: "1.34.3", Hops: []string{last}}); !strings.Contains(page.String(), want) {
 			t.Errorf("got:\n%s\nwant %q", page.String(), want)
