@@ -170,15 +170,16 @@ func (d *dialer) forward(ctx context.Context, pod kube.NATSPod) (net.Conn, error
 		stop(err)
 		return nil, err
 	}
-	return forwardedConn{conn, stop}, nil
+	return &forwardedConn{conn, stop}, nil
 }
 
+// forwardedConn is used by pointer, because nats.go compares connections, and comparing a func field panics.
 type forwardedConn struct {
 	net.Conn
 	stop context.CancelCauseFunc
 }
 
-func (c forwardedConn) Close() error {
+func (c *forwardedConn) Close() error {
 	defer c.stop(nil)
 	return c.Conn.Close()
 }
