@@ -70,14 +70,6 @@ type Spec struct {
 	NoLock bool `json:"noLock,omitempty"`
 }
 
-// Title names the work in a word or two, such as "drain" or "upgrade 1.34".
-func (s Spec) Title() string {
-	if s.Target == "" {
-		return string(s.Kind)
-	}
-	return string(s.Kind) + " " + s.Target
-}
-
 // Planned is a group of nodes for which a plan shows the same work.
 type Planned struct {
 	// Steps each give a part and a minor, like "kubelet 1.34".

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/model/cluster"
 )
 
@@ -67,7 +68,7 @@ func (a *app) completeRollouts(cmd *cobra.Command, typed []string, _ string) (id
 	defer s.Close()
 	all, _ := s.Rollouts(ctx)
 	for _, r := range slices.Backward(all) {
-		about := r.Began.Local().Format(time.DateTime) + " " + r.Spec.Title()
+		about := r.Began.Local().Format(time.DateTime) + " " + status.Command(r.Spec)
 		ids = append(ids, cobra.CompletionWithDesc(r.ID, cluster.Clip(about)))
 	}
 	return ids, directive

@@ -56,7 +56,7 @@ func (p *Page) Cluster(s *events.ClusterStatus) {
 
 // Rollout adds a rollout's status. With more than maxNodes nodes, it shows those in progress and the latest others.
 func (p *Page) Rollout(r *status.Rollout, maxNodes int) {
-	p.Line("Rollout %s: %s, %s", r.ID, r.Spec.Title(), r.State)
+	p.Line("Rollout %s: %s, %s", r.ID, status.Command(r.Spec), r.State)
 	switch {
 	case r.Result != nil:
 		p.Line("  %s", r.Result.Reason)

@@ -58,7 +58,7 @@ func Describe(e events.Event) (string, []events.Finding) {
 	case *events.RolloutRequested:
 		return fmt.Sprintf("%s requested by %s", data.Spec.Kind, data.User), nil
 	case *events.RolloutStarted:
-		what := data.Spec.Title()
+		what := status.Command(data.Spec)
 		return fmt.Sprintf("%s started as rollout %s, with at most %d unavailable", what, e.Rollout, data.MaxUnavailable), data.Findings
 	case *events.StepStarted:
 		return fmt.Sprintf("step: %s on %d node(s)", stepName(data.Part, data.Version, "work"), len(data.Nodes)+data.MoreNodes), nil

@@ -41,7 +41,7 @@ func NoticeOf(e events.Event) (n Notice, exists bool) {
 	hostOutput := ""
 	switch data := e.Data.(type) {
 	case *events.RolloutStarted:
-		what, limit := data.Spec.Title(), data.MaxUnavailable
+		what, limit := Command(data.Spec), data.MaxUnavailable
 		n = Notice{Kind: Started, Reason: "Started", Text: fmt.Sprintf("%s, with at most %d node(s) unavailable", what, limit)}
 	case *events.RolloutWaiting:
 		if Stuck(data.Reason) || (data.Idle && data.Deadline.IsZero() && data.Reason != "Paused" && data.Reason != "Operator") {

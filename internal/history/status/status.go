@@ -102,6 +102,9 @@ func (r *Rollout) Title() string {
 	return cmp.Or(titles[r.Spec.Kind], string(r.Spec.Kind))
 }
 
+// Command names a rollout as the command that starts it does, such as "drain" or "upgrade 1.34".
+func Command(s events.Spec) string { return strings.TrimSpace(string(s.Kind) + " " + s.Target) }
+
 // LeftDrained reports whether the rollout has ended its work on a node with the node drained, as refit drain does.
 func (r *Rollout) LeftDrained(n *Node) bool {
 	return r.Spec.Kind == events.KindDrain && n.Phase == events.PhaseHandedOver && n.Drained

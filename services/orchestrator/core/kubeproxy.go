@@ -40,7 +40,7 @@ func (c *Core) watchKubeProxy() {
 	if u.Settling || u.Outdated > 0 || !c.Now.Before(u.Until) {
 		return
 	}
-	if down := count(c.State.NodeNames(), func(name string) bool { return !c.State.Nodes[name].Ready }); w.Unavailable <= down {
+	if down := count(c.State.Unavailable(), func(name string) bool { return !c.State.Nodes[name].Ready }); w.Unavailable <= down {
 		u.Settling, u.Until = true, c.Now.Add(proxySettleTime)
 	}
 }
