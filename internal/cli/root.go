@@ -87,21 +87,12 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.client.StateDir, "state-dir", "", "where an embedded run keeps its log (default: refit in your state folder)")
 	flags.StringVarP(&a.output, "output", "o", "", "print the result as json or yaml")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also print the log of the embedded services and of the Kubernetes client")
-	flags.BoolVar(&a.client.NoLock, "no-lock", false, "run embedded and without the cluster's lock, if you lack the right to its Lease")
+	flags.BoolVar(&a.client.NoLock, "no-lock", false, "look for no installed Refit, and run embedded without the cluster's lock")
 	root.AddCommand(a.check(), a.plan(), a.upgrade(), a.maintain(), a.drain(), a.status(), a.why(), a.release(), a.force())
 	root.AddCommand(a.controls()...)
-	root.AddCommand(a.events(), a.export(), a.replay(), a.console(), versionCommand())
+	root.AddCommand(a.events(), a.export(), a.replay(), a.console(), a.versionCommand())
 	a.addCompletions(root)
 	return root
-}
-
-func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "version", Short: "Print the version of this program", Args: cobra.NoArgs, Annotations: map[string]string{offline: ""},
-		Run: func(cmd *cobra.Command, _ []string) {
-			fmt.Fprintln(cmd.OutOrStdout(), "refit version", buildinfo.Version())
-		},
-	}
 }
 
 func (a *app) setUp(cmd *cobra.Command, _ []string) error {
@@ -133,7 +124,7 @@ func (a *app) findInstalled(ctx context.Context) (err error) {
 	if api, kubeErr := a.client.Kube(); kubeErr == nil && !a.client.NoLock {
 		a.client.Installed, err = tunnel.Find(ctx, api)
 	}
-	if errors.Is(err, tunnel.ErrCannotTell) { // the log of embedded runs can still be read
+	if errors.Is(err, tunnel.ErrCannotTell) { // an embedded run in another process can still be reached
 		a.client.Unreachable, err = err, nil
 	}
 	return err

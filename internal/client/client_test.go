@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/refit-k8s/refit/events"
+	"github.com/refit-k8s/refit/internal/client/embedded"
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/client/tunnel"
 	"github.com/refit-k8s/refit/internal/history/status"
@@ -134,4 +136,20 @@ func TestARequestThatCannotStartHasAResult(t *testing.T) {
 			t.Errorf("%+v was started", spec)
 		}
 	}
+}
+
+func TestThisMachinesLogDoesNotPassForThatOfAnUnreachableCluster(t *testing.T) {
+	ctx, c := natstest.Context(t), newClient(t)
+	earlier, err := embedded.Start(ctx, filepath.Join(c.StateDir, "cluster-x"))
+	must(t, err)
+	earlier.Close()
+
+	c.Unreachable = tunnel.ErrCannotTell
+	if _, err := c.Open(ctx); statusOf(err) != exit.Unknown || !strings.Contains(fmt.Sprint(err), "--no-lock") {
+		t.Fatalf("got status %d and %v, want the advice to add --no-lock", statusOf(err), err)
+	}
+	c.Unreachable = nil // as --no-lock leaves it
+	s, err := c.Open(ctx)
+	must(t, err)
+	s.Close()
 }

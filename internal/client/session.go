@@ -91,16 +91,16 @@ func (c *Client) Open(ctx context.Context) (*Session, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case !embedded.Exists(dir) && c.Unreachable != nil:
-			const advice = "A rollout goes on meanwhile. Try again once the API server answers, or use --nats"
+		case c.Unreachable != nil: // this machine's log would pass for that of an installed Refit
+			advice := "A rollout goes on meanwhile. Try again once the API server answers, or use --nats"
+			if embedded.Exists(dir) {
+				advice += ". To read the log of the runs on this machine, add --no-lock"
+			}
 			return nil, exit.Unknown.Errorf("%w\n%s", c.Unreachable, advice)
 		case !embedded.Exists(dir):
 			return nil, ErrNoLog
 		}
 		if s, err := c.openFolder(ctx, dir); !errors.Is(err, embedded.ErrBusy) || time.Now().After(deadline) {
-			if err == nil && c.Unreachable != nil {
-				c.Notify("This is the log of the runs on this machine. It lacks those of an installed Refit: %v", c.Unreachable)
-			}
 			return s, err
 		}
 	}

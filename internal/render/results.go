@@ -86,10 +86,10 @@ func (r Status) Write(p *Page) {
 	if len(r.Down) > 0 {
 		p.Line("A rollout has to wait, because these services are not running: %s.", strings.Join(r.Down, ", "))
 	}
-	if r.Stale {
-		p.Line("No skew service is running, so the versions may be out of date.")
-	}
 	if r.Cluster != nil {
+		if r.Stale {
+			p.Line("The versions below may be out of date.")
+		}
 		p.Cluster(r.Cluster)
 		p.Line("")
 	}

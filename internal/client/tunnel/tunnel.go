@@ -63,6 +63,10 @@ func Find(ctx context.Context, client *kube.Client) (*Installation, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	namespace, err := client.InstalledIn(ctx)
+	if apierrors.IsUnauthorized(err) {
+		const refused = "the API server at %s refuses the kubeconfig's credentials, %w: log in again"
+		return nil, fmt.Errorf(refused, client.Config.Host, ErrCannotTell)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the API server at %s, %w: %w", client.Config.Host, ErrCannotTell, err)
 	}

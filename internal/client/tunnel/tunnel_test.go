@@ -85,6 +85,34 @@ func TestALostPortForwardIsOpenedAgainAndEndsWithTheConnection(t *testing.T) {
 	await("the forwarding to end", (<-opened).CloseChan())
 }
 
+func TestForwardedConnectionsCanBeCompared(t *testing.T) {
+	server, _ := url.Parse(natstest.Start(t).URL())
+	d := &dialer{client: apiServer(t, server.Host, make(chan httpstream.Connection, 2)), namespace: "refit", secret: "absent"}
+	var dialed [2]net.Conn
+	for i := range dialed {
+		var err error
+		if dialed[i], err = d.Dial("", ""); err != nil {
+			t.Fatal(err)
+		}
+		defer dialed[i].Close()
+	}
+	if dialed[0] == dialed[1] { // as nats.go does after a reconnect
+		t.Error("two dials gave one connection")
+	}
+}
+
+func TestFindSaysThatCredentialsAreRefused(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }))
+	defer server.Close()
+	client, err := kube.New(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Find(t.Context(), client); !strings.Contains(fmt.Sprint(err), "refuses the kubeconfig's credentials") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFindTellsAMissingSecretFromNoInstallation(t *testing.T) {
 	const lease = `{"kind": "Lease", "apiVersion": "coordination.k8s.io/v1", "metadata": {"annotations": {"refit.dev/namespace": "ns"}}}`
 	for name, c := range map[string]struct {
