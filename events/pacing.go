@@ -19,6 +19,8 @@ type Pacing struct {
 	// or the longest that a node has taken so far, fits in what is left of one.
 	Windows  []Window `json:"windows,omitempty"`
 	NodeTime Duration `json:"nodeTime,omitempty"`
+	// Freezes are when no node may be in progress, even in a window. A node starts only if it fits before the next one.
+	Freezes []Freeze `json:"freezes,omitempty"`
 }
 
 // Limit is the most nodes of one pool that may be unavailable.
@@ -37,13 +39,27 @@ type Gate struct {
 	Alerts string `json:"alerts,omitempty"`
 }
 
-// Window is a weekly span of time.
+// Window is a recurring span of time. It has either Days, Start and End, or Cron and Duration.
 type Window struct {
-	// Days are those on which it opens, such as "Sat" or "Saturday". None means every day.
+	// Days are those on which it opens, such as "Sat", "Saturday" or "second Tuesday". None means every day.
 	Days []string `json:"days,omitempty"`
 	// Start and End are like "22:00". An End no later than Start is on the next day.
 	Start string `json:"start"`
 	End   string `json:"end"`
+	// Cron is when the window opens, in five fields, and Duration is how long it then stays open.
+	Cron     string   `json:"cron,omitempty"`
+	Duration Duration `json:"duration,omitempty"`
+	// TimeZone is an IANA name, such as "Europe/Paris".
+	TimeZone string `json:"timeZone"`
+}
+
+// Freeze is a span of dates in which no node is worked on.
+type Freeze struct {
+	// Name is shown while a rollout waits for the freeze to end.
+	Name string `json:"name,omitempty"`
+	// From and To are like "2026-12-20" or "2026-12-20 18:00". A To with no time includes that whole day.
+	From string `json:"from"`
+	To   string `json:"to"`
 	// TimeZone is an IANA name, such as "Europe/Paris".
 	TimeZone string `json:"timeZone"`
 }

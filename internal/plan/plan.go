@@ -147,7 +147,7 @@ func simulationSpec(spec events.Spec, outline rollout.Outline) *events.Spec {
 	spec.Via = slices.DeleteFunc(outline.Via(), func(v string) bool { return outline.Target.Older(version.Read(v)) })
 	const never = events.Duration(100 * 365 * 24 * time.Hour)
 	spec.Continuous, spec.Cluster, spec.NoLock, spec.BeforeDrain, spec.AfterReturn = true, "", false, nil, nil
-	spec.Pacing.Gates, spec.Pacing.Windows = nil, nil
+	spec.Pacing.Gates, spec.Pacing.Windows, spec.Pacing.Freezes = nil, nil, nil
 	if spec.Kind == events.KindMaintain {
 		// Whatever the work is, the node comes back as it was.
 		spec.Work, spec.IfRebootPending = []events.Task{{Kind: events.CommandLocal}}, false

@@ -58,14 +58,18 @@ func (c *Core) mayOverlap() bool {
 	return c.Limit(c.State) > 1 && p.Soak == 0 && len(p.Limits)+len(p.Gates) == 0 && !c.inCanary()
 }
 
-// checkWindow says why no node may start, if one would not finish inside a window.
+// checkWindow says why no node may start, if one would not finish inside a window and before a freeze.
 func (c *Core) checkWindow() (wait events.RolloutWaiting) {
 	needed := max(time.Duration(c.Spec.Pacing.NodeTime), c.Pacing.Longest)
-	switch next, shown := c.calendar.Next(c.Now, needed), needed.Round(time.Second); {
+	next, freeze := c.calendar.Next(c.Now, needed)
+	switch shown := needed.Round(time.Second); {
 	case next.IsZero():
 		wait = idle(waitFor("Window", "a node has taken %s, which fits in no window: abort, and start again with wider ones", shown))
 	case c.Waiting(next):
 		wait = idle(waitFor("Window", "the next window with %s to spare opens at %s", shown, next.Format(time.RFC3339)))
+		if freeze != "" {
+			wait.Message += ", after " + freeze
+		}
 		wait.Deadline = next
 	}
 	return wait
@@ -73,7 +77,7 @@ func (c *Core) checkWindow() (wait events.RolloutWaiting) {
 
 // watchWindow has the taints removed while the rollout waits for a window, which can be for days, and put back when it opens.
 func (c *Core) watchWindow() {
-	if outside := len(c.Spec.Pacing.Windows) > 0 && !c.anyActive() && c.checkWindow().Reason != ""; outside != c.Pacing.OutsideWindow {
+	if outside := !c.calendar.AlwaysOpen() && !c.anyActive() && c.checkWindow().Reason != ""; outside != c.Pacing.OutsideWindow {
 		c.Pacing.OutsideWindow = outside
 		c.resyncIdleNodes()
 	}

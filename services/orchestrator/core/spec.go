@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// maxListLength bounds each list of limits, gates, windows or tasks.
+	// maxListLength bounds each list of limits, gates, windows, freezes or tasks.
 	maxListLength = 50
-	// defaultNodeTime applies only to a spec that has windows.
+	// defaultNodeTime applies only to a spec that has windows or freezes.
 	defaultNodeTime = events.Duration(15 * time.Minute)
 )
 
@@ -144,8 +144,8 @@ func (ps *ParsedSpec) checkTasks() error {
 
 func (ps *ParsedSpec) checkPacing() (err error) {
 	p := &ps.Spec.Pacing
-	if max(len(p.Limits), len(p.Gates), len(p.Windows)) > maxListLength || min(p.Canary, p.MaxFailures) < 0 {
-		return fmt.Errorf("give at most %d limits, gates and windows each, and no negative canary or max-failures", maxListLength)
+	if max(len(p.Limits), len(p.Gates), len(p.Windows), len(p.Freezes)) > maxListLength || min(p.Canary, p.MaxFailures) < 0 {
+		return fmt.Errorf("give at most %d limits, gates, windows and freezes each, and no negative canary or max-failures", maxListLength)
 	}
 	for _, l := range p.Limits {
 		selector, err := labels.Parse(l.Selector)
@@ -164,11 +164,11 @@ func (ps *ParsedSpec) checkPacing() (err error) {
 			return fmt.Errorf("gate %d: give either query or alerts", at+1)
 		}
 	}
-	if ps.calendar, err = calendar.New(p.Windows); err != nil || len(p.Windows) == 0 {
+	if ps.calendar, err = calendar.New(p.Windows, p.Freezes); err != nil || ps.calendar.AlwaysOpen() {
 		return err
 	}
 	p.NodeTime = cmp.Or(p.NodeTime, defaultNodeTime)
-	if ps.calendar.Next(time.Unix(0, 0), time.Duration(p.NodeTime)).IsZero() {
+	if next, _ := ps.calendar.Next(time.Unix(0, 0), time.Duration(p.NodeTime)); next.IsZero() {
 		return fmt.Errorf("no window is as long as nodeTime (%s): widen one, or lower nodeTime", time.Duration(p.NodeTime))
 	}
 	return nil
