@@ -133,10 +133,10 @@ type RolloutWaiting struct {
 	Idle bool `json:"idle,omitempty"`
 }
 
-// RolloutPaused says that no further node will start until the rollout is resumed.
+// RolloutPaused says that no further node will start until the rollout is resumed. It is sent again if the reason changes.
 type RolloutPaused struct {
 	Reason string `json:"reason"`
-	// Outcome and Node are set if a node's failure or timeout caused the pause.
+	// Outcome and Node are set if a node's failure or timeout caused the pause. Outcome is empty once that node is done.
 	Outcome Outcome `json:"outcome,omitempty"`
 	Node    string  `json:"node,omitempty"`
 	// HostOutput is as in [NodeChanged].

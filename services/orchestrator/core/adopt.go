@@ -32,7 +32,7 @@ func (c *Core) Adopt(in decision.Input, recorded decision.Output) {
 	for _, e := range recorded.Events {
 		switch data := e.Data.(type) {
 		case *events.RolloutPaused:
-			if pause = data; !pausedByUser && data.Outcome == "" && len(c.Operations)+len(c.Queue) == 0 {
+			if pause = data; !pausedByUser && data.Outcome == "" && data.Node == "" && len(c.Operations)+len(c.Queue) == 0 {
 				c.kind.planner.adopt(c, data)
 			}
 		case *events.RolloutResumed:

@@ -36,6 +36,9 @@ func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
 	case c.Ending != nil:
 		return "", errors.New("the rollout is already ending")
 	case i.Verb == events.VerbPause:
+		if c.Pause != nil && c.Pause.Outcome != "" {
+			c.Pause = nil // a failure's pause ends once its node is dealt with, and the user's must outlast that
+		}
 		c.pause("paused by " + i.User + "; go on with refit resume")
 		return "paused: the nodes in progress will finish, and no other will start", nil
 	case i.Verb == events.VerbResume:
@@ -74,6 +77,19 @@ func (c *Core) unpauseIfResolved(by string) {
 	unresolved := slices.ContainsFunc(c.Operations, func(op *operation) bool { return op.Phase == failed && op.Exit.Phase == "" })
 	if c.Pause != nil && c.Pause.Outcome != "" && !unresolved {
 		c.unpause(by)
+	}
+}
+
+// restatePause gives a pause its present cause, once the node that failed has been finished after all.
+func (c *Core) restatePause(finished string) {
+	if c.Pause == nil || c.Pause.Outcome == "" || c.Pause.Node != finished || c.Ending != nil {
+		return
+	}
+	c.Pause = nil
+	if op := find(c.Operations, func(op *operation) bool { return op.Phase == failed }); op != nil {
+		c.pauseFor(op.Node, op.Failure.Outcome, op.Node+": "+op.Failure.Reason)
+	} else {
+		c.pauseFor(finished, "", finished+" had failed, and is now done; go on with refit resume")
 	}
 }
 

@@ -51,6 +51,7 @@ func (c *Core) whileRecovering(op *operation, n *cluster.Node) transition {
 		return c.awaitPatch(op, "the annotation to be removed")
 	}
 	c.nodeDone(op)
+	c.restatePause(op.Node)
 	if n.Managed.Cordoned {
 		return transition{to: returned, reason: "the cordon was there before this rollout, and stays", outcome: events.Succeeded}
 	}
