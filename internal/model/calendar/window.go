@@ -26,7 +26,7 @@ const (
 	cronHorizon    = 4 * 366 * day
 )
 
-var cronParser = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Extended)
+var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Extended)
 
 // window opens at each reading of its schedule.
 type window struct {
