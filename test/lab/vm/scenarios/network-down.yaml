@@ -15,8 +15,9 @@ steps:
   - run: kubectl get pods -n refit-system -l refit.dev/part=agent --field-selector spec.nodeName=w-1
     prints: [1/1 +Running]
     until: true
+  # containerd notices a file that is written in that folder, but not one that is moved into it.
   - on: w-1
-    run: wc -l </var/log/boots; iptables-save; mv /root/bridge.conflist /etc/cni/net.d
+    run: wc -l </var/log/boots; iptables-save; cp /root/bridge.conflist /etc/cni/net.d
     prints: ['^1$']
     lacks: [KUBE-SERVICES]
   - run: refit why w-1
