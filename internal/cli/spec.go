@@ -116,6 +116,11 @@ func (in *specInput) resolve(flags *pflag.FlagSet, nodes []string) (events.Spec,
 	if in.skipWaitSeconds > 0 {
 		spec.Drain.SkipWaitForDelete = events.Duration(time.Duration(in.skipWaitSeconds) * time.Second)
 	}
+	if parsed, err := rollout.Check(spec); err == nil { // the command reports a wrong spec itself
+		for _, note := range parsed.CalendarNotes(time.Now()) {
+			notify("%s", note)
+		}
+	}
 	return spec, nil
 }
 

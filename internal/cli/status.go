@@ -13,6 +13,7 @@ import (
 	"github.com/refit-k8s/refit/internal/client/exit"
 	"github.com/refit-k8s/refit/internal/history/status"
 	"github.com/refit-k8s/refit/internal/model/cluster"
+	"github.com/refit-k8s/refit/internal/nats/conn"
 	"github.com/refit-k8s/refit/internal/render"
 )
 
@@ -65,7 +66,13 @@ func (a *app) statusOf(ctx context.Context, s *client.Session, id string) (resul
 		result.Dormant = s.Embedded()
 	} else if api, err := a.client.Kube(); err == nil {
 		owned, _ := api.OwnedNodes(ctx) // errors are ignored, because the log can be read with no cluster
-		result.Left = render.Leftovers(owned)
+		all, err := s.Rollouts(ctx)
+		if err != nil {
+			return result, err
+		}
+		result.Left = render.Leftovers(owned, func(id string) bool {
+			return slices.ContainsFunc(all, func(r conn.Rollout) bool { return r.ID == id && !r.Finished })
+		})
 	}
 	return result, err
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -22,8 +23,8 @@ import (
 )
 
 var (
-	// ErrNoLog means that Refit is not installed, and that the state folder has no log for the cluster.
-	ErrNoLog = errors.New("found no installed Refit, and no rollout has run from here: check --context, --nats or --state-dir")
+	// ErrNoLog means that no installed Refit is in use, and that the state folder has no log for the cluster.
+	ErrNoLog = errors.New("no rollout has run from here")
 	// ErrStop is what an event handler returns when it has read enough.
 	ErrStop = errors.New("stop reading")
 )
@@ -74,7 +75,8 @@ func (c *Client) dial() (*nats.Conn, error) {
 	}
 	nc, err := conn.Dial(c.Installed.URL, "refit", c.Installed.Options...)
 	if err != nil && c.Installed.Discovered {
-		err = fmt.Errorf("the installed Refit does not answer, and --no-lock does without it: %w", err)
+		const advice = "A rollout goes on once it does. To run without the installed Refit, as check and why can, add --no-lock"
+		err = fmt.Errorf("the installed Refit's NATS server does not answer: %w\n%s", cmp.Or(errors.Unwrap(err), err), advice)
 	} else if errors.Is(err, nats.ErrAuthorization) || errors.As(err, new(*tls.CertificateVerificationError)) {
 		err = fmt.Errorf("%w; give this Refit's --credentials, or leave out --nats to have it found by your kubeconfig", err)
 	}
@@ -97,8 +99,10 @@ func (c *Client) Open(ctx context.Context) (*Session, error) {
 				advice += ". To read the log of the runs on this machine, add --no-lock"
 			}
 			return nil, exit.Unknown.Errorf("%w\n%s", c.Unreachable, advice)
+		case !embedded.Exists(dir) && c.NoLock:
+			return nil, fmt.Errorf("%w: check --state-dir, or leave out --no-lock to look for an installed Refit", ErrNoLog)
 		case !embedded.Exists(dir):
-			return nil, ErrNoLog
+			return nil, fmt.Errorf("found no installed Refit, and %w: check --context, --nats or --state-dir", ErrNoLog)
 		}
 		if s, err := c.openFolder(ctx, dir); !errors.Is(err, embedded.ErrBusy) || time.Now().After(deadline) {
 			return s, err

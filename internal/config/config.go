@@ -132,7 +132,8 @@ func onlyDocument(text []byte) (*yamlnodes.Node, error) {
 			return found, nil
 		case err != nil:
 			cause := strings.TrimPrefix(err.Error(), "yaml: ")
-			return nil, fmt.Errorf("it is not valid YAML (%s): check its indentation, and remove any text around it", cause)
+			const advice = "check its indentation, quote any value that begins with a symbol such as *, and remove any text around it"
+			return nil, fmt.Errorf("it is not valid YAML (%s): %s", cause, advice)
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 		case found != nil:
 			return nil, fmt.Errorf("a second document begins at line %d: join them into one", document.Line)

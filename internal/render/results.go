@@ -109,8 +109,13 @@ func (r Status) Write(p *Page) {
 }
 
 // Leftovers describes the Nodes that have Refit's ownership annotation, and the Deployments that have its surge label.
-func Leftovers(owned []cluster.Change) (left []string) {
-	add := func(format, name, rollout string) { left = append(left, fmt.Sprintf(format, name, rollout)) }
+// Those of an open rollout are not left over.
+func Leftovers(owned []cluster.Change, isOpen func(rollout string) bool) (left []string) {
+	add := func(format, name, rollout string) {
+		if !isOpen(rollout) {
+			left = append(left, fmt.Sprintf(format, name, rollout))
+		}
+	}
 	for _, c := range owned {
 		if w := c.Workload; w != nil {
 			add("Deployment %s has an extra replica from rollout %s. The next one removes it.", w.Namespace+"/"+w.Name, w.Scale.SurgedBy)

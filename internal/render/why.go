@@ -62,6 +62,9 @@ func Explain(s *cluster.State, open []*status.Rollout, nodes []string, options e
 		if err != nil {
 			return nil, err
 		}
+		if n := s.Nodes[node]; n != nil && n.Trouble != "" {
+			w.wait("%s is not Ready: %s", node, n.Trouble)
+		}
 	}
 	return w, nil
 }
@@ -140,7 +143,8 @@ func (w *Why) addOther(s *cluster.State, n *cluster.Node, options events.DrainOp
 	stays := func(p *cluster.Pod) bool { return lenient.TreatmentOf(s, p, now).Action == eviction.Stay }
 	switch leaving := slices.DeleteFunc(slices.Clone(s.PodsOn(n.Name)), stays); {
 	case n.Managed.Owner.Work:
-		w.wait("%s stays cordoned until the work on it is verified: refit release %[1]s", n.Name)
+		w.wait("%s stays cordoned until the work on it is verified. If rollout %s has ended, run refit release %[1]s",
+			n.Name, n.Managed.Owner.Rollout)
 		for _, p := range s.PodsOn(n.Name) {
 			if (p.OwnerKind == "DaemonSet" || p.Mirror) && !p.Ready && !cluster.Finished(p) {
 				w.next("Pod %s is not Ready (%s): see kubectl -n %s describe pod %s",

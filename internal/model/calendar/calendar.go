@@ -4,6 +4,7 @@
 package calendar
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -64,6 +65,16 @@ func (c Calendar) Next(now time.Time, length time.Duration) (start time.Time, af
 	return start, after
 }
 
+// Over names the freezes that have ended, as one does whose year is mistyped.
+func (c Calendar) Over(now time.Time) (names []string) {
+	for _, f := range c.freezes {
+		if !f.to.After(now) {
+			names = append(names, f.name)
+		}
+	}
+	return names
+}
+
 // nextInWindow goes through the openings of all windows in order. Windows that touch are one.
 func (c Calendar) nextInWindow(now time.Time, length time.Duration) time.Time {
 	if len(c.windows) == 0 {
@@ -105,8 +116,11 @@ func earliest(openings []opening) (first int) {
 // parseZone refuses "Local" and "", which would mean whatever zone the orchestrator happens to run in.
 func parseZone(name string) (*time.Location, error) {
 	typed := strings.TrimSpace(name)
+	if typed == "" {
+		return nil, errors.New("timeZone is required: give an IANA name, such as UTC or Europe/Paris")
+	}
 	zone, err := time.LoadLocation(typed)
-	if err != nil || typed == "" || zone == time.Local {
+	if err != nil || zone == time.Local {
 		return nil, fmt.Errorf("timeZone %q is not known: use an IANA name, in its own letter case, such as UTC or Europe/Paris", name)
 	}
 	return zone, nil

@@ -92,8 +92,8 @@ func TestNext(t *testing.T) {
 
 func TestBadWindowsAreExplained(t *testing.T) {
 	for want, windows := range map[string][]events.Window{
-		`timeZone "" is not known`:          open("", "22:00", "06:00"),
-		`timeZone " " is not known`:         open(" ", "22:00", "06:00"),
+		`timeZone is required`:              open("", "22:00", "06:00"),
+		`timeZone is required: give`:        open(" ", "22:00", "06:00"),
 		`timeZone "Local" is not known`:     open("Local", "22:00", "06:00"),
 		`timeZone "Paris" is not known`:     open("Paris", "22:00", "06:00"),
 		`"10pm" is not a time of day`:       open("UTC", "10pm", "06:00"),

@@ -26,7 +26,7 @@ func (f freeze) interrupts(start time.Time, length time.Duration) bool {
 func parseFreeze(f events.Freeze) (freeze, error) {
 	zone, zoneErr := parseZone(f.TimeZone)
 	from, _, fromErr := parseDate("from", f.From)
-	to, wholeDay, toErr := parseDate("to", f.To)
+	to, wholeDay, toErr := parseDate("to", strings.TrimSuffix(strings.TrimSpace(f.To), " 24:00"))
 	if wholeDay {
 		to = to.Add(day)
 	}

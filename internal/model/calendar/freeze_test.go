@@ -30,6 +30,7 @@ func TestFreezes(t *testing.T) {
 		{"the rest of a window", open("UTC", "22:00", "06:00", "Sun"), holidays, "2026-12-21 00:00", "2027-01-04 00:00", "2027-01-03"},
 		{"longer than any search", open("UTC", "22:00", "06:00"), frozen("UTC", "2026-01-01", "2036-01-01 12:00"), "2026-12-21 00:00",
 			"2036-01-01 22:00", "2036"},
+		{"until 24:00", nil, frozen("UTC", "2026-12-20", "2027-01-03 24:00"), "2026-12-21 00:00", "2027-01-04 00:00", "24:00"},
 		{"a day of 25 hours", nil, frozen("Europe/Paris", "2026-10-25", "2026-10-25"), "2026-10-24 22:00", "2026-10-25 23:00", "10-25"},
 		{"one after another", nil, append(frozen("UTC", " 2027-01-04t00:30 ", "2027-01-05  08:00:00"), holidays...), "2026-12-21 00:00",
 			"2027-01-05 08:00", "2027-01-05"},
@@ -52,7 +53,7 @@ func TestBadFreezesAreExplained(t *testing.T) {
 		`to is "2027-02-30"`:        frozen("UTC", "2026-12-20", "2027-02-30"),
 		`with its zone in timeZone`: frozen("UTC", "2026-12-20T18:00:00+01:00", "2027-01-03"),
 		`check the years`:           frozen("UTC", "2026-12-20", "2026-01-03"),
-		`timeZone "" is not known`:  frozen("", "2026-12-20", "2027-01-03"),
+		`timeZone is required`:      frozen("", "2026-12-20", "2027-01-03"),
 		`name is too long`:          {{Name: strings.Repeat("n", 201), From: "2026-12-20", To: "2027-01-03", TimeZone: "UTC"}},
 	} {
 		if _, err := New(nil, freezes); err == nil || !strings.Contains(err.Error(), want) {

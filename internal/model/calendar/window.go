@@ -90,13 +90,13 @@ func parseCron(text string, length time.Duration) (window, error) {
 		return window{}, fmt.Errorf(`cron %.60q must have five fields, like "0 22 * * SAT", with its zone in timeZone`, text)
 	case restricts(fields[2]) && restricts(fields[4]):
 		return window{}, fmt.Errorf("cron %.60q has both a day of the month and a day of the week, on which crons disagree: "+
-			`write "TUE#2" for the second Tuesday, or give two windows`, text)
+			`write "TUE#2" for the second Tuesday, or give two windows to have both kinds of day`, text)
 	case length < time.Minute || length > maxDuration:
 		return window{}, errors.New("give cron a duration from 1m to 744h, for which the window stays open")
 	}
 	schedule, err := cronParser.Parse(strings.Join(fields, " "))
 	if err != nil {
-		return window{}, fmt.Errorf("cron %.60q: %w", text, err)
+		return window{}, fmt.Errorf(`cron %.60q: %w: write it like "30 22 * * MON-FRI", "0 2 * * FRI#L" or "0 2 L * *"`, text, err)
 	}
 	if schedule.Next(time.Unix(0, 0).UTC()).IsZero() {
 		return window{}, fmt.Errorf("cron %.60q names a date that never comes", text)

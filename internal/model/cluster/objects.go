@@ -37,6 +37,8 @@ type Node struct {
 	// Taints leaves out the two that Managed describes: the cordon's, and Refit's own.
 	Taints  []corev1.Taint `json:"taints,omitempty"`
 	Managed Managed        `json:"hold,omitzero"`
+	// Trouble is the message of the Ready condition, unless the node is Ready.
+	Trouble string `json:"trouble,omitempty"`
 	// Upgrader names another tool that is draining or rebooting this node.
 	Upgrader string `json:"upgrader,omitempty"`
 	// Kubeadm says that the Node has the annotation that kubeadm wrote until 1.34.

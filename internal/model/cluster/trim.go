@@ -105,6 +105,9 @@ func trimNode(o *corev1.Node) *Node {
 	for _, c := range o.Status.Conditions {
 		if c.Type == corev1.NodeReady {
 			n.Ready, n.Unreachable = c.Status == corev1.ConditionTrue, c.Status == corev1.ConditionUnknown
+			if !n.Ready {
+				n.Trouble = Clip(c.Message)
+			}
 		}
 	}
 	for _, t := range o.Spec.Taints {

@@ -204,6 +204,17 @@ func Describe(instances []Instance) string {
 
 const nodeFailed = "NodeFailed"
 
+// EndedShort reports whether an upgrade ended before its target, and not because the user had left nodes out.
+func EndedShort(u events.Upgrade) bool {
+	return u.State == "Partial" && u.Outcome != "" && u.Outcome != events.Partial
+}
+
+// Level reports whether every component has reached the version of the newest API server.
+func (inv *Inventory) Level() bool {
+	behind := func(i Instance) bool { return !i.Version.Known() || len(inv.Lagging(i.Version.Release())) > 0 }
+	return len(inv.APIServers) > 0 && !slices.ContainsFunc(inv.APIServers, behind)
+}
+
 // Health returns the condition Degraded, for both refit check and refit status. The status gives the policy and the
 // history of upgrades. Failed names the open upgrade's failed nodes: other rollouts' show in the Nodes' annotations.
 func (inv *Inventory) Health(status *events.ClusterStatus, failed []string) events.Condition {
@@ -227,8 +238,7 @@ func (inv *Inventory) Health(status *events.ClusterStatus, failed []string) even
 		c.Message = fmt.Sprintf("A rollout has failed on %s: see refit why.", prose.List(c.Nodes))
 		return c
 	}
-	endedShort := latest.State == "Partial" && latest.Outcome != "" && latest.Outcome != events.Partial
-	if desired := version.Read(status.Desired); desired.Known() && endedShort {
+	if desired := version.Read(status.Desired); desired.Known() && EndedShort(latest) {
 		if lagging := inv.Lagging(desired); len(lagging) > 0 {
 			c.Reason, c.Nodes = "UpgradeIncomplete", NodesOf(lagging)
 			c.Message = fmt.Sprintf("The upgrade to %s ended as %s, and left %s.", status.Desired, latest.Outcome, Describe(lagging))

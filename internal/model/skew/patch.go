@@ -147,7 +147,8 @@ func (r *router) blockUnavailable(o offers, minor int) {
 		switch {
 		case one.Error != "":
 			r.block("VersionUnavailable", one.nodes, fmt.Sprintf("No patch of 1.%d can be found on %s: %s.", minor, nodes, one.Error),
-				fmt.Sprintf("Put that right and plan again, or name the patch, as in %s 1.%d.3.", flag, minor))
+				fmt.Sprintf("Put that right and plan again. If the patch can be downloaded and only the search fails, "+
+					"name it, as in %s 1.%d.3.", flag, minor))
 		case !o.failed():
 			has := "none"
 			if len(one.Versions) > 0 {

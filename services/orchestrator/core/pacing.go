@@ -75,6 +75,17 @@ func (c *Core) checkWindow() (wait events.RolloutWaiting) {
 	return wait
 }
 
+// CalendarNotes tells a user what the windows and freezes mean from now on, so that a mistake in them shows before the rollout.
+func (ps *ParsedSpec) CalendarNotes(now time.Time) (notes []string) {
+	for _, name := range ps.calendar.Over(now) {
+		notes = append(notes, "Note that "+name+" is already over.")
+	}
+	if start, _ := ps.calendar.Next(now, time.Duration(ps.Spec.Pacing.NodeTime)); start.After(now) {
+		notes = append(notes, "No node will start before "+start.Format("Monday 2006-01-02 15:04 MST")+".")
+	}
+	return notes
+}
+
 // watchWindow has the taints removed while the rollout waits for a window, which can be for days, and put back when it opens.
 func (c *Core) watchWindow() {
 	if outside := !c.calendar.AlwaysOpen() && !c.anyActive() && c.checkWindow().Reason != ""; outside != c.Pacing.OutsideWindow {

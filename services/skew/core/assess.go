@@ -21,7 +21,7 @@ func (c *Core) assess(history []events.Upgrade) events.ClusterStatus {
 	inv, policy := c.survey(), skew.PolicyFor(c.State, c.Policy)
 	status := events.ClusterStatus{Policy: policy, Components: inv.Components(), APIServers: c.State.APIServers.Instances, History: history}
 	var lagging []skew.Instance
-	if desired := desiredOf(inv, history); desired.Known() {
+	if desired := c.desiredOf(inv, history); desired.Known() {
 		status.Desired = desired.String()
 		if lagging = inv.Lagging(desired); len(lagging) == 0 {
 			history[0].State = completed
@@ -91,12 +91,22 @@ func (c *Core) survey() *skew.Inventory {
 	return inv
 }
 
-// desiredOf is the latest upgrade's target, until something else has taken the cluster past it.
-func desiredOf(inv *skew.Inventory, history []events.Upgrade) version.Version {
-	if len(history) == 0 || version.Read(history[0].Version).Older(inv.Oldest()) {
+// desiredOf is the latest upgrade's target, until something else has taken the cluster past it, or the target is given up.
+func (c *Core) desiredOf(inv *skew.Inventory, history []events.Upgrade) version.Version {
+	if len(history) == 0 || version.Read(history[0].Version).Older(inv.Oldest()) || c.givenUp(inv, history[0]) {
 		return version.Version{}
 	}
 	return version.Read(history[0].Version)
+}
+
+// givenUp reports whether an upgrade has failed or been aborted, and the whole cluster has since been seen at one older version.
+// Nothing is half done then, and the user may well want to stay there.
+func (c *Core) givenUp(inv *skew.Inventory, u events.Upgrade) bool {
+	if !skew.EndedShort(u) || len(inv.Lagging(version.Read(u.Version))) == 0 {
+		return false
+	}
+	already := c.Status.Desired == "" && len(c.Status.History) > 0 && c.Status.History[0].Rollout == u.Rollout
+	return already || inv.Level()
 }
 
 // current is the version that the cluster may claim. While it is short of the

@@ -117,6 +117,18 @@ func TestAFailureOnTheLastNodeReadsOldVersionDegraded(t *testing.T) {
 	b.wantHistory("1.33.4 to 1.34.3 Completed " + string(events.Aborted))
 }
 
+func TestAnUpgradeThatChangedNothingLeavesNoLastingAlarm(t *testing.T) {
+	b := newBench(t)
+	b.start(after)
+	b.finish(events.Failed)
+	b.wantCondition(events.Degraded, "False AsExpected []")
+	b.wantHistory("1.33.4 to 1.34.3 Partial " + string(events.Failed))
+	b.set("late", events.Kubelet, "1.32.0")
+	if b.wantCondition(events.Degraded, "False AsExpected []"); b.status().Desired != "" {
+		t.Errorf("it still desires %s", b.status().Desired)
+	}
+}
+
 func TestHistoryKeepsPartialAndCompletedRolloutsNewestFirst(t *testing.T) {
 	b := newBench(t)
 	b.start(after)

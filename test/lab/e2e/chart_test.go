@@ -73,7 +73,7 @@ func TestOnASingleNodeRefitStays(t *testing.T) {
 
 	nats := runner.Process("refit-nats-0")
 	nats.Kill()
-	c.Refit("check").Exits(1, "the installed Refit does not answer, and --no-lock does without it")
+	c.Refit("check").Exits(1, "the installed Refit's NATS server does not answer", "add --no-lock")
 	c.Refit("check", "--no-lock").Exits(0, "Upgradeable=True")
 	c.Must(nats.Start())
 	c.Await("the log to be back from the node's folder", func() error {
