@@ -2,7 +2,6 @@ package calendar
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -36,7 +35,7 @@ func parseFreeze(f events.Freeze) (freeze, error) {
 	case !to.After(from):
 		return freeze{}, fmt.Errorf("to (%s) must be later than from (%s): check the years", f.To, f.From)
 	case len(f.Name) > maxFreezeName:
-		return freeze{}, errors.New("its name is too long: keep it to 200 bytes")
+		return freeze{}, fmt.Errorf("its name is too long: keep it to %d bytes", maxFreezeName)
 	}
 	name := fmt.Sprintf("the freeze from %s to %s", strings.TrimSpace(f.From), strings.TrimSpace(f.To))
 	if f.Name != "" {

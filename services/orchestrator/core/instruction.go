@@ -27,7 +27,7 @@ func (c *Core) answer(e events.Event, i *events.Instruction) {
 func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
 	switch by := fmt.Sprintf("%s by %s", i.Verb, i.User); {
 	case i.Verb == events.VerbAbort:
-		if c.Pause != nil && c.Pause.Outcome != "" {
+		if c.pausedByFailure() {
 			c.end(c.Pause.Outcome, c.Pause.Reason)
 		} else {
 			c.end(events.Aborted, "aborted by "+i.User)
@@ -36,7 +36,7 @@ func (c *Core) carryOut(node string, i *events.Instruction) (string, error) {
 	case c.Ending != nil:
 		return "", errors.New("the rollout is already ending")
 	case i.Verb == events.VerbPause:
-		if c.Pause != nil && c.Pause.Outcome != "" {
+		if c.pausedByFailure() {
 			c.Pause = nil // a failure's pause ends once its node is dealt with, and the user's must outlast that
 		}
 		c.pause("paused by " + i.User + "; go on with refit resume")
@@ -72,17 +72,20 @@ func (c *Core) unpause(by string) {
 	c.Emit("", &events.RolloutResumed{Reason: by})
 }
 
+// pausedByFailure reports whether a node's failure or timeout is the cause of the pause.
+func (c *Core) pausedByFailure() bool { return c.Pause != nil && c.Pause.Outcome != "" }
+
 // unpauseIfResolved ends a pause that a failure caused, once the user has dealt with every failed node.
 func (c *Core) unpauseIfResolved(by string) {
 	unresolved := slices.ContainsFunc(c.Operations, func(op *operation) bool { return op.Phase == failed && op.Exit.Phase == "" })
-	if c.Pause != nil && c.Pause.Outcome != "" && !unresolved {
+	if c.pausedByFailure() && !unresolved {
 		c.unpause(by)
 	}
 }
 
 // restatePause gives a pause its present cause, once the node that failed has been finished after all.
 func (c *Core) restatePause(finished string) {
-	if c.Pause == nil || c.Pause.Outcome == "" || c.Pause.Node != finished || c.Ending != nil {
+	if !c.pausedByFailure() || c.Pause.Node != finished || c.Ending != nil {
 		return
 	}
 	c.Pause = nil
